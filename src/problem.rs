@@ -1,0 +1,125 @@
+//! Why a request, a job or a setting was refused.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_path_to_error::Segment;
+
+use crate::text::{self, words};
+
+words! {
+    /// The kind of a [`Problem`], for programs to match on.
+    #[non_exhaustive]
+    pub enum Code as "error code" {
+        /// The line is not a request, or one of its fields is wrong.
+        BadRequest = "bad_request",
+        /// A value of a job or a setting is wrong.
+        Invalid = "invalid",
+        /// No job has that id.
+        UnknownJob = "unknown_job",
+        /// The job has no such attempt, or no longer keeps it.
+        UnknownAttempt = "unknown_attempt",
+        /// No policy has that name.
+        UnknownPolicy = "unknown_policy",
+        /// No backoff has that name, or its script does not load.
+        UnknownBackoff = "unknown_backoff",
+        /// No queue has that name.
+        UnknownQueue = "unknown_queue",
+        /// The job is not in a state that allows this.
+        WrongState = "wrong_state",
+        /// A limit was passed.
+        Limit = "limit",
+        /// A `wait` ran out of time.
+        Timeout = "timeout",
+        /// The peer may not do this.
+        Forbidden = "forbidden",
+        /// The store has no room. Nothing was changed, and the request may be sent again.
+        DiskFull = "disk_full",
+        /// The daemon's machine let it down.
+        Internal = "internal",
+    }
+}
+
+/// A refusal: its kind, its place, and its cause with the likely fix.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    /// The kind.
+    pub code: Code,
+    /// The cause, for a person.
+    pub message: String,
+    /// Which job of a batch, counted from 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<usize>,
+    /// The keys that lead to the value at fault, outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<String>,
+}
+
+impl Problem {
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), index: None, path: Vec::new() }
+    }
+
+    /// A wrong value under `key`. The message should name the key too.
+    pub(crate) fn invalid(key: &str, message: impl Into<String>) -> Self {
+        Self::new(Code::Invalid, message).under(key)
+    }
+
+    pub(crate) fn unknown<'a>(code: Code, noun: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let hint = text::hint(name, known);
+        Self::new(code, format!("no {noun} '{}'; {hint}", text::shorten(name, 64))).under(noun)
+    }
+
+    pub(crate) fn under(mut self, key: impl ToString) -> Self {
+        self.path.insert(0, key.to_string());
+        self
+    }
+
+    pub(crate) fn at_index(self, index: usize) -> Self {
+        Self { index: Some(index), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// Deserializes, and on failure names the key at fault and the likely fix.
+pub fn explain<'de, T, D>(code: Code, from: D) -> Result<T, Problem>
+where
+    T: Deserialize<'de>,
+    D: Deserializer<'de, Error = serde_json::Error>,
+{
+    serde_path_to_error::deserialize(from).map_err(|error| {
+        let path = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(index.to_string()),
+            Segment::Map { key } => Some(text::shorten(key, 64).into_owned()),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        });
+        let path: Vec<String> = path.collect();
+        let cause = without_position(error.inner());
+        let message = match unknown_key(&cause) {
+            Some(message) => message,
+            None if path.is_empty() => text::shorten(&cause, 400).into_owned(),
+            None => format!("{}: {}", path.join("."), text::shorten(&cause, 400)),
+        };
+        Problem { code, message, index: None, path }
+    })
+}
+
+fn without_position(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&position).unwrap_or(&text).to_owned()
+}
+
+/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
+fn unknown_key(cause: &str) -> Option<String> {
+    let (wrong, known) = cause.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let hint = text::hint(wrong, known.split('`').skip(1).step_by(2));
+    Some(format!("unknown key '{}'; {hint}", text::shorten(wrong, 64)))
+}
