@@ -25,6 +25,14 @@ words! {
         UnknownBackoff = "unknown_backoff",
         /// No queue has that name.
         UnknownQueue = "unknown_queue",
+        /// No template has that name.
+        UnknownTemplate = "unknown_template",
+        /// No job depends on that target.
+        UnknownTarget = "unknown_target",
+        /// The lease has run out, was finished already, or never existed.
+        UnknownLease = "unknown_lease",
+        /// The config was not reloaded, and the old one still runs.
+        BadConfig = "bad_config",
         /// The job is not in a state that allows this.
         WrongState = "wrong_state",
         /// A limit was passed.
@@ -68,6 +76,10 @@ impl Problem {
     pub(crate) fn unknown<'a>(code: Code, noun: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let hint = text::hint(name, known);
         Self::new(code, format!("no {noun} '{}'; {hint}", text::shorten(name, 64))).under(noun)
+    }
+
+    pub(crate) fn limit(key: &str, message: impl Into<String>) -> Self {
+        Self::new(Code::Limit, message).under(key)
     }
 
     pub(crate) fn under(mut self, key: impl ToString) -> Self {

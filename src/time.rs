@@ -171,7 +171,7 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 /// A point on a steady clock, which no change of the wall clock moves.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Instant(i64);
 
 impl Instant {

@@ -64,6 +64,13 @@ impl Catalog {
         Ok(())
     }
 
+    /// Takes over a script from the catalog that this one replaces, unless it has its own.
+    pub fn inherit(&self, name: &str, earlier: &Self) {
+        if let Some(script) = earlier.get(name).filter(|_| !self.has(name)) {
+            self.keep(name, script);
+        }
+    }
+
     fn keep(&self, name: &str, script: Arc<dyn Backoff>) {
         self.scripts.write().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), script);
     }

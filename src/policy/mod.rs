@@ -33,6 +33,10 @@ words! {
         StopOn = "stop_on",
         /// Its last outcome is not one that is retried.
         NotRetried = "not_retried",
+        /// Its target's gate held it through `max_outage`.
+        MaxOutage = "max_outage",
+        /// A job that it runs `after` did not succeed.
+        After = "after",
     }
 }
 
@@ -78,6 +82,10 @@ pub struct Failure<'a> {
     pub previous: Span,
     /// A uniform draw from 0 to 1.
     pub luck: f64,
+    /// The least wait, as the target or the worker asked for it.
+    pub retry_after: Option<Span>,
+    /// With `false`, the worker asks that the failure spend no attempt.
+    pub count: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -126,7 +134,7 @@ impl Policy {
             return Verdict::GiveUp(Cause::NotRetried);
         }
         let interrupted = *outcome == Outcome::Interrupted;
-        let counted = !interrupted && rule.is_none_or(|rule| rule.count);
+        let counted = !interrupted && failure.count && rule.is_none_or(|rule| rule.count);
         let n = failure.spent.saturating_add(1);
         // A limit of 1 means at most once, so there even a failure that is not counted is the last.
         if self.max_attempts.is_some_and(|limit| limit == 1 || (counted && n >= limit)) {
@@ -135,8 +143,11 @@ impl Policy {
         let (at, note) = match rule.and_then(|rule| rule.sleep) {
             Some(sleep) => (failure.ended + sleep, None),
             None if interrupted => (failure.ended, None),
+            // A worker that puts a task off names the whole wait.
+            None if !failure.count && failure.retry_after.is_some() => (failure.ended, None),
             None => self.next_try(failure),
         };
+        let at = failure.retry_after.map_or(at, |least| at.max(failure.ended + least));
         Verdict::Retry(Retry { at, counted, note })
     }
 

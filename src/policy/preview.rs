@@ -30,6 +30,13 @@ pub struct Preview {
     pub gives_up: GivesUp,
 }
 
+impl Preview {
+    pub fn to_json(&self) -> serde_json::Value {
+        let step = |step: &Step| serde_json::json!({"n": step.n, "wait_ms": step.wait.map(Span::as_millis), "at_ms": step.at.map(Span::as_millis)});
+        serde_json::json!({"attempts": self.steps.iter().map(step).collect::<Vec<_>>(), "gives_up": self.gives_up})
+    }
+}
+
 impl Policy {
     /// Lists `wanted` attempts, or as many as the policy allows.
     pub fn preview(&self, wanted: Option<u32>) -> Preview {
@@ -68,6 +75,8 @@ impl Policy {
                 ended: now,
                 previous: if step.n == 1 { Span::ZERO } else { step.wait[side] },
                 luck: side as f64,
+                retry_after: None,
+                count: true,
             });
             (at - now, note)
         });

@@ -44,9 +44,16 @@ macro_rules! keys {
             $($(#[$attribute])* #[serde(skip_serializing_if = "Option::is_none")] pub $key: Option<$type>,)+
         }
 
+        #[allow(dead_code, reason = "not every set of keys is layered or listed")]
         impl $name {
+            pub(crate) const KEYS: &[&str] = &[$(stringify!($key)),+];
+
+            /// The keys that are set.
+            pub(crate) fn given(&self) -> impl Iterator<Item = &'static str> {
+                [$(self.$key.as_ref().map(|_| stringify!($key))),+].into_iter().flatten()
+            }
+
             /// These keys, with those of `base` wherever one is not set.
-            #[allow(dead_code, reason = "not every set of keys is layered")]
             pub(crate) fn or(self, base: Self) -> Self {
                 Self { $($key: self.$key.or(base.$key),)+ }
             }

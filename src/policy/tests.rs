@@ -23,6 +23,8 @@ fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, luck: f64) ->
         ended: now,
         previous: Span::ZERO,
         luck,
+        retry_after: None,
+        count: true,
     };
     policy.judge(&failure)
 }

@@ -1,0 +1,140 @@
+//! From TOML files to checked settings.
+
+mod places;
+mod sections;
+mod source;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::backoff::{Backoffs, Catalog};
+use crate::job::DEFAULT;
+use crate::policy::GivesUp;
+use crate::problem::{Code, Problem, explain};
+use crate::rules::{Definitions, Rules, RulesSpec, Slots, Users};
+use crate::time::Span;
+use sections::Sections;
+use source::Source;
+
+pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
+pub use sections::{Bounds, Http, Retention, Signing};
+
+const GRACE: Span = Span::from_secs(30);
+
+/// A config that cannot be used. The text names the file, the line, the cause and the fix.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+#[derive(Clone)]
+pub struct Config {
+    pub rules: Arc<Rules>,
+    /// How long running attempts have at a stop.
+    pub grace: Span,
+    pub retention: Retention,
+    pub bounds: Bounds,
+    pub http: Http,
+    pub signing: BTreeMap<String, Signing>,
+    pub admins: Users,
+    /// The files that were read.
+    pub files: Vec<PathBuf>,
+}
+
+impl Config {
+    /// Reads the file and `conf.d/*.toml` beside it, with the scripts and secrets that they name.
+    pub fn load(file: &ConfigFile, backoffs: &Backoffs) -> Result<Self, ConfigError> {
+        let path = std::path::absolute(&file.path)
+            .map_err(|error| ConfigError(format!("{}: {error}", file.path.display())))?;
+        let folder = path.parent().unwrap_or(Path::new("/"));
+        let mut sources = Vec::new();
+        if file.named || path.symlink_metadata().is_ok() || path.try_exists().is_err() {
+            sources.push(Source::read(&path)?);
+        }
+        for path in source::drop_ins(&folder.join("conf.d"))? {
+            sources.push(Source::read(&path)?);
+        }
+        let beside = sources.iter().filter_map(|source| source.path.parent());
+        let mut folders: Vec<PathBuf> = std::iter::once(folder).chain(beside).map(Path::to_owned).collect();
+        folders.dedup();
+        folders.extend(places::data_folders());
+        Self::from_sources(&sources, Catalog::new(backoffs.clone(), folders))
+    }
+
+    /// The settings that hold with no file at all.
+    pub fn built_in(backoffs: &Backoffs) -> Result<Self, ConfigError> {
+        Self::from_sources(&[], Catalog::new(backoffs.clone(), places::data_folders()))
+    }
+
+    /// Reads `text` as if it were the only file.
+    #[cfg(test)]
+    pub fn from_text(text: &str) -> Result<Self, ConfigError> {
+        Self::from_sources(&[Source { path: "retryd.toml".into(), text: text.to_owned() }], Catalog::default())
+    }
+
+    fn from_sources(sources: &[Source], catalog: Catalog) -> Result<Self, ConfigError> {
+        let config = Self::check(Value::Object(source::merge(sources)?), catalog)
+            .map_err(|problem| source::locate(sources, &problem))?;
+        Ok(Self { files: sources.iter().map(|source| source.path.clone()).collect(), ..config })
+    }
+
+    fn check(merged: Value, catalog: Catalog) -> Result<Self, Problem> {
+        let sections: Sections = explain(Code::Invalid, merged)?;
+        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
+        let slots = Slots {
+            commands: sections::workers("commands", sections.workers.commands.unwrap_or(cpus))?,
+            http: sections::workers("http", sections.workers.http.unwrap_or(Slots::default().http))?,
+        };
+        let signing = sections.signing.into_iter().map(|(name, spec)| match Signing::load(spec.secret_file) {
+            Ok(signing) => Ok((name, signing)),
+            Err(problem) => Err(problem.under(name).under("signing")),
+        });
+        let signing: BTreeMap<_, _> = signing.collect::<Result<_, _>>()?;
+        let rules = RulesSpec {
+            named: Definitions { policy: sections.policy, queue: sections.queue, template: sections.template },
+            target: sections.target,
+            schedule: sections.schedule,
+            signing: signing.keys().cloned().collect(),
+            slots,
+        };
+        let admins = sections.access.admins.map(|names| names.0).unwrap_or_default();
+        Ok(Self {
+            rules: Arc::new(Rules::new(rules, catalog)?),
+            grace: sections.workers.grace.unwrap_or(GRACE),
+            retention: sections.store.into(),
+            bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
+            http: Http::load(sections.http).map_err(|problem| problem.under("http"))?,
+            signing,
+            admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,
+            files: Vec::new(),
+        })
+    }
+
+    /// Keeps what `earlier` defined and this config does not, for the jobs that still name it.
+    pub fn remembering(self, earlier: &Definitions) -> Self {
+        Self { rules: Arc::new(Arc::unwrap_or_clone(self.rules).remembering(earlier)), ..self }
+    }
+
+    /// What is allowed, but may not be meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for name in self.rules.current().policy.keys() {
+            let Ok(preview) = self.rules.named_policy(name).map(|policy| policy.preview(Some(3))) else { continue };
+            if preview.gives_up == GivesUp::Never {
+                let whose = if name == DEFAULT { ", so neither does a job that names none" } else { "" };
+                warnings.push(format!(
+                    "policy '{name}' never gives up{whose}; to make it, set max_attempts or max_total_wait"
+                ));
+            }
+            warnings.extend(
+                preview.steps.into_iter().find_map(|step| step.note).map(|note| format!("policy '{name}': {note}")),
+            );
+        }
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,180 @@
+//! The sections of a config that concern the daemon rather than its jobs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytesize::ByteSize;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Deserialize;
+
+use crate::job::State;
+use crate::policy::{List, PolicySpec, keys};
+use crate::problem::Problem;
+use crate::rules::{Queue, Table, TargetSpec};
+use crate::text;
+use crate::time::Span;
+
+const DAY: Span = Span::from_secs(86_400);
+const MAX_WORKERS: u32 = 4096;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Sections {
+    pub workers: WorkersSpec,
+    pub policy: BTreeMap<String, PolicySpec>,
+    pub queue: BTreeMap<String, Queue>,
+    pub target: BTreeMap<String, TargetSpec>,
+    pub template: BTreeMap<String, Table>,
+    pub schedule: BTreeMap<String, Table>,
+    pub signing: BTreeMap<String, SigningSpec>,
+    pub http: HttpSpec,
+    pub access: AccessSpec,
+    pub store: StoreSpec,
+    pub limits: LimitsSpec,
+}
+
+keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Span, } }
+keys! { pub struct AccessSpec { pub admins: List<String>, } }
+keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, } }
+keys! { pub struct HttpSpec { pub ca_file: PathBuf, pub proxy: String, pub no_proxy: List<String>, pub max_retry_after: Span, } }
+keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a secret_file")]
+pub(super) struct SigningSpec {
+    pub secret_file: PathBuf,
+}
+
+pub(super) fn workers(key: &str, count: u32) -> Result<u32, Problem> {
+    match count {
+        1..=MAX_WORKERS => Ok(count),
+        _ => Err(Problem::invalid(key, format!("workers.{key} must be from 1 to {MAX_WORKERS}")).under("workers")),
+    }
+}
+
+/// How long final jobs are kept.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    /// Cancelled jobs too.
+    pub succeeded: Span,
+    /// Expired jobs too. With none, they stay until they are removed.
+    pub failed: Option<Span>,
+}
+
+impl Retention {
+    pub fn of(self, state: State) -> Option<Span> {
+        if state.is_given_up() { self.failed } else { Some(self.succeeded) }
+    }
+}
+
+impl From<StoreSpec> for Retention {
+    fn from(spec: StoreSpec) -> Self {
+        Self { succeeded: spec.keep_succeeded.unwrap_or(DAY.times(7)), failed: spec.keep_failed }
+    }
+}
+
+/// The limits that can be set.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub connections: u32,
+    /// Jobs that are unfinished, failed or expired.
+    pub jobs: u64,
+    pub attempt_output: u64,
+    pub total_output: u64,
+}
+
+impl Bounds {
+    pub(super) fn check(spec: &LimitsSpec) -> Result<Self, Problem> {
+        let total_output = spec.total_output.map_or(1 << 30, |size| size.as_u64());
+        let bounds = Self {
+            connections: spec.connections.unwrap_or(1024),
+            jobs: spec.jobs.unwrap_or(10_000_000),
+            attempt_output: spec.attempt_output.map_or(total_output.min(8 << 20), |size| size.as_u64()),
+            total_output,
+        };
+        match bounds {
+            Self { connections: 0, .. } => Err(Problem::invalid("connections", "connections must be at least 1")),
+            Self { jobs: 0, .. } => Err(Problem::invalid("jobs", "jobs must be at least 1")),
+            Self { attempt_output, .. } if attempt_output > total_output => Err(Problem::invalid(
+                "attempt_output",
+                "attempt_output is more than total_output; lower it, or raise that",
+            )),
+            _ => Ok(bounds),
+        }
+    }
+}
+
+/// How HTTP calls are made.
+#[derive(Clone)]
+pub struct Http {
+    /// Trusted beside the system's roots.
+    pub authorities: Vec<CertificateDer<'static>>,
+    pub proxy: Option<ureq::Proxy>,
+    pub max_retry_after: Span,
+}
+
+impl Http {
+    pub(super) fn load(spec: HttpSpec) -> Result<Self, Problem> {
+        if spec.no_proxy.is_some() && spec.proxy.is_none() {
+            return Err(Problem::invalid("no_proxy", "no_proxy has no effect without a proxy; remove it"));
+        }
+        let direct = spec.no_proxy.map(|hosts| hosts.0).unwrap_or_default();
+        let no_proxy = || Problem::invalid("proxy", "proxy must be a URL such as http://proxy.example.com:3128");
+        Ok(Self {
+            authorities: spec.ca_file.as_deref().map(authorities).transpose()?.unwrap_or_default(),
+            proxy: spec.proxy.map(|url| proxy(&url, &direct).ok_or_else(no_proxy)).transpose()?,
+            max_retry_after: spec.max_retry_after.unwrap_or(DAY),
+        })
+    }
+}
+
+fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
+    let wrong = |cause: String| Problem::invalid("ca_file", format!("ca_file {}: {cause}", path.display()));
+    let pem = text::read_file(path).map_err(|error| wrong(error.to_string()))?;
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|error| wrong(error.to_string()))?;
+    let (valid, broken) = rustls::RootCertStore::empty().add_parsable_certificates(found.iter().cloned());
+    if valid == 0 || broken > 0 {
+        Err(wrong("it must hold whole certificates, in PEM form".to_owned()))
+    } else {
+        Ok(found)
+    }
+}
+
+fn proxy(url: &str, direct: &[String]) -> Option<ureq::Proxy> {
+    let given = ureq::Proxy::new(url).ok()?;
+    matches!(given.protocol(), ureq::ProxyProtocol::Http | ureq::ProxyProtocol::Https).then_some(())?;
+    let mut proxy = ureq::Proxy::builder(given.protocol()).host(given.host()).port(given.port());
+    if let Some(user) = given.username() {
+        proxy = proxy.username(user).password(given.password().unwrap_or_default());
+    }
+    direct.iter().fold(proxy, |proxy, host| proxy.no_proxy(host)).build().ok()
+}
+
+/// The secrets that sign a webhook: several during a rotation.
+#[derive(Clone)]
+pub struct Signing {
+    pub file: PathBuf,
+    pub secrets: Vec<Vec<u8>>,
+}
+
+impl Signing {
+    pub fn load(file: PathBuf) -> Result<Self, Problem> {
+        let wrong = |cause: String| Problem::invalid("secret_file", format!("secret_file {}: {cause}", file.display()));
+        let text = text::read_file(&file).map_err(|error| wrong(error.to_string()))?;
+        let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        let secrets = lines.map(|(line, number)| {
+            let secret =
+                STANDARD.decode(line.strip_prefix("whsec_").unwrap_or(line)).ok().filter(|secret| !secret.is_empty());
+            secret.ok_or_else(|| wrong(format!("line {number} is not a secret; write whsec_ and then base64")))
+        });
+        match secrets.collect::<Result<Vec<_>, _>>()? {
+            secrets if (1..=16).contains(&secrets.len()) => Ok(Self { file, secrets }),
+            _ => Err(wrong("it must hold 1 to 16 secrets, one a line".to_owned())),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Picks out jobs by what they are and how they stand.
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use super::State;
+use crate::outcome::Pattern;
+use crate::policy::{Cause, List, keys};
+use crate::time::{Span, Timestamp};
+
+/// A point in the past.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Since {
+    /// So long before the request.
+    Ago(Span),
+    /// This time.
+    At(Timestamp),
+}
+
+impl Since {
+    pub(crate) fn at(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Ago(span) => now - span,
+            Self::At(time) => time,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Since {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(from)?;
+        let since = Timestamp::deserialize(&value).map(Self::At).or_else(|_| Span::deserialize(&value).map(Self::Ago));
+        since.map_err(|_| de::Error::custom("expected a duration such as \"2h\", or a time in RFC 3339"))
+    }
+}
+
+keys! {
+    /// A job matches if it meets every key that is set.
+    pub struct Filter {
+        /// Any of these states.
+        pub state: List<State>,
+        /// This queue.
+        pub queue: String,
+        /// This name, in which `*` stands for any text.
+        pub name: String,
+        /// This target.
+        pub target: String,
+        /// A last outcome that one of these matches.
+        pub outcome: List<Pattern>,
+        /// Final with this cause.
+        pub cause: Cause,
+        /// Submitted or ended since then.
+        pub since: Since,
+    }
+}
+
+impl Filter {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.given().next().is_none()
+    }
+
+    pub(crate) fn states(&self) -> &[State] {
+        self.state.as_ref().map_or(State::ALL, |states| &states.0)
+    }
+
+    pub(crate) fn takes_name(&self, name: Option<&str>) -> bool {
+        let Some(pattern) = &self.name else { return true };
+        let mut parts = pattern.split('*');
+        let Some(mut rest) = name.and_then(|name| name.strip_prefix(parts.next()?)) else { return false };
+        let Some(last) = parts.next_back() else { return rest.is_empty() };
+        parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_matched_whole_but_for_stars() {
+        let cases = [
+            ("ab", "ab", true),
+            ("ab", "abc", false),
+            ("a*", "abc", true),
+            ("*b*", "abc", true),
+            ("a*a", "a", false),
+            ("a*c*e", "abcde", true),
+        ];
+        for (pattern, name, matches) in cases {
+            let filter = Filter { name: Some(pattern.to_owned()), ..Filter::default() };
+            assert_eq!(filter.takes_name(Some(name)), matches, "{pattern} {name}");
+            assert!(!filter.takes_name(None));
+        }
+    }
+}

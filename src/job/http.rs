@@ -1,0 +1,198 @@
+//! An HTTP call as it is submitted, and the parts of a URL that may be shown.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, HeaderValue, Method, Uri};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use super::Bytes;
+use super::spec::check_body;
+use crate::problem::Problem;
+use crate::text::shorten;
+
+pub(super) const HIDDEN: &str = "***";
+const MAX_HEADERS: usize = 64 << 10;
+
+/// A request's body: bytes, or a JSON object or array that is sent as its text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Body(pub Bytes);
+
+impl<'de> Deserialize<'de> for Body {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let json = Box::<serde_json::value::RawValue>::deserialize(from)?;
+        let text = json.get();
+        let wrapped = || {
+            serde_json::from_str::<BTreeMap<String, de::IgnoredAny>>(text).is_ok_and(|map| map.keys().eq(["base64"]))
+        };
+        if text.starts_with('[') || (text.starts_with('{') && !wrapped()) {
+            return Ok(Self(text.into()));
+        }
+        let value: Value = serde_json::from_str(text).map_err(de::Error::custom)?;
+        Bytes::from_value(value).map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// A call to make.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a url")]
+pub struct HttpSpec {
+    /// An `http` or `https` URL.
+    pub url: String,
+    /// POST with a body and GET without, unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// The request's headers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// The request's body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Body>,
+    /// The `signing` section whose secrets sign each attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sign: Option<String>,
+}
+
+impl HttpSpec {
+    pub(crate) fn method(&self) -> String {
+        let default = if self.body.is_some() { "POST" } else { "GET" };
+        self.method.as_deref().unwrap_or(default).to_ascii_uppercase()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// Whether the body is labelled as JSON, or has no label and opens like an object or array.
+    pub(crate) fn is_json(&self) -> bool {
+        match (self.header("content-type"), &self.body) {
+            (Some(label), _) => label.to_ascii_lowercase().contains("json"),
+            (None, body) => body.as_ref().is_some_and(|body| matches!(body.0.0.trim_ascii_start(), [b'{' | b'[', ..])),
+        }
+    }
+
+    pub(crate) fn authority(&self) -> Option<String> {
+        let uri: Uri = self.url.parse().ok()?;
+        let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        Some(format!("{}:{port}", uri.host()?.to_ascii_lowercase()))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        // The URL may hold a secret, so no message repeats it.
+        let wrong = |cause: &str| Problem::invalid("url", format!("url {cause}"));
+        if !["http://", "https://"]
+            .iter()
+            .any(|scheme| self.url.get(..scheme.len()).is_some_and(|s| s.eq_ignore_ascii_case(scheme)))
+        {
+            return Err(wrong("must start with http:// or https://"));
+        }
+        let uri = self
+            .url
+            .parse::<Uri>()
+            .map_err(|error| wrong(&format!("is not valid ({error}); percent-encode spaces and the like")))?;
+        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
+        if uri.port_u16().is_none() && !uri.authority().is_some_and(|authority| authority.as_str().ends_with(host)) {
+            return Err(wrong("has a port that is not a number up to 65535"));
+        }
+        if !Method::from_bytes(self.method().as_bytes()).is_ok_and(|method| method != Method::CONNECT) {
+            return Err(Problem::invalid(
+                "method",
+                format!("'{}' is not a method, such as PUT", shorten(&self.method(), 32)),
+            ));
+        }
+        for (name, value) in &self.headers {
+            let cause = match HeaderName::from_bytes(name.as_bytes()) {
+                Err(_) => "has a name with a space, a line break or the like",
+                Ok(_) if HeaderValue::from_str(value).is_err() => "holds a line break or another control character",
+                Ok(name) if name == "content-length" || name == "transfer-encoding" => {
+                    "is set from the body; remove it"
+                }
+                Ok(_) => continue,
+            };
+            return Err(Problem::invalid("headers", format!("header '{}' {cause}", shorten(name, 64))));
+        }
+        if self.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() > MAX_HEADERS {
+            return Err(Problem::limit("headers", "headers are limited to 64 KiB"));
+        }
+        check_body("body", self.body.as_ref().map_or(0, |body| body.0.0.len()))
+    }
+}
+
+/// A URL in three parts: up to its `//`, its authority, and the rest. A relative one is all rest.
+fn split(url: &str) -> (&str, &str, &str) {
+    let start = url.find("//").filter(|at| !url[..*at].contains(['/', '?', '#'])).map(|at| at + 2);
+    let Some(start) = start else { return ("", "", url) };
+    let end = url[start..].find(['/', '?', '#']).map_or(url.len(), |at| start + at);
+    (&url[..start], &url[start..end], &url[end..])
+}
+
+/// The scheme and host alone, since a path can be a secret too.
+pub fn origin(url: &str) -> String {
+    let (scheme, authority, _) = split(url);
+    format!("{scheme}{}", authority.rsplit('@').next().unwrap_or_default())
+}
+
+/// The URL without its password, query values and fragment.
+pub fn hide_secrets(url: &str) -> String {
+    let (scheme, authority, rest) = split(url);
+    let authority = match authority.rsplit_once('@').map(|(login, host)| (login.split_once(':'), host)) {
+        Some((Some((user, password)), host)) if !password.is_empty() => format!("{user}:{HIDDEN}@{host}"),
+        // A user with no password is a token.
+        Some((_, host)) => format!("{HIDDEN}@{host}"),
+        None => authority.to_owned(),
+    };
+    let rest = rest.split('#').next().unwrap_or_default();
+    let Some((path, query)) = rest.split_once('?') else { return format!("{scheme}{authority}{rest}") };
+    let hide = |pair: &str| match pair.split_once('=') {
+        Some((key, value)) if !value.trim_matches('=').is_empty() => format!("{key}={HIDDEN}"),
+        _ => HIDDEN.to_owned(),
+    };
+    format!("{scheme}{authority}{path}?{}", query.split('&').map(hide).collect::<Vec<_>>().join("&"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(url: &str) -> HttpSpec {
+        HttpSpec { url: url.to_owned(), ..HttpSpec::default() }
+    }
+
+    #[test]
+    fn secrets_in_a_url_are_hidden() {
+        let cases = [
+            ("https://u:pw@h/a/b?k=v&token#f", "https://u:***@h/a/b?k=***&***", "https://h"),
+            ("https://sk_live:@h:8443", "https://***@h:8443", "https://h:8443"),
+            ("/next?to=//a&sig=x", "/next?to=***&sig=***", ""),
+        ];
+        for (url, hidden, host) in cases {
+            assert_eq!((hide_secrets(url).as_str(), origin(url).as_str()), (hidden, host));
+        }
+    }
+
+    #[test]
+    fn the_target_is_host_and_port() {
+        assert_eq!(call("HTTPS://u:p@Example.com/x").authority().unwrap(), "example.com:443");
+        assert_eq!(call("http://[::1]:81").authority().unwrap(), "[::1]:81");
+    }
+
+    #[test]
+    fn wrong_urls_are_refused() {
+        for (url, cause) in [
+            ("file:///x", "http://"),
+            ("http://a b/", "not valid"),
+            ("http://h:99999/", "port"),
+            ("http://:80/", "url"),
+        ] {
+            assert!(call(url).check().unwrap_err().message.contains(cause), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_body_may_be_given_as_json() {
+        for (given, sent) in [(r#"{"a": 1.0}"#, r#"{"a": 1.0}"#), (r#""a=1""#, "a=1"), (r#"{"base64":"YQ=="}"#, "a")] {
+            assert_eq!(serde_json::from_str::<Body>(given).unwrap().0.lossy(), sent);
+        }
+    }
+}

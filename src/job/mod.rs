@@ -1,0 +1,109 @@
+//! Jobs: how they are given, held, and shown.
+
+mod bytes;
+mod fill;
+mod filter;
+mod http;
+mod record;
+mod spec;
+mod view;
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Cause;
+use crate::text::words;
+
+pub use bytes::{Bytes, Json};
+pub use fill::{Param, fill};
+pub use filter::{Filter, Since};
+pub use http::{Body, HttpSpec, hide_secrets, origin};
+pub use record::{Grant, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing};
+pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
+pub use view::{Attempt, Counts, Job, Stream, WaitsFor};
+
+/// The name of the queue, the policy and the target settings that hold where no other is named.
+pub const DEFAULT: &str = "default";
+
+/// A job's number. No other job of the same store ever has it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct JobId(pub u64);
+
+impl JobId {
+    pub(crate) const FIRST: Self = Self(0);
+    pub(crate) const LAST: Self = Self(i64::MAX as u64);
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.trim().parse().map(Self)
+    }
+}
+
+words! {
+    /// Where a job stands.
+    pub enum State as "state" {
+        /// It will be attempted.
+        Waiting = "waiting",
+        /// An attempt is under way.
+        Running = "running",
+        /// An attempt succeeded.
+        Succeeded = "succeeded",
+        /// Its policy gave up.
+        Failed = "failed",
+        /// It ran out of time.
+        Expired = "expired",
+        /// Someone cancelled it.
+        Cancelled = "cancelled",
+    }
+}
+
+impl State {
+    pub(crate) const UNFINISHED: &[Self] = &[Self::Waiting, Self::Running];
+    pub(crate) const GIVEN_UP: &[Self] = &[Self::Failed, Self::Expired];
+    pub(crate) const FINAL: &[Self] = &[Self::Succeeded, Self::Failed, Self::Expired, Self::Cancelled];
+
+    /// Whether no attempt will follow, unless someone asks for a retry.
+    pub fn is_final(self) -> bool {
+        Self::FINAL.contains(&self)
+    }
+
+    pub(crate) fn is_given_up(self) -> bool {
+        Self::GIVEN_UP.contains(&self)
+    }
+}
+
+impl From<Cause> for State {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Ok => Self::Succeeded,
+            Cause::Cancelled => Self::Cancelled,
+            Cause::MaxTotalWait | Cause::MaxOutage => Self::Expired,
+            Cause::MaxAttempts | Cause::StopOn | Cause::NotRetried | Cause::After => Self::Failed,
+        }
+    }
+}
+
+words! {
+    /// The kind of a job's operation.
+    pub enum Kind as "kind" {
+        /// A program that the daemon runs.
+        Command = "command",
+        /// A call that the daemon makes.
+        Http = "http",
+        /// JSON that an outside worker leases.
+        Task = "task",
+    }
+}

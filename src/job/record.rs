@@ -1,0 +1,256 @@
+//! What the scheduler needs of an unfinished job. The operation itself stays in the store.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Bytes, DEFAULT, JobId, JobSpec, Json, Kind, UniqueUntil};
+use crate::outcome::Outcome;
+use crate::policy::PolicySpec;
+use crate::text::serde_as_text;
+use crate::time::{Instant, Span, Timestamp};
+
+/// The settings that many jobs have in common, and that are held once for all of them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Profile {
+    pub kind: Kind,
+    #[serde(default = "default_queue", skip_serializing_if = "is_default")]
+    pub queue: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<PolicySpec>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Hook>,
+    /// The user who submitted the job, unless that was an admin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<u32>,
+}
+
+/// A job's own say in what follows its failure. Without one, its queue decides.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    Template(String),
+    /// The job is a hook itself.
+    Never,
+}
+
+fn default_queue() -> String {
+    DEFAULT.to_owned()
+}
+
+fn is_default(queue: &str) -> bool {
+    queue == DEFAULT
+}
+
+impl Profile {
+    pub fn of(job: &JobSpec, owner: Option<u32>, is_hook: bool) -> Self {
+        Self {
+            kind: job.kind(),
+            queue: job.queue.clone().unwrap_or_else(default_queue),
+            target: job.effective_target(),
+            policy: job.policy.clone(),
+            retry: job.retry.clone(),
+            timeout: job.timeout,
+            hook: if is_hook { Some(Hook::Never) } else { job.on_failure.clone().map(Hook::Template) },
+            owner,
+        }
+    }
+
+    /// The custom or built-in backoff that the job names for itself.
+    pub fn own_backoff(&self) -> Option<&str> {
+        self.retry.as_ref()?.backoff.as_deref()
+    }
+}
+
+macro_rules! hex128 {
+    ($(#[$meta:meta])* $type:ident) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(pub [u8; 16]);
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:032x}", u128::from_be_bytes(self.0))
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = std::num::ParseIntError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                u128::from_str_radix(text, 16).map(|bits| Self(bits.to_be_bytes()))
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
+hex128! {
+    /// Random for each attempt. It tags a command's processes, and is the secret of a lease.
+    Mark
+}
+
+hex128! {
+    /// Stands for a key of any length, so that each costs the same.
+    KeyHash
+}
+
+impl KeyHash {
+    pub fn of(parts: &[&[u8]]) -> Self {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        let digest = hash.finalize();
+        Self(std::array::from_fn(|i| digest[i]))
+    }
+}
+
+/// The keys that a job shares with others.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Links {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unique: Option<KeyHash>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unique_until: Option<UniqueUntil>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unique_for: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<KeyHash>,
+}
+
+impl Links {
+    pub fn of(job: &JobSpec, profile: &Profile) -> Option<Box<Self>> {
+        (job.unique.is_some() || job.order.is_some()).then(|| {
+            let owner = profile.owner.map(u32::to_be_bytes);
+            let owner = owner.as_ref().map_or(&[][..], |uid| uid);
+            Box::new(Self {
+                unique: job.unique.as_ref().map(|key| KeyHash::of(&[profile.queue.as_bytes(), owner, key.as_bytes()])),
+                unique_until: job.unique_until,
+                unique_for: job.unique_for,
+                order: job.order.as_ref().map(|key| KeyHash::of(&[key.as_bytes()])),
+            })
+        })
+    }
+}
+
+/// A job that another runs after.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Parent {
+    pub id: JobId,
+    /// Whether any ending will do, rather than success alone.
+    pub any: bool,
+}
+
+impl JobSpec {
+    pub(crate) fn parents(&self) -> impl Iterator<Item = Parent> {
+        [(&self.after, false), (&self.after_any, true)]
+            .into_iter()
+            .flat_map(|(ids, any)| ids.iter().flat_map(|ids| &ids.0).map(move |id| Parent { id: *id, any }))
+    }
+}
+
+/// The part of a job that changes from one attempt to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timing {
+    /// When the timer was created, or [`Instant::NEVER`] while other jobs hold that off.
+    pub born: Instant,
+    pub next_event: Instant,
+    pub horizon: Instant,
+    /// The wait before the coming attempt.
+    pub previous: Span,
+    /// The number of the latest attempt.
+    pub attempts: u32,
+    /// How many attempts count against the limit.
+    pub spent: u32,
+    /// The wall-clock time of the first attempt, until that has started.
+    pub at: Option<Timestamp>,
+}
+
+/// Leave for one attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub mark: Mark,
+    pub started: Instant,
+    pub started_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancelled: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub duration: Span,
+    pub until: Instant,
+    /// Where the attempt's timeout ends it, whatever the heartbeats.
+    pub timeout: Instant,
+}
+
+/// An unfinished job, as it passes between the scheduler and the store.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub id: JobId,
+    pub profile: std::sync::Arc<Profile>,
+    pub priority: i32,
+    pub timing: Timing,
+    pub links: Option<Box<Links>>,
+    /// Those that it still waits for.
+    pub parents: Vec<Parent>,
+    pub grant: Option<Grant>,
+}
+
+/// Where an attempt's output is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Kept {
+    #[default]
+    Nothing,
+    /// In files that take this much room.
+    Files(u64),
+    /// Small enough for the database.
+    Inline(Bytes),
+}
+
+/// How an attempt went.
+#[derive(Debug, Clone)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// One line for a person.
+    pub message: Option<String>,
+    /// The end of the output, for a policy's rules.
+    pub tail: Vec<u8>,
+    /// The least wait before the next attempt.
+    pub retry_after: Option<Span>,
+    /// Whether a failure may spend an attempt.
+    pub count: bool,
+    pub result: Option<Json>,
+    pub output: Kept,
+}
+
+impl Report {
+    pub fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            message: None,
+            tail: Vec::new(),
+            retry_after: None,
+            count: true,
+            result: None,
+            output: Kept::Nothing,
+        }
+    }
+
+    pub fn saying(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..Self::new(outcome) }
+    }
+}

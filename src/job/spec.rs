@@ -1,0 +1,196 @@
+//! A job as it is submitted, and the checks that need no config.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Bytes, HttpSpec, JobId, Json, Kind};
+use crate::policy::{List, PolicySpec, keys};
+use crate::problem::Problem;
+use crate::text::{shorten, words};
+use crate::time::{Span, Timestamp};
+
+/// The most that a body, stdin, task or result may hold.
+pub const MAX_BODY: usize = 1 << 20;
+/// The kernel's limit on one argument or variable, less the NUL.
+const MAX_ARGUMENT: usize = (128 << 10) - 1;
+const MAX_LABEL: usize = 1024;
+const MAX_PARENTS: usize = 100_000;
+
+words! {
+    /// How long a job holds its `unique` key.
+    pub enum UniqueUntil as "unique_until" {
+        /// Until it is final.
+        Finished = "finished",
+        /// While it waits, but not while it runs.
+        Started = "started",
+    }
+}
+
+keys! {
+    /// A job to submit. It has one of `command`, `http`, `task` and `template`.
+    pub struct JobSpec {
+        /// The program and its arguments.
+        pub command: Vec<Bytes>,
+        /// The command's directory.
+        pub cwd: Bytes,
+        /// The command's variables.
+        pub env: BTreeMap<String, Bytes>,
+        /// What each attempt of the command reads.
+        pub stdin: Bytes,
+        /// The call to make.
+        pub http: HttpSpec,
+        /// What an outside worker is given.
+        #[serde(default, deserialize_with = "Json::present")]
+        pub task: Json,
+        /// A job that the config names.
+        pub template: String,
+        /// The values for the template's placeholders.
+        pub params: BTreeMap<String, Value>,
+        /// A label for people and filters.
+        pub name: String,
+        /// The queue whose limits it shares.
+        pub queue: String,
+        /// The policy, in place of the queue's.
+        pub policy: String,
+        /// Keys that replace the policy's.
+        pub retry: Box<PolicySpec>,
+        /// Among due jobs of a queue, higher goes first.
+        pub priority: i32,
+        /// How long after the submit it may first run.
+        pub delay: Span,
+        /// When it may first run.
+        pub at: Timestamp,
+        /// The limit on one attempt.
+        pub timeout: Span,
+        /// What it depends on.
+        pub target: String,
+        /// A key that one unfinished job of the queue holds.
+        pub unique: String,
+        /// Whether a running job holds its `unique` key.
+        pub unique_until: UniqueUntil,
+        /// How long the `unique` key is kept after success.
+        pub unique_for: Span,
+        /// A key whose jobs run one at a time, by id.
+        pub order: String,
+        /// Jobs that must succeed first.
+        pub after: List<JobId>,
+        /// Jobs that must end first, in any way.
+        pub after_any: List<JobId>,
+        /// A template to queue if it fails or expires.
+        pub on_failure: String,
+    }
+}
+
+impl JobSpec {
+    /// A job that runs this program with these arguments.
+    pub fn command<A: Into<Bytes>>(command: impl IntoIterator<Item = A>) -> Self {
+        Self { command: Some(command.into_iter().map(Into::into).collect()), ..Self::default() }
+    }
+
+    /// A job for an outside worker.
+    pub fn task(task: Json) -> Self {
+        Self { task: Some(task), ..Self::default() }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match (&self.command, &self.http) {
+            (Some(_), _) => Kind::Command,
+            (_, Some(_)) => Kind::Http,
+            _ => Kind::Task,
+        }
+    }
+
+    /// The target that is named, or else a call's `host:port`.
+    pub(crate) fn effective_target(&self) -> Option<String> {
+        self.target.clone().or_else(|| self.http.as_ref()?.authority())
+    }
+
+    /// Checks a job whose template, if it had one, has been filled in.
+    pub(crate) fn check(&self) -> Result<(), Problem> {
+        match (&self.command, &self.http, &self.task) {
+            (Some(command), None, None) => self.check_command(command)?,
+            (None, Some(http), None) => http.check().map_err(|problem| problem.under("http"))?,
+            (None, None, Some(task)) => check_body("task", task.as_str().len())?,
+            _ => {
+                return Err(Problem::invalid("command", "a job needs exactly one of command, http, task and template"));
+            }
+        }
+        let needs = [
+            ("cwd", self.cwd.is_some(), "command", self.command.is_some()),
+            ("env", self.env.is_some(), "command", self.command.is_some()),
+            ("stdin", self.stdin.is_some(), "command", self.command.is_some()),
+            ("params", self.params.is_some(), "template", false),
+            ("unique_until", self.unique_until.is_some(), "unique", self.unique.is_some()),
+            ("unique_for", self.unique_for.is_some(), "unique", self.unique.is_some()),
+        ];
+        if let Some((key, _, other, _)) = needs.into_iter().find(|(_, given, _, met)| *given && !met) {
+            return Err(Problem::invalid(
+                key,
+                format!("{key} has no effect without {other}; give one, or remove {key}"),
+            ));
+        }
+        let labels = [("name", &self.name), ("target", &self.target), ("unique", &self.unique), ("order", &self.order)];
+        for (key, label) in labels {
+            match label.as_ref().map(String::len) {
+                Some(0) => return Err(Problem::invalid(key, format!("{key} is empty; give a value, or leave it out"))),
+                Some(len) if len > MAX_LABEL => {
+                    return Err(Problem::limit(key, format!("{key} is limited to {MAX_LABEL} bytes")));
+                }
+                _ => {}
+            }
+        }
+        if self.parents().nth(MAX_PARENTS).is_some() {
+            return Err(Problem::limit("after", format!("a job is limited to {MAX_PARENTS} others to run after")));
+        }
+        if self.at.is_some() && self.delay.is_some() {
+            return Err(Problem::invalid("at", "give at or delay, not both"));
+        }
+        if self.timeout == Some(Span::ZERO) {
+            return Err(Problem::invalid(
+                "timeout",
+                "a timeout of 0 would end every attempt at once; give more, or none",
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_command(&self, command: &[Bytes]) -> Result<(), Problem> {
+        if command.first().is_none_or(|program| program.0.is_empty()) {
+            return Err(Problem::invalid("command", "command needs a program, as in [\"echo\", \"hello\"]"));
+        }
+        for argument in command {
+            check_argument("command", &argument.0, 0)?;
+        }
+        for (name, value) in self.env.iter().flatten() {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                return Err(Problem::invalid(
+                    "env",
+                    format!("'{}' cannot be the name of a variable", shorten(name, 64)),
+                ));
+            }
+            check_argument("env", &value.0, name.len() + 1)?;
+        }
+        if let Some(cwd) = &self.cwd {
+            check_argument("cwd", &cwd.0, 0)?;
+            if !cwd.0.starts_with(b"/") {
+                return Err(Problem::invalid("cwd", "cwd must be an absolute path"));
+            }
+        }
+        check_body("stdin", self.stdin.as_ref().map_or(0, |stdin| stdin.0.len()))
+    }
+}
+
+fn check_argument(key: &str, value: &[u8], prefix: usize) -> Result<(), Problem> {
+    if value.contains(&0) {
+        Err(Problem::invalid(key, format!("{key} holds a NUL byte, which no program can be given")))
+    } else if prefix + value.len() > MAX_ARGUMENT {
+        Err(Problem::limit(key, format!("each value of {key} is limited to 128 KiB; pass more as stdin")))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn check_body(key: &str, len: usize) -> Result<(), Problem> {
+    if len > MAX_BODY { Err(Problem::limit(key, format!("{key} is limited to 1 MiB"))) } else { Ok(()) }
+}

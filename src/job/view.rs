@@ -1,0 +1,270 @@
+//! A job as clients see it.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+use super::http::HIDDEN;
+use super::{Bytes, HttpSpec, JobId, JobSpec, Json, Kind, State, hide_secrets, origin};
+use crate::outcome::Outcome;
+use crate::policy::{Cause, PolicySpec};
+use crate::text::words;
+use crate::time::{Span, Timestamp};
+
+words! {
+    /// What a waiting job waits for.
+    #[non_exhaustive]
+    pub enum WaitsFor as "reason" {
+        /// Its `at`, `delay` or `initial_wait`.
+        Delay = "delay",
+        /// The wait after a failure.
+        Backoff = "backoff",
+        /// A job that it runs after.
+        After = "after",
+        /// An earlier job with its `order` key.
+        Order = "order",
+        /// Its queue is paused.
+        Pause = "pause",
+        /// The `concurrency` of its queue or target.
+        Concurrency = "concurrency",
+        /// The `rate` of its queue or target.
+        Rate = "rate",
+        /// Its target is down, or just back.
+        Gate = "gate",
+        /// A free worker.
+        Worker = "worker",
+        /// The daemon is stopping, or its machine is short of something.
+        Daemon = "daemon",
+    }
+}
+
+words! {
+    /// One of a command's two outputs.
+    pub enum Stream as "stream" {
+        /// Standard output, or an HTTP reply.
+        Stdout = "stdout",
+        /// Standard error.
+        Stderr = "stderr",
+    }
+}
+
+/// One try of a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Its number, from 1.
+    pub n: u32,
+    /// When it was granted.
+    pub started_at: Timestamp,
+    /// When it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Timestamp>,
+    /// How it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// One line on what went wrong, such as the last of stderr.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Why the wait after it is not the policy's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// What a task's worker gave back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+}
+
+/// Declares [`Job`], whose optional fields are written only when they are set.
+macro_rules! job {
+    ($($(#[$meta:meta])* $key:ident: $type:ty,)+) => {
+        /// A job with its history. The values of `env` and `headers`, and a URL's secrets, are hidden.
+        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub struct Job {
+            /// Its number.
+            pub id: JobId,
+            /// Where it stands.
+            pub state: State,
+            /// Its queue.
+            pub queue: String,
+            /// The kind of its operation.
+            pub kind: Kind,
+            /// When it was submitted.
+            pub submitted_at: Timestamp,
+            $($(#[$meta])* #[serde(skip_serializing_if = "Option::is_none")] pub $key: Option<$type>,)+
+            /// Its attempts: the first 10 and the last 90.
+            pub attempts: Vec<Attempt>,
+        }
+
+        impl Job {
+            fn bare(id: JobId, queue: String, kind: Kind, submitted_at: Timestamp) -> Self {
+                Self { id, state: State::Waiting, queue, kind, submitted_at, attempts: Vec::new(), $($key: None,)+ }
+            }
+        }
+    };
+}
+
+job! {
+    /// Its label.
+    name: String,
+    /// The program and its arguments.
+    command: Vec<Bytes>,
+    /// The command's directory.
+    cwd: Bytes,
+    /// The names of the command's variables.
+    env: BTreeMap<String, String>,
+    /// The size of the command's stdin, or of the call's body.
+    input_bytes: usize,
+    /// The call, without its body.
+    http: HttpSpec,
+    /// What a worker is given.
+    #[serde(default, deserialize_with = "Json::present")]
+    task: Json,
+    /// The template that it was made from.
+    template: String,
+    /// The policy that holds for it now.
+    policy: String,
+    /// Its own policy keys.
+    retry: Box<PolicySpec>,
+    /// Its priority.
+    priority: i32,
+    /// Its own limit on one attempt.
+    timeout: Span,
+    /// What it depends on.
+    target: String,
+    /// Its `unique` key.
+    unique: String,
+    /// Its `order` key.
+    order: String,
+    /// Jobs that must succeed first.
+    after: Vec<JobId>,
+    /// Jobs that must end first.
+    after_any: Vec<JobId>,
+    /// The template that it names for its failure.
+    on_failure: String,
+    /// The job whose failure queued it.
+    hook_of: JobId,
+    /// The user who submitted it, unless that was an admin.
+    owner: u32,
+    /// Its policy's limit on attempts, while it is unfinished.
+    max_attempts: u32,
+    /// How many attempts count against that limit, while it is unfinished.
+    spent: u32,
+    /// When its timer allows the next attempt, while it waits.
+    next_at: Timestamp,
+    /// Its horizon, while it is unfinished.
+    expires_at: Timestamp,
+    /// What it waits for, in a word.
+    waits_for: WaitsFor,
+    /// What it waits for, in a sentence.
+    why: String,
+    /// When it became final.
+    ended_at: Timestamp,
+    /// Why it is final, in a word.
+    cause: Cause,
+    /// Why it is final, in a sentence.
+    reason: String,
+    /// What a task's worker gave back last.
+    result: Json,
+}
+
+impl Job {
+    /// A waiting job with no history.
+    pub(crate) fn new(id: JobId, submitted_at: Timestamp, spec: JobSpec) -> Self {
+        let hidden = |name: String| (name, HIDDEN.to_owned());
+        let (kind, target) = (spec.kind(), spec.effective_target());
+        let body = spec.http.as_ref().and_then(|http| http.body.as_ref()).map(|body| &body.0);
+        Self {
+            input_bytes: spec.stdin.as_ref().or(body).map(|input| input.0.len()),
+            http: spec.http.map(|http| HttpSpec {
+                url: hide_secrets(&http.url),
+                method: Some(http.method()),
+                headers: http.headers.into_keys().map(hidden).collect(),
+                body: None,
+                sign: http.sign,
+            }),
+            env: spec.env.map(|env| env.into_keys().map(hidden).collect()),
+            after: spec.after.map(|ids| ids.0),
+            after_any: spec.after_any.map(|ids| ids.0),
+            name: spec.name,
+            command: spec.command,
+            cwd: spec.cwd,
+            task: spec.task,
+            template: spec.template,
+            policy: spec.policy,
+            retry: spec.retry,
+            priority: spec.priority,
+            timeout: spec.timeout,
+            target,
+            unique: spec.unique,
+            order: spec.order,
+            on_failure: spec.on_failure,
+            ..Self::bare(id, spec.queue.unwrap_or_else(|| super::DEFAULT.to_owned()), kind, submitted_at)
+        }
+    }
+
+    /// The latest attempt that has ended.
+    pub fn last_ended(&self) -> Option<&Attempt> {
+        self.attempts.iter().rfind(|attempt| attempt.outcome.is_some())
+    }
+
+    /// The exit status that `retryd wait` gives for a final job.
+    pub fn exit_code(&self) -> u8 {
+        let last = self.last_ended().and_then(|attempt| attempt.outcome.as_ref()).map_or(1, Outcome::exit_code);
+        if self.state == State::Succeeded { 0 } else { last.max(1) }
+    }
+
+    /// Cuts URLs down to their hosts, for a listing.
+    pub(crate) fn hide_paths(&mut self) {
+        if let Some(http) = &mut self.http {
+            http.url = origin(&http.url);
+            for attempt in &mut self.attempts {
+                attempt.message.take_if(|_| matches!(attempt.outcome, Some(Outcome::Http(300..400))));
+            }
+        }
+    }
+
+    /// Leaves out what a template holds, which is the config's business.
+    pub(crate) fn hide_operation(&mut self) {
+        (self.command, self.cwd, self.env, self.http, self.task) = (None, None, None, None, None);
+    }
+}
+
+/// A number of jobs for each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each field is a state")]
+pub struct Counts {
+    pub waiting: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub expired: u64,
+    pub cancelled: u64,
+}
+
+impl Index<State> for Counts {
+    type Output = u64;
+
+    fn index(&self, state: State) -> &u64 {
+        [&self.waiting, &self.running, &self.succeeded, &self.failed, &self.expired, &self.cancelled][state as usize]
+    }
+}
+
+impl IndexMut<State> for Counts {
+    fn index_mut(&mut self, state: State) -> &mut u64 {
+        match state {
+            State::Waiting => &mut self.waiting,
+            State::Running => &mut self.running,
+            State::Succeeded => &mut self.succeeded,
+            State::Failed => &mut self.failed,
+            State::Expired => &mut self.expired,
+            State::Cancelled => &mut self.cancelled,
+        }
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        State::ALL.iter().for_each(|state| self[*state] += other[*state]);
+    }
+}

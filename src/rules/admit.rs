@@ -1,0 +1,74 @@
+//! Decides whether a job is one that these rules can run.
+
+use super::{Queue, Rules, Template};
+use crate::job::{JobSpec, Links, Profile};
+use crate::problem::{Code, Problem};
+
+/// A job that has passed every check that needs no other job.
+#[derive(Debug, Clone)]
+pub struct Admitted {
+    pub spec: JobSpec,
+    pub profile: Profile,
+    pub links: Option<Box<Links>>,
+}
+
+impl Admitted {
+    pub fn trusted(spec: JobSpec, owner: Option<u32>, is_hook: bool) -> Self {
+        let profile = Profile::of(&spec, owner, is_hook);
+        Self { links: Links::of(&spec, &profile), profile, spec }
+    }
+}
+
+impl Rules {
+    /// Fills in the job's template and checks the result. A script that the job names must have
+    /// been loaded into the catalog.
+    pub fn admit(&self, job: JobSpec, owner: Option<u32>) -> Result<Admitted, Problem> {
+        let spec = match &job.template {
+            Some(name) => self.template(name)?.expand(job)?,
+            None => job,
+        };
+        spec.check()?;
+        let job = Admitted::trusted(spec, owner, false);
+        self.check_names(&job.spec)?;
+        if job.profile.retry.is_some() {
+            self.try_policy(&job.profile).map_err(|problem| problem.under("retry"))?;
+        }
+        Ok(job)
+    }
+
+    /// As [`admit`](Self::admit), but reads the job's script if need be, and so may block.
+    pub fn load_and_admit(&self, job: JobSpec) -> Result<Admitted, Problem> {
+        if let Some(name) = job.retry.as_ref().and_then(|retry| retry.backoff.as_deref()) {
+            self.catalog.load(name).map_err(|problem| problem.under("retry"))?;
+        }
+        self.admit(job, None)
+    }
+
+    fn check_names(&self, job: &JobSpec) -> Result<(), Problem> {
+        if let Some(queue) = job.queue.as_ref().filter(|queue| !self.current.queue.contains_key(*queue)) {
+            return Err(self.unknown_queue(queue));
+        }
+        if let Some(name) =
+            job.http.as_ref().and_then(|http| http.sign.as_ref()).filter(|name| !self.signing.contains(*name))
+        {
+            let problem = Problem::unknown(Code::Invalid, "signing", name, self.signing.iter().map(String::as_str));
+            return Err(Problem { path: vec!["http".to_owned(), "sign".to_owned()], ..problem });
+        }
+        self.check_policy_and_hook(job.policy.as_deref(), job.on_failure.as_deref())
+    }
+
+    fn check_policy_and_hook(&self, policy: Option<&str>, hook: Option<&str>) -> Result<(), Problem> {
+        policy.map(|name| self.named_policy(name)).transpose()?;
+        let checked = hook.map_or(Ok(()), |name| self.template(name)?.check_hook());
+        checked.map_err(|problem| Problem { path: vec!["on_failure".to_owned()], ..problem })
+    }
+
+    pub(super) fn check_queue(&self, queue: &Queue) -> Result<(), Problem> {
+        queue.check()?;
+        self.check_policy_and_hook(queue.policy.as_deref(), queue.on_failure.as_deref())
+    }
+
+    pub(super) fn check_template(&self, template: &Template) -> Result<(), Problem> {
+        self.load_and_admit(template.sample()?).map(drop)
+    }
+}

@@ -1,0 +1,262 @@
+//! The checked settings that jobs run under: policies, queues, targets, templates and schedules.
+
+mod admit;
+mod limits;
+mod queue;
+mod schedule;
+mod target;
+mod template;
+mod users;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backoff::Catalog;
+use crate::job::{DEFAULT, Hook, Kind, Profile};
+use crate::policy::{Policy, PolicySpec};
+use crate::problem::{Code, Problem};
+use crate::text::shorten;
+use crate::time::Span;
+
+pub use admit::Admitted;
+pub use limits::{Limits, Rate};
+pub use queue::Queue;
+pub use schedule::{Missed, Overlap, Schedule};
+pub use target::{Target, TargetSpec};
+pub use template::{Failed, Template};
+pub use users::{Peer, Users};
+
+const HTTP_TIMEOUT: Span = Span::from_secs(30);
+
+/// A section that mixes job fields with keys of its own.
+pub type Table = serde_json::Map<String, serde_json::Value>;
+
+/// The sections that jobs name. The store keeps the last of each, for jobs that outlive theirs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Definitions {
+    pub policy: BTreeMap<String, PolicySpec>,
+    pub queue: BTreeMap<String, Queue>,
+    pub template: BTreeMap<String, Table>,
+}
+
+/// The rules as they are written.
+#[derive(Default)]
+pub struct RulesSpec {
+    pub named: Definitions,
+    pub target: BTreeMap<String, TargetSpec>,
+    pub schedule: BTreeMap<String, Table>,
+    pub signing: BTreeSet<String>,
+    pub slots: Slots,
+}
+
+/// How many attempts the daemon's own workers run at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Slots {
+    pub commands: u32,
+    pub http: u32,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self { commands: 1, http: 64 }
+    }
+}
+
+impl Slots {
+    /// Tasks have no limit here: their workers are outside.
+    pub fn of(self, kind: Kind) -> u32 {
+        match kind {
+            Kind::Command => self.commands,
+            Kind::Http => self.http,
+            Kind::Task => u32::MAX,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Rules {
+    pub catalog: Arc<Catalog>,
+    pub slots: Slots,
+    pub schedules: BTreeMap<String, Arc<Schedule>>,
+    /// What the config defines now. New jobs can name nothing else.
+    current: Definitions,
+    /// That, and the last definition of all that has been removed.
+    known: Definitions,
+    has_own_default: bool,
+    policies: BTreeMap<String, Arc<Policy>>,
+    templates: BTreeMap<String, Arc<Template>>,
+    targets: BTreeMap<String, Target>,
+    default_target: Target,
+    signing: BTreeSet<String>,
+}
+
+fn within<T>(section: &str, name: &str, result: Result<T, Problem>) -> Result<T, Problem> {
+    let is_plain = (1..=255).contains(&name.len()) && !name.contains(crate::text::steers);
+    let bad_name = || Problem::new(Code::Invalid, format!("a {section}'s name must be 1 to 255 bytes of plain text"));
+    let checked = if is_plain { result } else { Err(bad_name()) };
+    checked.map_err(|problem| {
+        let message = format!("{section} '{}': {problem}", shorten(name, 64));
+        Problem { message, ..problem }.under(name).under(section)
+    })
+}
+
+impl Rules {
+    /// Checks everything. This reads scripts and looks up users, so it may block.
+    pub fn new(spec: RulesSpec, catalog: Catalog) -> Result<Self, Problem> {
+        let mut current = spec.named;
+        let has_own_default = current.policy.contains_key(DEFAULT);
+        current.policy.entry(DEFAULT.to_owned()).or_insert_with(PolicySpec::builtin);
+        current.queue.entry(DEFAULT.to_owned()).or_default();
+        let base = spec.target.get(DEFAULT).cloned().unwrap_or_default();
+        let mut rules = Self {
+            catalog: Arc::new(catalog),
+            slots: spec.slots,
+            schedules: BTreeMap::new(),
+            known: current.clone(),
+            current: current.clone(),
+            has_own_default,
+            policies: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            targets: BTreeMap::new(),
+            default_target: within("target", DEFAULT, Target::new(&base, &base, spec.slots))?,
+            signing: spec.signing,
+        };
+        for (name, policy) in &current.policy {
+            rules.policies.insert(name.clone(), within("policy", name, rules.compile(policy))?);
+        }
+        for (name, target) in &spec.target {
+            let checked = target::check_name(name).and_then(|()| Target::new(target, &base, spec.slots));
+            rules.targets.insert(name.to_lowercase(), within("target", name, checked)?);
+        }
+        for (name, table) in &current.template {
+            rules.templates.insert(name.clone(), Arc::new(within("template", name, Template::new(name, table))?));
+        }
+        for (name, template) in &rules.templates {
+            within("template", name, rules.check_template(template))?;
+        }
+        for (name, queue) in &current.queue {
+            within("queue", name, rules.check_queue(queue))?;
+        }
+        for (name, table) in &spec.schedule {
+            let schedule = within("schedule", name, Schedule::new(name, table, &rules))?;
+            rules.schedules.insert(name.clone(), Arc::new(schedule));
+        }
+        Ok(rules)
+    }
+
+    pub fn compile(&self, policy: &PolicySpec) -> Result<Arc<Policy>, Problem> {
+        policy.backoff.as_deref().map_or(Ok(()), |name| self.catalog.load(name))?;
+        Policy::compile(policy, &self.catalog).map(Arc::new)
+    }
+
+    /// Takes over what `earlier` defined and these rules do not, for the jobs that still name it.
+    pub fn remembering(mut self, earlier: &Definitions) -> Self {
+        for (name, spec) in earlier.policy.iter().filter(|(name, _)| !self.current.policy.contains_key(*name)) {
+            // If its script has gone too, the policy says so on each job and doubles.
+            if let Ok(policy) = self.compile(spec).or_else(|_| Policy::compile(spec, &self.catalog).map(Arc::new)) {
+                self.policies.insert(name.clone(), policy);
+                self.known.policy.insert(name.clone(), spec.clone());
+            }
+        }
+        for (name, table) in earlier.template.iter().filter(|(name, _)| !self.current.template.contains_key(*name)) {
+            let mut table = table.clone();
+            table.remove("allow");
+            if let Ok(template) = Template::new(name, &table) {
+                self.templates.insert(name.clone(), Arc::new(template));
+                self.known.template.insert(name.clone(), table);
+            }
+        }
+        for (name, queue) in &earlier.queue {
+            self.known.queue.entry(name.clone()).or_insert_with(|| queue.clone());
+        }
+        self
+    }
+
+    pub fn without_schedules(&self) -> Self {
+        Self { schedules: BTreeMap::new(), ..self.clone() }
+    }
+
+    pub fn current(&self) -> &Definitions {
+        &self.current
+    }
+
+    pub fn known(&self) -> &Definitions {
+        &self.known
+    }
+
+    pub fn queue(&self, name: &str) -> &Queue {
+        self.known.queue.get(name).unwrap_or_else(|| &self.known.queue[DEFAULT])
+    }
+
+    pub fn target(&self, name: &str) -> Target {
+        self.targets.get(&name.to_lowercase()).copied().unwrap_or(self.default_target)
+    }
+
+    pub fn has_target(&self, name: &str) -> bool {
+        self.targets.contains_key(&name.to_lowercase())
+    }
+
+    pub fn named_policy(&self, name: &str) -> Result<&Arc<Policy>, Problem> {
+        let policy = self.policies.get(name).filter(|_| self.current.policy.contains_key(name));
+        policy.ok_or_else(|| {
+            Problem::unknown(Code::UnknownPolicy, "policy", name, self.current.policy.keys().map(String::as_str))
+        })
+    }
+
+    pub fn unknown_queue(&self, name: &str) -> Problem {
+        Problem::unknown(Code::UnknownQueue, "queue", name, self.current.queue.keys().map(String::as_str))
+    }
+
+    pub fn policy_name<'a>(&'a self, queue: &str, own: Option<&'a str>) -> &'a str {
+        own.or(self.queue(queue).policy.as_deref()).filter(|name| self.policies.contains_key(*name)).unwrap_or(DEFAULT)
+    }
+
+    /// The keys of the policy `name`, with a job's own laid over them.
+    pub fn policy_keys(&self, name: &str, own: Option<&PolicySpec>) -> PolicySpec {
+        let mut base = self.known.policy.get(name).cloned().unwrap_or_default();
+        let Some(own) = own else { return base };
+        if name == DEFAULT && !self.has_own_default && own.max_total_wait.is_some() {
+            base.max_attempts = None;
+        }
+        base.overlaid(own.clone())
+    }
+
+    fn try_policy(&self, profile: &Profile) -> Result<Arc<Policy>, Problem> {
+        let name = self.policy_name(&profile.queue, profile.policy.as_deref());
+        match &profile.retry {
+            Some(own) => Policy::compile(&self.policy_keys(name, Some(own)), &self.catalog).map(Arc::new),
+            None => Ok(Arc::clone(&self.policies[name])),
+        }
+    }
+
+    /// The policy of an admitted job. If a reload has left its own `jrc` or `args` with no
+    /// strategy to act on, it keeps its other keys.
+    pub fn policy(&self, profile: &Profile) -> Arc<Policy> {
+        let fitting = |own: &PolicySpec| Box::new(PolicySpec { jrc: None, args: None, ..own.clone() });
+        self.try_policy(profile)
+            .or_else(|_| self.try_policy(&Profile { retry: profile.retry.as_deref().map(fitting), ..profile.clone() }))
+            .unwrap_or_else(|_| Arc::clone(&self.policies[self.policy_name(&profile.queue, profile.policy.as_deref())]))
+    }
+
+    pub fn timeout(&self, profile: &Profile) -> Option<Span> {
+        profile.timeout.or(self.queue(&profile.queue).timeout).or((profile.kind == Kind::Http).then_some(HTTP_TIMEOUT))
+    }
+
+    /// The template that follows a job's failure.
+    pub fn hook(&self, profile: &Profile) -> Option<&Arc<Template>> {
+        match &profile.hook {
+            Some(Hook::Never) => None,
+            Some(Hook::Template(name)) => self.templates.get(name),
+            None => self.templates.get(self.queue(&profile.queue).on_failure.as_ref()?),
+        }
+    }
+
+    /// A template that new jobs may name.
+    pub fn template(&self, name: &str) -> Result<&Arc<Template>, Problem> {
+        let template = self.templates.get(name).filter(|_| self.current.template.contains_key(name));
+        let known = self.current.template.keys().map(String::as_str);
+        template.ok_or_else(|| Problem::unknown(Code::UnknownTemplate, "template", name, known))
+    }
+}

@@ -1,0 +1,155 @@
+//! Jobs that the config queues by the clock.
+
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::civil::date;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+
+use super::template::split;
+use super::{Admitted, Rules, Table};
+use crate::problem::Problem;
+use crate::text::{shorten, words};
+use crate::time::{Span, Timestamp};
+
+const DAY: i64 = Span::from_secs(86_400).as_micros();
+const SHORTEST: Span = Span::from_millis(100);
+
+words! {
+    /// What becomes of a run while the last one is unfinished.
+    pub enum Overlap as "overlap" {
+        Skip = "skip",
+        Allow = "allow",
+        /// It is queued, and starts once the earlier runs have ended.
+        Queue = "queue",
+    }
+}
+
+words! {
+    /// What becomes of the runs that fell due while the daemon was away.
+    pub enum Missed as "missed" {
+        Once = "once",
+        Skip = "skip",
+        All = "all",
+    }
+}
+
+#[derive(Deserialize)]
+struct OwnKeys {
+    cron: Option<String>,
+    every: Option<Span>,
+    timezone: Option<String>,
+    overlap: Option<Overlap>,
+    missed: Option<Missed>,
+}
+
+enum Beat {
+    Cron { cron: Box<Cron>, fixed_time: bool },
+    Every(Span),
+}
+
+pub struct Schedule {
+    beat: Beat,
+    pub zone: TimeZone,
+    /// The beat and the zone, as people read them.
+    pub when: String,
+    pub overlap: Overlap,
+    pub missed: Missed,
+    pub job: Admitted,
+}
+
+impl Schedule {
+    pub(super) fn new(name: &str, table: &Table, rules: &Rules) -> Result<Self, Problem> {
+        let (own, mut job): (OwnKeys, _) = split(table, &["cron", "every", "timezone", "overlap", "missed"])?;
+        let zone = match &own.timezone {
+            Some(zone) => TimeZone::get(zone).map_err(|_| {
+                let known: Vec<_> = jiff::tz::db().available().collect();
+                let hint = crate::text::hint(zone, known.iter().map(|name| name.as_str()));
+                Problem::invalid("timezone", format!("no time zone '{}'; {hint}", shorten(zone, 64)))
+            })?,
+            None => TimeZone::system(),
+        };
+        let (beat, when) = match (&own.cron, own.every) {
+            (Some(text), None) => (cron(text)?, text.trim().to_owned()),
+            (None, Some(every)) if every >= SHORTEST => (Beat::Every(every), format!("every {every}")),
+            (None, Some(_)) => return Err(Problem::invalid("every", format!("every must be at least {SHORTEST}"))),
+            _ => return Err(Problem::invalid("cron", "a schedule needs either cron or every")),
+        };
+        let (overlap, missed) = (own.overlap.unwrap_or(Overlap::Skip), own.missed.unwrap_or(Missed::Once));
+        if missed == Missed::All && overlap == Overlap::Skip {
+            return Err(Problem::invalid(
+                "missed",
+                "missed = \"all\" has no effect while runs that overlap are skipped; set overlap = \"queue\"",
+            ));
+        }
+        job.name.get_or_insert_with(|| name.to_owned());
+        if overlap == Overlap::Queue {
+            job.order.get_or_insert_with(|| format!("schedule:{name}"));
+        }
+        let when = format!("{when} ({})", zone.iana_name().unwrap_or("local time"));
+        let schedule = Self { beat, zone, when, overlap, missed, job: rules.load_and_admit(job)? };
+        match schedule.next_after(Timestamp::default()) {
+            Some(_) => Ok(schedule),
+            None => Err(Problem::invalid("cron", "cron names a day that never comes, so it would never fire")),
+        }
+    }
+
+    /// Whether it names times of day, which must not come twice when a clock is set back.
+    pub fn is_fixed_time(&self) -> bool {
+        matches!(self.beat, Beat::Cron { fixed_time: true, .. })
+    }
+
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let local = |time: Timestamp| jiff::Timestamp::from(time).to_zoned_datetime(self.zone.clone());
+        match &self.beat {
+            Beat::Cron { cron, .. } => {
+                let whole_second = Timestamp::from_micros(time.as_micros().div_euclid(1_000_000) * 1_000_000);
+                Some(cron.find_next_occurrence(&local(whole_second), false).ok()?.timestamp().into())
+            }
+            // Whole days keep to local midnight, also when clocks change.
+            Beat::Every(every) if every.as_micros() % DAY == 0 => {
+                let (epoch, days) = (date(1970, 1, 1), every.as_micros() / DAY);
+                let today = i64::from(local(time).date().since(epoch).ok()?.get_days());
+                let next =
+                    epoch.checked_add(jiff::Span::new().try_days((today.div_euclid(days) + 1) * days).ok()?).ok()?;
+                Some(next.to_zoned_datetime(self.zone.clone()).ok()?.timestamp().into())
+            }
+            // Anything else keeps an even beat, counted from a midnight of the zone's standard time.
+            Beat::Every(every) => {
+                let offsets = [1, 7].map(|month| {
+                    date(2025, month, 1).to_zoned_datetime(self.zone.clone()).map_or(0, |at| at.offset().seconds())
+                });
+                let shifted = time.as_micros().checked_add(i64::from(offsets[0].min(offsets[1])) * 1_000_000)?;
+                Some(time + Span::from_micros(every.as_micros() - shifted.rem_euclid(every.as_micros())))
+            }
+        }
+    }
+}
+
+fn cron(text: &str) -> Result<Beat, Problem> {
+    let wrong = |cause: String| Problem::invalid("cron", format!("'{}' {cause}", shorten(text, 64)));
+    let lower = text.trim().to_lowercase();
+    let fields: Vec<&str> = match lower.as_str() {
+        "@hourly" => "0 * * * *",
+        "@daily" | "@midnight" => "0 0 * * *",
+        "@weekly" => "0 0 * * 0",
+        "@monthly" => "0 0 1 * *",
+        "@yearly" | "@annually" => "0 0 1 1 *",
+        other => other,
+    }
+    .split_whitespace()
+    .collect();
+    let [minute, hour, day, _, weekday] = fields[..] else {
+        let fix = "give five fields (minute hour day month weekday), or a name such as @daily";
+        return Err(wrong(format!("is not cron; {fix}")));
+    };
+    // Vixie cron tells both of these by a field's first character.
+    let fixed_time = !minute.starts_with('*') && !hour.starts_with('*');
+    let parser = CronParser::builder()
+        .seconds(Seconds::Disallowed)
+        .year(Year::Disallowed)
+        .dom_and_dow(day.starts_with('*') || weekday.starts_with('*'))
+        .fixed_time_rule(if fixed_time { FixedTimeRule::All } else { FixedTimeRule::NoWildcard });
+    let cron = parser.build().parse(&fields.join(" ")).map_err(|error| wrong(format!("is not cron: {error}")))?;
+    Ok(Beat::Cron { cron: Box::new(cron), fixed_time })
+}
