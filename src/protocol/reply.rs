@@ -1,0 +1,116 @@
+//! The fields of each reply, beside `"ok":true`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Bytes, Job, JobId, Json, State};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done {}
+
+/// What became of one submitted job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The job's id, or that of the job that it duplicates.
+    pub id: JobId,
+    /// Whether a `unique` key or a resent token meant that nothing new was queued.
+    pub duplicate: bool,
+    /// Where that job stands.
+    pub state: State,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Receipts {
+    pub jobs: Vec<Receipt>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    pub job: Job,
+}
+
+/// Some jobs of a listing. It may hold none and still have a cursor.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page {
+    /// The jobs.
+    pub jobs: Vec<Job>,
+    /// Where to go on, unless this was the last page.
+    pub cursor: Option<JobId>,
+}
+
+/// What `cancel`, `retry` or `remove` did.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counted {
+    /// How many of the selected jobs it changed.
+    pub count: u64,
+    /// Why others could not be retried, for the first 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<String>,
+    /// Cancelled commands that are still being ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ending: Vec<JobId>,
+}
+
+/// A piece of an attempt's output.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Output {
+    /// The attempt, or 0 if the job has had none.
+    pub attempt: u32,
+    /// How many bytes were cut before `data`.
+    pub cut: u64,
+    /// The bytes. There are none once the reader has caught up.
+    pub data: Bytes,
+    /// Where to go on.
+    pub offset: u64,
+    /// Whether the attempt is still running.
+    pub running: bool,
+    /// Where the job stands.
+    pub state: State,
+    /// Whether the attempt had output that is no longer kept.
+    pub gone: bool,
+}
+
+/// A task that a worker holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Leased {
+    /// The token for `heartbeat` and `finish`.
+    pub lease: String,
+    /// The job.
+    pub id: JobId,
+    /// The attempt's number, from 1.
+    pub attempt: u32,
+    /// What was submitted.
+    pub task: Json,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Leases {
+    pub leases: Vec<Leased>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Heard {
+    pub cancelled: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Measured {
+    /// In Prometheus's format.
+    pub text: String,
+}
+
+/// A piece of a file that the daemon has made for this connection.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub data: Bytes,
+    pub size: u64,
+}

@@ -1,0 +1,322 @@
+//! Requests, and how a line becomes one.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::value::MapDeserializer;
+use serde::de::{self, MapAccess};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use crate::job::{Filter, JobId, JobSpec, Json, Stream};
+use crate::outcome::Outcome;
+use crate::problem::{Code, Problem, explain};
+use crate::text::{hint, shorten};
+use crate::time::Span;
+
+const MAX_BATCH: usize = 100_000;
+
+/// Declares a request's fields. Those that are `Option`s may be left out.
+macro_rules! fields {
+    ($($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $key:ident: $type:ty,)* })+) => {$(
+        $(#[$meta])*
+        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$doc])* pub $key: $type,)*
+        }
+    )+};
+}
+
+fields! {
+    #[derive(Default)]
+    Submit {
+        job: Option<Box<JobSpec>>,
+        #[serde(default, deserialize_with = "batch")]
+        jobs: Option<Vec<JobSpec>>,
+        dry_run: Option<bool>,
+        /// For a dry run: how many jobs will have been queued before these.
+        ahead: Option<u32>,
+        token: Option<String>,
+    }
+    Show { id: JobId, }
+    Wait { id: JobId, timeout: Option<Span>, }
+    /// The jobs that a request acts on: ids or a filter.
+    #[derive(Default)]
+    Selection {
+        /// These jobs.
+        ids: Option<Vec<JobId>>,
+        /// The jobs that match.
+        filter: Option<Filter>,
+    }
+    OfQueue { queue: String, }
+    OfTarget { target: String, }
+    /// Asks for a page of jobs.
+    #[derive(Default)]
+    ListRequest {
+        /// Only jobs that match.
+        filter: Option<Filter>,
+        /// Where the last page ended.
+        cursor: Option<JobId>,
+        /// The most jobs on the page.
+        limit: Option<u32>,
+        /// Whether ids go down.
+        newest_first: Option<bool>,
+    }
+    /// Asks for a piece of an attempt's output.
+    Logs {
+        /// The job.
+        id: JobId,
+        /// The latest, unless set.
+        attempt: Option<u32>,
+        /// Stdout, unless set.
+        stream: Option<Stream>,
+        /// Where the last piece ended.
+        offset: Option<u64>,
+    }
+    /// Asks for tasks.
+    LeaseRequest {
+        /// The queue to take them from.
+        queue: String,
+        /// The most to take: 1 unless set.
+        max: Option<u32>,
+        /// How long to wait for the first.
+        wait: Option<Span>,
+        /// How long each lease lasts between heartbeats: 60 s unless set.
+        duration: Option<Span>,
+    }
+    Heartbeat { lease: String, duration: Option<Span>, }
+    /// Ends a task's attempt.
+    Finish {
+        /// The token that `lease` gave.
+        lease: String,
+        /// How it went.
+        outcome: Outcome,
+        /// Any JSON, kept with the attempt.
+        result: Option<Json>,
+        /// A line for people, and for the `output` of a policy's rules.
+        message: Option<String>,
+        /// The least wait before the next attempt.
+        retry_after: Option<Span>,
+        /// With `false`, the failure spends no attempt.
+        count: Option<bool>,
+    }
+    Download { offset: Option<u64>, }
+    Nothing {}
+}
+
+/// Declares [`Request`], and the name of each on the wire.
+macro_rules! requests {
+    ($($variant:ident($fields:ty) = $name:literal,)+) => {
+        #[derive(Debug, Clone, Serialize)]
+        #[serde(tag = "request")]
+        pub enum Request {
+            $(#[serde(rename = $name)] $variant($fields),)+
+        }
+
+        impl Request {
+            fn from_fields(name: &str, fields: &Fields<'_>) -> Result<Self, Problem> {
+                match name {
+                    $($name => fields.read().map(Self::$variant),)+
+                    _ => Err(bad(format!("no request '{}'; {}", shorten(name, 64), hint(name, [$($name),+])))),
+                }
+            }
+
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $name,)+
+                }
+            }
+        }
+    };
+}
+
+requests! {
+    Submit(Submit) = "submit",
+    Show(Show) = "show",
+    Wait(Wait) = "wait",
+    List(ListRequest) = "list",
+    Logs(Logs) = "logs",
+    Status(Nothing) = "status",
+    Failures(Nothing) = "failures",
+    Metrics(Nothing) = "metrics",
+    Events(Nothing) = "events",
+    Cancel(Selection) = "cancel",
+    Retry(Selection) = "retry",
+    Remove(Selection) = "remove",
+    Pause(OfQueue) = "pause",
+    Resume(OfQueue) = "resume",
+    Probe(OfTarget) = "probe",
+    Lease(LeaseRequest) = "lease",
+    Heartbeat(Heartbeat) = "heartbeat",
+    Finish(Finish) = "finish",
+    Reload(Nothing) = "reload",
+    Backup(Download) = "backup",
+}
+
+/// Stops at the limit, since a job takes far more room in memory than `{}` does in a line.
+fn batch<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<JobSpec>>, D::Error> {
+    struct Batch;
+
+    impl<'de> de::Visitor<'de> for Batch {
+        type Value = Option<Vec<JobSpec>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of jobs")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let mut jobs = Vec::new();
+            while let Some(job) = list.next_element()? {
+                if jobs.len() == MAX_BATCH {
+                    return Err(de::Error::custom(format!("one request is limited to {MAX_BATCH} jobs")));
+                }
+                jobs.push(job);
+            }
+            Ok(Some(jobs))
+        }
+    }
+
+    from.deserialize_any(Batch)
+}
+
+fn bad(message: impl Into<String>) -> Problem {
+    Problem::new(Code::BadRequest, message)
+}
+
+#[derive(Deserialize)]
+struct Word<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The top level of a line, with its values still as text. Serde's own tagged enums would buffer
+/// the whole line as a tree, round a task's numbers, and lose the place of an error.
+struct Fields<'a> {
+    request: Option<Word<'a>>,
+    rest: Vec<(Word<'a>, &'a RawValue)>,
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self { request: None, rest: Vec::new() })
+    }
+}
+
+impl<'de> de::Visitor<'de> for Fields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<Word<'_>>()? {
+            match &*key.0 {
+                "request" => self.request = Some(map.next_value()?),
+                _ if self.rest.len() == 32 => return Err(de::Error::custom("too many keys")),
+                _ => self.rest.push((key, map.next_value()?)),
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Fields<'a> {
+    fn read<T: Deserialize<'a>>(&self) -> Result<T, Problem> {
+        let map = || MapDeserializer::new(self.rest.iter().map(|(key, value)| (&*key.0, *value)));
+        // Keeping track of the place costs time, so only a line that has failed is read that way.
+        T::deserialize(map()).or_else(|_| explain(Code::BadRequest, map())).map_err(|mut problem| {
+            if let [key, index, ..] = problem.path.as_slice() {
+                problem.index = index.parse().ok().filter(|_| key == "jobs");
+            }
+            problem
+        })
+    }
+}
+
+impl Request {
+    pub fn parse(line: &[u8]) -> Result<Self, Problem> {
+        let example = r#"send one object a line, such as {"request":"status"}"#;
+        let fields: Fields<'_> = serde_json::from_slice(line).map_err(|error| {
+            bad(format!("the line is not a request: {}; {example}", shorten(&error.to_string(), 200)))
+        })?;
+        let name = fields.request.as_ref().ok_or_else(|| bad(format!("the key 'request' is missing; {example}")))?;
+        Self::from_fields(&name.0, &fields).or_else(|problem| match name.0.to_ascii_lowercase() {
+            lower if lower != name.0 => Self::from_fields(&lower, &fields),
+            _ => Err(problem),
+        })
+    }
+
+    pub fn show(id: JobId) -> Self {
+        Self::Show(Show { id })
+    }
+
+    pub fn wait(id: JobId, timeout: Option<Span>) -> Self {
+        Self::Wait(Wait { id, timeout })
+    }
+
+    pub fn pause(queue: &str, paused: bool) -> Self {
+        let queue = OfQueue { queue: queue.to_owned() };
+        if paused { Self::Pause(queue) } else { Self::Resume(queue) }
+    }
+
+    pub fn probe(target: &str) -> Self {
+        Self::Probe(OfTarget { target: target.to_owned() })
+    }
+
+    pub const STATUS: Self = Self::Status(Nothing {});
+    pub const METRICS: Self = Self::Metrics(Nothing {});
+    pub const EVENTS: Self = Self::Events(Nothing {});
+    pub const RELOAD: Self = Self::Reload(Nothing {});
+}
+
+impl From<Filter> for Selection {
+    fn from(filter: Filter) -> Self {
+        Self { ids: None, filter: Some(filter) }
+    }
+}
+
+impl From<Vec<JobId>> for Selection {
+    fn from(ids: Vec<JobId>) -> Self {
+        Self { ids: Some(ids), filter: None }
+    }
+}
+
+impl Finish {
+    /// Ends the attempt under `lease` with `outcome`, and says no more.
+    pub fn new(lease: impl Into<String>, outcome: Outcome) -> Self {
+        Self { lease: lease.into(), outcome, result: None, message: None, retry_after: None, count: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_line_names_the_place_and_the_fix() {
+        let cases = [
+            ("[1]", "one object a line"),
+            ("{}", "'request' is missing"),
+            (r#"{"request":"sumbit"}"#, "did you mean 'submit'"),
+            (r#"{"request":"show"}"#, "missing field `id`"),
+            (r#"{"request":"status","x":1}"#, "`x`"),
+            (r#"{"request":"submit","job":{"comand":["a"]}}"#, "did you mean 'command'"),
+            (r#"{"request":"submit","jobs":[{},{"delay":"soon"}]}"#, "jobs.1.delay: 'soon' is not a duration"),
+        ];
+        for (line, message) in cases {
+            let problem = Request::parse(line.as_bytes()).unwrap_err();
+            assert!(problem.message.contains(message), "{line}: {problem}");
+        }
+    }
+
+    #[test]
+    fn a_request_reads_back_as_it_was_written() {
+        let line = br#"{"job":{"task":[1.10,null]},"request":"SUBMIT"}"#;
+        let written = serde_json::to_vec(&Request::parse(line).unwrap()).unwrap();
+        let Request::Submit(submit) = Request::parse(&written).unwrap() else { panic!() };
+        assert_eq!(submit.job.unwrap().task.unwrap().as_str(), "[1.10,null]");
+    }
+}

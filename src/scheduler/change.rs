@@ -1,0 +1,156 @@
+//! What the scheduler has done, for its driver to store, report and carry out.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Attempt, Grant, JobId, JobSpec, Kept, KeyHash, Kind, Profile, Record, Timing};
+use crate::outcome::Outcome;
+use crate::policy::Cause;
+use crate::protocol::GateState;
+use crate::rules::Template;
+use crate::time::{Anchor, Instant, Span, Timestamp};
+
+/// The changes that one call makes belong in one commit.
+#[derive(Debug, Clone)]
+pub enum Change {
+    Added {
+        record: Record,
+        body: Body,
+        at: Timestamp,
+    },
+    /// A final job is waiting again.
+    Revived {
+        record: Record,
+    },
+    /// A job waits with this timing, and has no grant.
+    Moved {
+        id: JobId,
+        timing: Timing,
+    },
+    /// An attempt may begin once this is on disk.
+    Started(Start),
+    /// A running attempt was cancelled, or its lease extended.
+    Regranted {
+        id: JobId,
+        grant: Grant,
+    },
+    /// An attempt ended. `Moved` or `Finished` follows.
+    Tried(Box<Tried>),
+    Finished(Ending),
+    /// A job that failed for one parent stays failed for another.
+    Blamed {
+        id: JobId,
+        culprit: JobId,
+    },
+    Noted(Memo),
+    /// A `unique` key outlives its job.
+    KeyKept {
+        key: KeyHash,
+        id: JobId,
+        until: Instant,
+        now: Instant,
+    },
+    /// The wall clock has stepped.
+    Anchored(Anchor),
+    /// News that needs no storing.
+    Told(News),
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    Given(Box<JobSpec>),
+    /// Only the store knows the failed job's name and output, so it fills in the template.
+    Hook {
+        template: Arc<Template>,
+        failed: JobId,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Start {
+    pub id: JobId,
+    pub n: u32,
+    pub kind: Kind,
+    pub grant: Grant,
+    pub timeout: Option<Span>,
+    /// How long the job had been due.
+    pub late: Span,
+}
+
+#[derive(Debug, Clone)]
+pub struct Tried {
+    pub id: JobId,
+    pub attempt: Attempt,
+    pub output: Kept,
+    pub profile: Arc<Profile>,
+    pub took: Span,
+    pub next_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ending {
+    pub id: JobId,
+    pub profile: Arc<Profile>,
+    pub cause: Cause,
+    /// The parent that did not succeed.
+    pub culprit: Option<JobId>,
+    pub attempts: u32,
+    pub at: Timestamp,
+}
+
+/// State that belongs to no job, and has to outlast a restart. Each replaces the last of its name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Memo {
+    Queue { name: String, paused: bool, last_start: Option<Instant> },
+    Target { name: String, outage: Option<Outage>, last_start: Option<Instant> },
+    Schedule { name: String, mark: Option<ScheduleMark> },
+}
+
+impl Memo {
+    pub fn key(&self) -> String {
+        match self {
+            Self::Queue { name, .. } => format!("queue {name}"),
+            Self::Target { name, .. } => format!("target {name}"),
+            Self::Schedule { name, .. } => format!("schedule {name}"),
+        }
+    }
+
+    /// Whether it says no more than having no memo would.
+    pub fn is_blank(&self) -> bool {
+        matches!(
+            self,
+            Self::Queue { paused: false, last_start: None, .. }
+                | Self::Target { outage: None, last_start: None, .. }
+                | Self::Schedule { mark: None, .. }
+        )
+    }
+}
+
+/// What a gate that is not open knows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub since: Instant,
+    /// The wait between probes.
+    pub interval: Span,
+    pub next_probe: Instant,
+    pub error: Outcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleMark {
+    /// The beat that the rest refers to.
+    pub when: String,
+    /// Every run up to this time has been queued or skipped.
+    pub seen: Timestamp,
+    pub last_job: Option<JobId>,
+    pub skipped: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum News {
+    Paused { queue: String, paused: bool },
+    Gate { target: String, state: GateState, error: Option<Outcome> },
+    Skipped { schedule: String, why: String },
+}

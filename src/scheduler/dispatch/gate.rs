@@ -1,0 +1,275 @@
+//! Learns once, for all of a target's jobs, that it is down, and how much it takes when it is back.
+
+use crate::job::{JobId, Kind};
+use crate::outcome::Outcome;
+use crate::protocol::GateState;
+use crate::scheduler::change::Outage;
+use crate::time::{Instant, Span};
+
+/// An open gate holds after so many failures in a row, over at least so many jobs.
+const FAILURES_TO_HOLD: u32 = 20;
+const JOBS_TO_HOLD: usize = 5;
+/// A recovering gate holds again after so many rounds in a row that begin with a failure.
+const FAILURES_TO_RELAPSE: u32 = 5;
+/// With so many successes since the last probe, a relapse is a new outage.
+const SUCCESSES_TO_END_OUTAGE: u32 = 5;
+const FIRST_PROBE: Span = Span::from_secs(1);
+const SLOWEST_PROBE: Span = Span::from_secs(30);
+const LONGEST_RETRY_AFTER: Span = Span::from_secs(300);
+const FIRST_WINDOW: f64 = 2.0;
+const SHRINK: f64 = 0.8;
+const ROUNDS_PER_SLOT: f64 = 4.0;
+
+/// Numbers a target's attempts, so that an outcome can be told from those that came of older decisions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// What an outcome says of the target.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Sign {
+    Silent,
+    Success,
+    /// The job failed, but the target is there.
+    Answer,
+    Failure {
+        outcome: Outcome,
+        retry_after: Option<Span>,
+    },
+}
+
+impl Sign {
+    pub fn of(kind: Kind, outcome: &Outcome, is_retried: bool, retry_after: Option<Span>) -> Self {
+        let counts = match outcome {
+            Outcome::Ok => return Self::Success,
+            Outcome::Lost | Outcome::Interrupted | Outcome::Cancelled | Outcome::Spawn => return Self::Silent,
+            Outcome::Connect | Outcome::Timeout | Outcome::Http(429 | 502..=504) if kind == Kind::Http => true,
+            _ => kind != Kind::Http && is_retried,
+        };
+        if counts { Self::Failure { outcome: outcome.clone(), retry_after } } else { Self::Answer }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admit {
+    Nothing,
+    /// The first in line.
+    Head,
+    /// The job that is most likely to succeed, or the one that an operator has asked for.
+    Probe(Option<JobId>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub backlog: u64,
+    pub concurrency: u32,
+}
+
+enum Phase {
+    Open { failures: u32, jobs: Vec<JobId>, error: Option<Outcome> },
+    Holding { outage: Outage, probe: Option<Ticket>, wanted: Option<JobId> },
+    Recovering { outage: Outage, window: Window },
+}
+
+/// How many attempts may run at once.
+struct Window {
+    size: f64,
+    /// Whether it has met a failure, and so no longer doubles.
+    wary: bool,
+    /// Attempts up to this one began before the last decision, and their failures are old news.
+    decided: Ticket,
+    failures: u32,
+    successes: u32,
+    /// The first attempt that began with the window at the target's concurrency.
+    full_from: Option<Ticket>,
+    /// Whether the next job should be one that is likely to succeed.
+    wants_fresh: bool,
+}
+
+pub struct Gate {
+    phase: Phase,
+    latest: Ticket,
+}
+
+const OPEN: Phase = Phase::Open { failures: 0, jobs: Vec::new(), error: None };
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { phase: OPEN, latest: Ticket::default() }
+    }
+}
+
+fn holding(mut outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Phase {
+    outage.next_probe = now + outage.interval.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
+    Phase::Holding { outage: Outage { error, ..outage }, probe: None, wanted: None }
+}
+
+fn new_outage(error: &Outcome, now: Instant) -> Outage {
+    Outage { since: now, interval: FIRST_PROBE, next_probe: now, error: error.clone() }
+}
+
+impl Gate {
+    pub fn holding(outage: Outage) -> Self {
+        Self { phase: Phase::Holding { outage, probe: None, wanted: None }, ..Self::default() }
+    }
+
+    pub fn reset(&mut self) {
+        self.phase = OPEN;
+    }
+
+    pub fn state(&self) -> GateState {
+        match self.phase {
+            Phase::Open { .. } => GateState::Open,
+            Phase::Holding { .. } => GateState::Holding,
+            Phase::Recovering { .. } => GateState::Recovering,
+        }
+    }
+
+    pub fn outage(&self) -> Option<&Outage> {
+        match &self.phase {
+            Phase::Open { .. } => None,
+            Phase::Holding { outage, .. } | Phase::Recovering { outage, .. } => Some(outage),
+        }
+    }
+
+    pub fn last_error(&self) -> Option<&Outcome> {
+        match &self.phase {
+            Phase::Open { error, .. } => error.as_ref(),
+            _ => self.outage().map(|outage| &outage.error),
+        }
+    }
+
+    /// Gives nothing while a probe is under way.
+    pub fn next_probe(&self) -> Option<Instant> {
+        match &self.phase {
+            Phase::Holding { outage, probe: None, .. } => Some(outage.next_probe),
+            _ => None,
+        }
+    }
+
+    pub fn window(&self) -> Option<u32> {
+        match &self.phase {
+            Phase::Open { .. } => None,
+            Phase::Holding { .. } => Some(1),
+            Phase::Recovering { window, .. } => Some(window.size as u32),
+        }
+    }
+
+    pub fn admit(&self, running: u32, now: Instant) -> Admit {
+        match &self.phase {
+            Phase::Open { .. } => Admit::Head,
+            Phase::Holding { outage, probe: None, wanted } if outage.next_probe <= now => Admit::Probe(*wanted),
+            Phase::Holding { .. } => Admit::Nothing,
+            Phase::Recovering { window, .. } if running >= window.size as u32 => Admit::Nothing,
+            Phase::Recovering { window, .. } if window.wants_fresh => Admit::Probe(None),
+            Phase::Recovering { .. } => Admit::Head,
+        }
+    }
+
+    pub fn started(&mut self) -> Ticket {
+        self.latest.0 += 1;
+        match &mut self.phase {
+            Phase::Open { .. } => {}
+            Phase::Holding { probe, wanted, .. } => (*probe, *wanted) = (Some(self.latest), None),
+            Phase::Recovering { window, .. } => window.wants_fresh = false,
+        }
+        self.latest
+    }
+
+    /// Lets the next probe go now, with `job` if that is given.
+    pub fn probe(&mut self, job: Option<JobId>, now: Instant) {
+        if let Phase::Holding { outage, wanted, .. } = &mut self.phase {
+            (outage.next_probe, *wanted) = (outage.next_probe.min(now), job);
+        }
+    }
+
+    pub fn ended(&mut self, ticket: Ticket, job: JobId, sign: Sign, load: Load, now: Instant) {
+        let latest = self.latest;
+        self.phase = match (std::mem::replace(&mut self.phase, OPEN), sign) {
+            (Phase::Open { failures, mut jobs, .. }, Sign::Failure { outcome, retry_after }) => {
+                if jobs.len() < JOBS_TO_HOLD && !jobs.contains(&job) {
+                    jobs.push(job);
+                }
+                if failures + 1 >= FAILURES_TO_HOLD && jobs.len() >= JOBS_TO_HOLD {
+                    holding(new_outage(&outcome, now), outcome, retry_after, now)
+                } else {
+                    Phase::Open { failures: (failures + 1).min(FAILURES_TO_HOLD), jobs, error: Some(outcome) }
+                }
+            }
+            (Phase::Open { .. }, Sign::Success | Sign::Answer) => OPEN,
+            (Phase::Holding { outage, probe, wanted }, sign) if probe == Some(ticket) => match sign {
+                Sign::Silent => Phase::Holding { outage, probe: None, wanted },
+                Sign::Failure { outcome, retry_after } => holding(
+                    Outage { interval: outage.interval.times(2).min(SLOWEST_PROBE), ..outage },
+                    outcome,
+                    retry_after,
+                    now,
+                ),
+                Sign::Success if load.backlog == 0 => OPEN,
+                Sign::Success | Sign::Answer => {
+                    Phase::Recovering { outage, window: Window::new(latest, sign == Sign::Success) }
+                }
+            },
+            (Phase::Holding { mut outage, probe, wanted }, Sign::Failure { retry_after: Some(wait), .. }) => {
+                outage.next_probe = outage.next_probe.max(now + wait.min(LONGEST_RETRY_AFTER));
+                Phase::Holding { outage, probe, wanted }
+            }
+            (Phase::Recovering { outage, mut window }, Sign::Failure { outcome, retry_after }) => {
+                match window.fail(ticket, latest) {
+                    false => Phase::Recovering { outage, window },
+                    true if window.successes >= SUCCESSES_TO_END_OUTAGE => {
+                        holding(new_outage(&outcome, now), outcome, retry_after, now)
+                    }
+                    // A target that can do even one job is not one that `max_outage` is about.
+                    true => holding(
+                        Outage { since: if window.successes > 0 { now } else { outage.since }, ..outage },
+                        outcome,
+                        retry_after,
+                        now,
+                    ),
+                }
+            }
+            (Phase::Recovering { outage, mut window }, sign @ (Sign::Success | Sign::Answer)) => {
+                let is_whole = window.grow(ticket, latest, sign == Sign::Success, load.concurrency);
+                if is_whole || load.backlog == 0 { OPEN } else { Phase::Recovering { outage, window } }
+            }
+            (phase, _) => phase,
+        };
+    }
+}
+
+impl Window {
+    fn new(latest: Ticket, succeeded: bool) -> Self {
+        Self {
+            size: FIRST_WINDOW,
+            wary: false,
+            decided: latest,
+            failures: 0,
+            successes: succeeded.into(),
+            full_from: None,
+            wants_fresh: false,
+        }
+    }
+
+    /// Says whether the target is down again.
+    fn fail(&mut self, ticket: Ticket, latest: Ticket) -> bool {
+        // An overloaded target refuses many calls at once, which is one piece of news.
+        if ticket > self.decided {
+            self.size = (self.size * SHRINK).max(1.0);
+            (self.wary, self.decided, self.full_from, self.wants_fresh) = (true, latest, None, true);
+            self.failures += 1;
+        }
+        self.failures >= FAILURES_TO_RELAPSE
+    }
+
+    /// Says whether the target has taken a whole round at its full concurrency.
+    fn grow(&mut self, ticket: Ticket, latest: Ticket, succeeded: bool, concurrency: u32) -> bool {
+        self.failures = 0;
+        self.successes = self.successes.saturating_add(succeeded.into());
+        self.size += if self.wary { 1.0 / (ROUNDS_PER_SLOT * self.size.floor()) } else { 1.0 };
+        if self.size < f64::from(concurrency) {
+            return false;
+        }
+        self.size = concurrency.into();
+        ticket.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
+    }
+}

@@ -1,0 +1,338 @@
+//! Holds the jobs that are due, and picks the one that may start next.
+//!
+//! Jobs of one queue, kind and target are held back for the same reasons, so they stand in one
+//! lane, and only the head of each lane is ever looked at. A target that refuses has its lanes
+//! set aside until something changes for it. So held jobs cost nothing, and block no others.
+
+mod gate;
+mod meter;
+mod queue;
+mod status;
+mod target;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::table::{Entry, Table};
+use super::{Change, Memo};
+use crate::job::{JobId, Kind, Profile};
+use crate::rules::Rules;
+use crate::time::{Instant, Span};
+use queue::{QueueId, Queues};
+use target::{Admit, TargetId, Targets};
+
+pub use gate::{Sign, Ticket};
+
+/// How many of a lane's latest jobs are weighed as probes.
+const PROBE_CANDIDATES: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneId(usize);
+
+/// A job's place in line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: Reverse<i32>,
+    due: Instant,
+    id: JobId,
+}
+
+impl Rank {
+    fn of(id: JobId, job: &Entry) -> Self {
+        Self { priority: Reverse(job.priority), due: job.timer.next_event(), id }
+    }
+}
+
+/// Who has room for an attempt.
+#[derive(Debug, Clone, Copy)]
+pub enum Taker {
+    Pool,
+    Worker { queue: QueueId, left: u32, duration: Span },
+}
+
+impl Taker {
+    /// Counts a grant, and gives the length of its lease if it needs one.
+    pub fn take(&mut self) -> Option<Span> {
+        let Self::Worker { left, duration, .. } = self else { return None };
+        *left -= 1;
+        Some(*duration)
+    }
+}
+
+type LaneKey = (QueueId, Kind, Option<TargetId>);
+
+struct Lane {
+    queue: QueueId,
+    kind: Kind,
+    target: Option<TargetId>,
+    held: BTreeSet<Rank>,
+    /// The head that its queue has on show.
+    shown: Option<Rank>,
+    profiles: u32,
+}
+
+#[derive(Default)]
+struct Stall {
+    until: Option<Instant>,
+    why: String,
+}
+
+pub struct Dispatch {
+    rules: Arc<Rules>,
+    lanes: Slab<Lane>,
+    lane_ids: HashMap<LaneKey, LaneId>,
+    queues: Queues,
+    targets: Targets,
+    /// By kind.
+    busy: [u32; 3],
+    stalls: [Stall; 3],
+}
+
+impl Dispatch {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self {
+            queues: Queues::new(&rules),
+            rules,
+            lanes: Slab::new(),
+            lane_ids: HashMap::default(),
+            targets: Targets::default(),
+            busy: [0; 3],
+            stalls: Default::default(),
+        }
+    }
+
+    /// The lane for a profile that no job had until now.
+    pub fn open_lane(&mut self, profile: &Profile) -> LaneId {
+        let queue = self.queues.find_or_add(&profile.queue, &self.rules);
+        let target = profile.target.as_deref().map(|name| self.targets.find_or_add(name, &self.rules));
+        let id = *self.lane_ids.entry((queue, profile.kind, target)).or_insert_with(|| {
+            let lane = Lane { queue, kind: profile.kind, target, held: BTreeSet::new(), shown: None, profiles: 0 };
+            let id = LaneId(self.lanes.insert(lane));
+            target.into_iter().for_each(|target| self.targets.attach(target, id));
+            id
+        });
+        self.lanes[id.0].profiles += 1;
+        id
+    }
+
+    pub fn join(&mut self, lane: LaneId) {
+        self.queues[self.lanes[lane.0].queue].unfinished += 1;
+    }
+
+    pub fn leave(&mut self, id: LaneId, last_of_profile: bool, now: Instant) {
+        let lane = &mut self.lanes[id.0];
+        self.queues[lane.queue].unfinished -= 1;
+        lane.profiles -= u32::from(last_of_profile);
+        if lane.profiles == 0 {
+            let lane = self.lanes.remove(id.0);
+            debug_assert!(lane.held.is_empty() && lane.shown.is_none());
+            self.lane_ids.remove(&(lane.queue, lane.kind, lane.target));
+            lane.target.into_iter().for_each(|target| self.targets.detach(target, id, now));
+        }
+    }
+
+    pub fn hold(&mut self, id: LaneId, job_id: JobId, job: &Entry) {
+        let lane = &mut self.lanes[id.0];
+        lane.held.insert(Rank::of(job_id, job));
+        self.queues[lane.queue].held += 1;
+        lane.target.into_iter().for_each(|target| self.targets.hold(target, job.born));
+        self.show_head(id);
+    }
+
+    /// Takes a job out of its lane, if it is there.
+    pub fn release(&mut self, id: LaneId, job_id: JobId, job: &Entry) {
+        let lane = &mut self.lanes[id.0];
+        if lane.held.remove(&Rank::of(job_id, job)) {
+            self.queues[lane.queue].held -= 1;
+            lane.target.into_iter().for_each(|target| self.targets[target].held -= 1);
+            self.show_head(id);
+        }
+    }
+
+    /// Brings what the lane's queue has on show up to date.
+    fn show_head(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id.0];
+        let head = lane.held.first().copied().filter(|_| lane.target.is_none_or(|target| !self.targets[target].shut));
+        if head != lane.shown {
+            let heads = &mut self.queues[lane.queue].heads[lane.kind as usize];
+            if let Some(old) = std::mem::replace(&mut lane.shown, head) {
+                heads.remove(&(old, id));
+            }
+            heads.extend(head.map(|head| (head, id)));
+        }
+    }
+
+    fn set_shut(&mut self, target: TargetId, shut: bool) {
+        if std::mem::replace(&mut self.targets[target].shut, shut) != shut {
+            for i in 0..self.targets[target].lanes.len() {
+                self.show_head(self.targets[target].lanes[i]);
+            }
+        }
+    }
+
+    /// Whether `taker` has room for this kind of job, and the queue allows one.
+    fn can_start(&self, taker: Taker, queue: QueueId, kind: Kind, now: Instant) -> bool {
+        let has_room = match taker {
+            Taker::Pool => kind != Kind::Task && self.busy[kind as usize] < self.rules.slots.of(kind),
+            Taker::Worker { queue: wanted, left, .. } => kind == Kind::Task && queue == wanted && left > 0,
+        };
+        has_room && self.stall_of(kind, now).is_none() && self.queues[queue].obstacle(now).is_none()
+    }
+
+    fn stall_of(&self, kind: Kind, now: Instant) -> Option<&Stall> {
+        Some(&self.stalls[kind as usize]).filter(|stall| stall.until.is_some_and(|until| now < until))
+    }
+
+    /// Takes out the job that `taker` should start now, if any may.
+    pub fn pick(&mut self, taker: Taker, now: Instant, jobs: &Table) -> Option<JobId> {
+        loop {
+            let (head, lane) = self.queues.next_turn(|queue, kind| self.can_start(taker, queue, kind, now))?;
+            let (id, lane) = match self.lanes[lane.0].target.map(|target| (target, self.targets.admit(target, now))) {
+                None | Some((_, Admit::Head)) => (head.id, lane),
+                Some((target, Admit::Probe(wanted))) => {
+                    self.best_probe(target, wanted, taker, now, jobs).unwrap_or((head.id, lane))
+                }
+                Some((target, Admit::Nothing)) => {
+                    self.set_shut(target, true);
+                    continue;
+                }
+            };
+            self.release(lane, id, &jobs[id]);
+            return Some(id);
+        }
+    }
+
+    /// The least tried job, newest first, so that bad jobs cannot hold a healthy target shut.
+    fn best_probe(
+        &self,
+        target: TargetId,
+        wanted: Option<JobId>,
+        taker: Taker,
+        now: Instant,
+        jobs: &Table,
+    ) -> Option<(JobId, LaneId)> {
+        let lanes = self.targets[target].lanes.iter().map(|id| (*id, &self.lanes[id.0]));
+        let candidates =
+            lanes.filter(|(_, lane)| self.can_start(taker, lane.queue, lane.kind, now)).flat_map(|(id, lane)| {
+                let wanted = wanted.and_then(|wanted| lane.held.get(&Rank::of(wanted, jobs.get(wanted)?)));
+                wanted.into_iter().chain(lane.held.iter().rev().take(PROBE_CANDIDATES)).map(move |rank| (rank.id, id))
+            });
+        candidates.min_by_key(|(id, _)| (Some(*id) != wanted, jobs[*id].timer.num_events(), Reverse(*id)))
+    }
+
+    pub fn started(&mut self, id: LaneId, now: Instant, changes: &mut Vec<Change>) -> Ticket {
+        let lane = &self.lanes[id.0];
+        self.busy[lane.kind as usize] += 1;
+        self.queues.started(lane.queue, lane.kind, now, changes);
+        lane.target.map(|target| self.targets[target].started(now, changes)).unwrap_or_default()
+    }
+
+    /// Counts an attempt that began before a restart.
+    pub fn resumed(&mut self, id: LaneId) -> Ticket {
+        let lane = &self.lanes[id.0];
+        self.busy[lane.kind as usize] += 1;
+        self.queues[lane.queue].enter(lane.kind);
+        lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
+        Ticket::default()
+    }
+
+    pub fn ended(
+        &mut self,
+        id: LaneId,
+        ticket: Ticket,
+        job: JobId,
+        sign: Sign,
+        now: Instant,
+        changes: &mut Vec<Change>,
+    ) {
+        let lane = &self.lanes[id.0];
+        self.busy[lane.kind as usize] -= 1;
+        self.queues[lane.queue].exit(lane.kind);
+        if let Some(target) = lane.target {
+            self.targets.ended(target, ticket, job, sign, now, changes);
+            self.set_shut(target, false);
+        }
+    }
+
+    /// Wakes the targets whose time has come, and gives the jobs that an outage has outlasted.
+    pub fn ring(&mut self, now: Instant, jobs: &Table, changes: &mut Vec<Change>) -> Vec<JobId> {
+        self.targets.forget_idle(now, changes);
+        while let Some(target) = self.targets.next_alarm(now) {
+            self.set_shut(target, false);
+        }
+        let Some(target) = self.targets.next_expiry(now) else { return Vec::new() };
+        let held = self.targets[target].lanes.iter().flat_map(|lane| &self.lanes[lane.0].held);
+        let held: Vec<_> = held.map(|rank| (rank.id, jobs[rank.id].born)).collect();
+        self.targets.outlasted(target, held, now)
+    }
+
+    pub fn next_wake(&self, now: Instant) -> Instant {
+        let stalls = self.stalls.iter().filter_map(|stall| stall.until).filter(|until| now < *until);
+        stalls.fold(self.queues.next_wake(now).min(self.targets.next_wake()), Instant::min)
+    }
+
+    pub fn queue_id(&self, name: &str) -> Option<QueueId> {
+        self.queues.find(name)
+    }
+
+    /// Whether the queue is defined, or was and still has jobs.
+    pub fn has_queue(&self, name: &str) -> bool {
+        self.queues.find(name).is_some_and(|queue| self.queues[queue].is_live(&self.rules))
+    }
+
+    pub fn has_tasks(&self, name: &str, now: Instant) -> bool {
+        self.queues.find(name).is_some_and(|id| {
+            !self.queues[id].heads[Kind::Task as usize].is_empty() && self.queues[id].obstacle(now).is_none()
+        })
+    }
+
+    pub fn pause(&mut self, name: &str, paused: bool, changes: &mut Vec<Change>) -> bool {
+        let queue = self.queues.find(name).filter(|_| self.has_queue(name));
+        queue.map(|queue| self.queues[queue].pause(paused, changes)).is_some()
+    }
+
+    pub fn probe(&mut self, name: &str, now: Instant, changes: &mut Vec<Change>) -> bool {
+        self.targets.find(name).map(|target| self.probe_now(target, None, now, changes)).is_some()
+    }
+
+    pub fn probe_with(&mut self, lane: LaneId, job: JobId, now: Instant, changes: &mut Vec<Change>) {
+        if let Some(target) = self.lanes[lane.0].target {
+            self.probe_now(target, Some(job), now, changes);
+        }
+    }
+
+    fn probe_now(&mut self, target: TargetId, job: Option<JobId>, now: Instant, changes: &mut Vec<Change>) {
+        self.targets[target].probe(job, now, changes);
+        self.set_shut(target, false);
+    }
+
+    pub fn stall(&mut self, kind: Kind, until: Instant, why: &str) {
+        self.stalls[kind as usize] = Stall { until: Some(until), why: why.to_owned() };
+    }
+
+    pub fn reload(&mut self, rules: Arc<Rules>, now: Instant, changes: &mut Vec<Change>) {
+        self.queues.reload(&rules);
+        for target in self.targets.reload(&rules, now, changes) {
+            self.set_shut(target, false);
+        }
+        self.rules = rules;
+    }
+
+    pub fn restore(&mut self, memo: Memo, now: Instant) {
+        match memo {
+            Memo::Queue { name, paused, last_start } => {
+                let queue = self.queues.find_or_add(&name, &self.rules);
+                (self.queues[queue].paused, self.queues[queue].meter.last_start) = (paused, last_start);
+            }
+            Memo::Target { name, outage, last_start } => {
+                let target = self.targets.find_or_add(&name, &self.rules);
+                self.targets.restore(target, outage, last_start, now);
+            }
+            Memo::Schedule { .. } => {}
+        }
+    }
+}

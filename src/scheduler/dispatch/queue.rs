@@ -1,0 +1,167 @@
+//! Each queue's state, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+
+use super::meter::{Limit, Meter};
+use super::{LaneId, Rank};
+use crate::job::Kind;
+use crate::rules::Rules;
+use crate::scheduler::{Change, Memo, News};
+use crate::time::Instant;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct QueueId(usize);
+
+pub enum Obstacle {
+    Paused,
+    Limit(Limit),
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub name: String,
+    pub paused: bool,
+    pub meter: Meter,
+    priority: i32,
+    /// By kind: the head of each lane whose target is not known to refuse.
+    pub(super) heads: [BTreeSet<(Rank, LaneId)>; 3],
+    /// By kind.
+    running: [u32; 3],
+    /// The turn in which it last had a start.
+    served: u64,
+    pub unfinished: u64,
+    pub held: u64,
+}
+
+impl Queue {
+    pub fn obstacle(&self, now: Instant) -> Option<Obstacle> {
+        if self.paused { Some(Obstacle::Paused) } else { self.meter.reached(now).map(Obstacle::Limit) }
+    }
+
+    pub fn is_live(&self, rules: &Rules) -> bool {
+        self.unfinished > 0 || rules.current().queue.contains_key(&self.name)
+    }
+
+    pub fn enter(&mut self, kind: Kind) {
+        self.meter.running += 1;
+        self.running[kind as usize] += 1;
+    }
+
+    pub fn exit(&mut self, kind: Kind) {
+        self.meter.running -= 1;
+        self.running[kind as usize] -= 1;
+    }
+
+    pub fn pause(&mut self, paused: bool, changes: &mut Vec<Change>) {
+        if std::mem::replace(&mut self.paused, paused) != paused {
+            changes.extend([self.memo(), Change::Told(News::Paused { queue: self.name.clone(), paused })]);
+        }
+    }
+
+    fn memo(&self) -> Change {
+        Change::Noted(Memo::Queue {
+            name: self.name.clone(),
+            paused: self.paused,
+            last_start: self.meter.start_to_store(),
+        })
+    }
+
+    fn configure(&mut self, rules: &Rules) {
+        let settings = rules.queue(&self.name);
+        (self.meter.limits, self.priority) = (settings.limits(), settings.priority.unwrap_or_default());
+    }
+}
+
+/// Queues come from the config, so there are few, and none is ever dropped.
+#[derive(Default)]
+pub struct Queues {
+    all: Vec<Queue>,
+    ids: BTreeMap<String, QueueId>,
+    turns: u64,
+}
+
+impl Queues {
+    pub fn new(rules: &Rules) -> Self {
+        let mut queues = Self::default();
+        queues.reload(rules);
+        queues
+    }
+
+    pub fn reload(&mut self, rules: &Rules) {
+        self.all.iter_mut().for_each(|queue| queue.configure(rules));
+        for name in rules.current().queue.keys() {
+            self.find_or_add(name, rules);
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<QueueId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn find_or_add(&mut self, name: &str, rules: &Rules) -> QueueId {
+        self.find(name).unwrap_or_else(|| {
+            let (id, mut queue) = (QueueId(self.all.len()), Queue { name: name.to_owned(), ..Queue::default() });
+            queue.configure(rules);
+            self.all.push(queue);
+            self.ids.insert(name.to_owned(), id);
+            id
+        })
+    }
+
+    pub fn by_name(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.ids.values().map(|id| (*id, &self[*id]))
+    }
+
+    /// The head that goes next. Among queues of one priority, the one with the fewest workers gets
+    /// the free one, so slow jobs do not crowd out quick ones.
+    pub(super) fn next_turn(&self, can_start: impl Fn(QueueId, Kind) -> bool) -> Option<(Rank, LaneId)> {
+        let heads = self.all.iter().enumerate().filter(|(_, queue)| queue.held > 0).flat_map(|(i, queue)| {
+            Kind::ALL
+                .iter()
+                .filter_map(move |kind| Some((QueueId(i), queue, *kind, *queue.heads[*kind as usize].first()?)))
+        });
+        let startable = heads.filter(|(id, _, kind, _)| can_start(*id, *kind));
+        // Within a queue whose limits bind, the kinds compete by rank alone.
+        let best_of_queue = |(id, queue, kind, head): &(QueueId, &Queue, Kind, (Rank, LaneId))| {
+            Kind::ALL.iter().all(|other| {
+                other == kind
+                    || !queue.heads[*other as usize].first().is_some_and(|rival| rival < head && can_start(*id, *other))
+            })
+        };
+        let turn = startable.filter(best_of_queue).min_by_key(|(_, queue, kind, head)| {
+            (Reverse(queue.priority), queue.running[*kind as usize], queue.served, *head)
+        });
+        turn.map(|(_, _, _, head)| head)
+    }
+
+    pub fn started(&mut self, id: QueueId, kind: Kind, now: Instant, changes: &mut Vec<Change>) {
+        self.turns += 1;
+        let queue = &mut self.all[id.0];
+        queue.served = self.turns;
+        queue.enter(kind);
+        queue.meter.note_start(now);
+        changes.extend(queue.meter.start_to_store().map(|_| queue.memo()));
+    }
+
+    /// When a rate next lets a held job through.
+    pub fn next_wake(&self, now: Instant) -> Instant {
+        let waiting = self.all.iter().filter(|queue| queue.held > 0 && !queue.paused);
+        waiting.filter_map(|queue| queue.meter.next_start()).filter(|next| now < *next).min().unwrap_or(Instant::NEVER)
+    }
+}
+
+impl Index<QueueId> for Queues {
+    type Output = Queue;
+
+    fn index(&self, id: QueueId) -> &Queue {
+        &self.all[id.0]
+    }
+}
+
+impl IndexMut<QueueId> for Queues {
+    fn index_mut(&mut self, id: QueueId) -> &mut Queue {
+        &mut self.all[id.0]
+    }
+}

@@ -1,0 +1,129 @@
+//! Puts into words what holds jobs back.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use super::meter::Limit;
+use super::queue::{Obstacle, QueueId};
+use super::target::{Admit, Target};
+use super::{Dispatch, LaneId};
+use crate::job::{Counts, Kind, WaitsFor};
+use crate::protocol::{GateState, QueueStatus, TargetStatus};
+use crate::text::count;
+use crate::time::{Anchor, Instant};
+
+const TARGETS_SHOWN: usize = 100;
+
+fn limit(whose: &str, limit: Limit, now: Instant) -> (WaitsFor, String) {
+    match limit {
+        Limit::Concurrency(most) => {
+            (WaitsFor::Concurrency, format!("{whose} is at its concurrency limit of {most}, until an attempt ends"))
+        }
+        Limit::Rate(rate, next) => {
+            (WaitsFor::Rate, format!("{whose} has a rate limit of {rate}; its next start is in {}", next - now))
+        }
+    }
+}
+
+fn gate(target: &Target, now: Instant) -> Option<(WaitsFor, String)> {
+    let (name, error) = (&target.name, target.gate.last_error()?);
+    let why = match (target.gate.state(), target.gate.next_probe()) {
+        (GateState::Holding, Some(next)) => {
+            format!("the gate of {name} is holding after {error}; the next probe is in {}", next - now)
+        }
+        (GateState::Holding, None) => format!("the gate of {name} is holding after {error}; a probe is under way"),
+        _ => format!(
+            "the gate of {name} is recovering, and lets {} run at once",
+            count(target.gate.window()?, "attempt")
+        ),
+    };
+    (target.gate.admit(target.meter.running, now) == Admit::Nothing).then_some((WaitsFor::Gate, why))
+}
+
+impl Dispatch {
+    /// What keeps the due jobs of a lane from starting.
+    pub fn obstacle(&self, lane: LaneId, now: Instant) -> (WaitsFor, String) {
+        let lane = &self.lanes[lane.0];
+        let (queue, target) = (&self.queues[lane.queue], lane.target.map(|target| &self.targets[target]));
+        let of_queue = match queue.obstacle(now) {
+            Some(Obstacle::Paused) => {
+                return (WaitsFor::Pause, format!("queue '{}' is paused, until it is resumed", queue.name));
+            }
+            Some(Obstacle::Limit(reached)) => Some(limit(&format!("queue '{}'", queue.name), reached, now)),
+            None => None,
+        };
+        let stall = self.stall_of(lane.kind, now).map(|stall| (WaitsFor::Daemon, stall.why.clone()));
+        let of_target = || {
+            target.and_then(|target| Some(limit(&format!("target {}", target.name), target.meter.reached(now)?, now)))
+        };
+        stall.or_else(|| gate(target?, now)).or(of_queue).or_else(of_target).unwrap_or_else(|| match lane.kind {
+            Kind::Task => {
+                (WaitsFor::Worker, format!("it is due, and waits for a worker to lease from queue '{}'", queue.name))
+            }
+            kind => (
+                WaitsFor::Worker,
+                format!(
+                    "it is due, and waits for a free {kind} worker ({} of {} busy)",
+                    self.busy(kind),
+                    self.rules.slots.of(kind)
+                ),
+            ),
+        })
+    }
+
+    pub fn busy(&self, kind: Kind) -> u32 {
+        self.busy[kind as usize]
+    }
+
+    pub fn trouble(&self, now: Instant) -> Option<String> {
+        Kind::ALL.iter().find_map(|kind| self.stall_of(*kind, now)).map(|stall| stall.why.clone())
+    }
+
+    pub fn queue_status(&self, anchor: Anchor) -> Vec<QueueStatus> {
+        let mut oldest: HashMap<QueueId, Instant> = HashMap::default();
+        for (queue, due) in self.lanes.iter().filter_map(|(_, lane)| Some((lane.queue, lane.held.first()?.due))) {
+            oldest.entry(queue).and_modify(|old| *old = due.min(*old)).or_insert(due);
+        }
+        let live = self.queues.by_name().filter(|(_, queue)| queue.is_live(&self.rules));
+        live.map(|(id, queue)| {
+            let running = u64::from(queue.meter.running);
+            QueueStatus {
+                name: queue.name.clone(),
+                paused: queue.paused,
+                counts: Counts { waiting: queue.unfinished - running, running, ..Counts::default() },
+                due: queue.held,
+                due_since: oldest.get(&id).map(|due| anchor.wall(*due)),
+                concurrency: queue.meter.limits.concurrency,
+                rate: queue.meter.limits.rate.map(|rate| rate.to_string()),
+            }
+        })
+        .collect()
+    }
+
+    pub fn target_status(&self, anchor: Anchor) -> Vec<TargetStatus> {
+        let is_of_note =
+            |target: &&Target| target.gate.last_error().is_some() || target.held > 0 || target.meter.running > 0;
+        let mut targets: Vec<_> = self.targets.iter().filter(is_of_note).collect();
+        let urgency = |target: &Target| {
+            (target.gate.outage().is_none(), target.gate.last_error().is_none(), Reverse(target.held))
+        };
+        let by_urgency = |a: &&Target, b: &&Target| urgency(a).cmp(&urgency(b)).then_with(|| a.name.cmp(&b.name));
+        if targets.len() > TARGETS_SHOWN {
+            targets.select_nth_unstable_by(TARGETS_SHOWN, by_urgency);
+            targets.truncate(TARGETS_SHOWN);
+        }
+        targets.sort_unstable_by(by_urgency);
+        let status = |target: &Target| TargetStatus {
+            name: target.name.clone(),
+            state: target.gate.state(),
+            backlog: target.held,
+            running: target.meter.running,
+            window: target.gate.window().unwrap_or(u32::MAX).min(target.concurrency()),
+            last_error: target.gate.last_error().cloned(),
+            since: target.gate.outage().map(|outage| anchor.wall(outage.since)),
+            next_probe: target.gate.next_probe().map(|next| anchor.wall(next)),
+        };
+        targets.into_iter().map(status).collect()
+    }
+}

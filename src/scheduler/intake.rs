@@ -1,0 +1,168 @@
+//! The three ways in: a new job, a final one that is retried, and a stored one after a restart.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::running::Run;
+use super::table::Entry;
+use super::{Body, Change, Memo, Scheduler};
+use crate::job::{JobId, JobSpec, KeyHash, Links, Parent, Profile, Record, State};
+use crate::policy::Cause;
+use crate::protocol::Receipt;
+use crate::rules::Admitted;
+use crate::time::{Instant, Span};
+use crate::timer::ExponentialTimer;
+
+/// How jobs that are no longer in the scheduler ended.
+pub type Known = HashMap<JobId, State>;
+
+/// A final job, as the store has it.
+#[derive(Debug, Clone)]
+pub struct Revival {
+    pub id: JobId,
+    pub profile: Profile,
+    pub links: Option<Box<Links>>,
+    pub priority: i32,
+    pub attempts: u32,
+    /// Those that it has not yet seen end as it needs.
+    pub parents: Vec<Parent>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refused {
+    /// This job holds its `unique` key.
+    KeyHeld(JobId),
+    /// It runs after this job, which did not succeed.
+    After(JobId),
+}
+
+/// Stands in for a timer until the job may first run. All that it holds is the earliest start.
+fn unborn(attempts: u32, start: Instant) -> ExponentialTimer {
+    ExponentialTimer::new(start, Span::ZERO, Span::ZERO, Span::ZERO, Span::FOREVER).resume(
+        attempts,
+        start,
+        Instant::NEVER,
+    )
+}
+
+impl Scheduler {
+    /// Queues a job. `known` must hold each of its parents that is final.
+    pub fn submit(&mut self, job: Admitted, known: &Known, now: Instant) -> Receipt {
+        self.add(job, |spec| Body::Given(Box::new(spec)), known, now)
+    }
+
+    pub(super) fn add(
+        &mut self,
+        job: Admitted,
+        body: impl FnOnce(JobSpec) -> Body,
+        known: &Known,
+        now: Instant,
+    ) -> Receipt {
+        let Admitted { spec, profile, links } = job;
+        if let Some(id) = self.key_holder(links.as_deref(), now) {
+            return Receipt { id, duplicate: true, state: self.state(id).unwrap_or(State::Succeeded) };
+        }
+        self.last_id.0 += 1;
+        let id = self.last_id;
+        let mut parents: Vec<Parent> = spec.parents().collect();
+        parents.sort_unstable_by_key(|parent| (parent.id, parent.any));
+        parents.dedup_by_key(|parent| parent.id);
+        parents.retain(|parent| {
+            self.jobs.get(parent.id).is_some() || !(parent.any || known.get(&parent.id) == Some(&State::Succeeded))
+        });
+        let start = spec.at.map_or(now + spec.delay.unwrap_or_default(), |at| self.anchor.steady(at).max(now));
+        self.pinned.extend(spec.at.filter(|_| start > now).map(|at| (id, at)));
+        let priority = spec.priority.unwrap_or_default();
+        self.enter(id, &profile, priority, unborn(0, start), Instant::NEVER);
+        let culprit = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()).map(|parent| parent.id);
+        if culprit.is_none() {
+            self.relations.insert(id, links.as_deref(), &parents);
+        }
+        self.place(id, now);
+        let record = self.record(id, links, parents);
+        self.changes.push(Change::Added { record, body: body(spec), at: self.anchor.wall(now) });
+        if culprit.is_some() {
+            self.finish(id, Cause::After, culprit, now);
+        }
+        Receipt { id, duplicate: false, state: if culprit.is_some() { State::Failed } else { State::Waiting } }
+    }
+
+    /// The job that a submit with these links would duplicate.
+    pub fn key_holder(&self, links: Option<&Links>, now: Instant) -> Option<JobId> {
+        self.relations.holder(links?.unique?, &self.running, now)
+    }
+
+    /// Gives a final job a fresh budget. Parents must be revived before their children.
+    pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
+        let Revival { id, profile, links, priority, attempts, mut parents } = job;
+        parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
+        if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
+            self.changes.push(Change::Blamed { id, culprit: parent.id });
+            return Err(Refused::After(parent.id));
+        }
+        if let Some(holder) = self.key_holder(links.as_deref(), now).filter(|holder| *holder != id) {
+            return Err(Refused::KeyHeld(holder));
+        }
+        self.enter(id, &profile, priority, unborn(attempts, now), Instant::NEVER);
+        let displaced = self.relations.insert(id, links.as_deref(), &parents);
+        self.place(id, now);
+        let record = self.record(id, links, parents);
+        self.changes.push(Change::Revived { record });
+        displaced.into_iter().for_each(|other| self.replace(other, now));
+        Ok(())
+    }
+
+    /// Takes up a stored job. They must come in the order of their ids.
+    pub fn restore(&mut self, record: &Record, now: Instant) {
+        let Record { id, timing, .. } = *record;
+        self.enter(id, &record.profile, record.priority, unborn(0, now), timing.born);
+        let job = &mut self.jobs[id];
+        let shared = &self.profiles[job.profile];
+        let timer = |events| shared.policy.timer(timing.born).resume(events, timing.next_event, timing.horizon);
+        (job.timer, job.spent) = (timer(timing.attempts), timing.spent);
+        job.set_previous(timing.previous);
+        self.pinned.extend(timing.at.map(|at| (id, at)));
+        self.relations.insert(id, record.links.as_deref(), &record.parents);
+        if let Some(grant) = record.grant {
+            let ticket = self.dispatch.resumed(shared.lane);
+            self.running.insert(id, Run { grant, ticket, before: timer(timing.attempts.saturating_sub(1)) });
+            self.relations.started(id);
+        } else if !self.relations.knows(id) {
+            self.place(id, now);
+        }
+    }
+
+    pub fn restore_memo(&mut self, memo: Memo, now: Instant) {
+        match memo {
+            Memo::Schedule { name, mark } => self.schedules.restore(name, mark),
+            memo => self.dispatch.restore(memo, now),
+        }
+    }
+
+    pub fn restore_key(&mut self, key: KeyHash, id: JobId, until: Instant) {
+        self.relations.keep(key, id, until);
+    }
+
+    /// Ends the restoring. `last_id` is the highest id that the store has ever held.
+    pub fn resume(&mut self, last_id: JobId, now: Instant) {
+        self.last_id = last_id;
+        // Only now is it known which job of each `order` key is running.
+        for id in self.relations.ids() {
+            self.replace(id, now);
+        }
+        self.schedules.reload(&self.rules, self.anchor.wall(now), &mut self.changes);
+    }
+
+    fn enter(&mut self, id: JobId, profile: &Profile, priority: i32, timer: ExponentialTimer, born: Instant) {
+        let profile = self.profiles.join(profile, &self.rules, || self.dispatch.open_lane(profile));
+        self.dispatch.join(self.profiles[profile].lane);
+        self.jobs.insert(id, Entry::new(timer, born, profile, priority));
+    }
+
+    fn record(&self, id: JobId, links: Option<Box<Links>>, parents: Vec<Parent>) -> Record {
+        let job = &self.jobs[id];
+        let profile = Arc::clone(&self.profiles[job.profile].profile);
+        Record { id, profile, priority: job.priority, timing: self.timing(id), links, parents, grant: None }
+    }
+}

@@ -1,0 +1,271 @@
+//! The loop, as a pure state machine.
+//!
+//! Time, randomness and results come in as arguments, and effects go out as [`Change`]s. It
+//! touches no clock, socket, file or thread, so the daemon, `run`, `simulate` and the tests all
+//! drive this same code.
+//!
+//! An unfinished job is in one of four places:
+//!
+//! | place | kept by | leaves |
+//! | --- | --- | --- |
+//! | blocked by other jobs | `relations` | when they end |
+//! | asleep | `sleepers` | at its timer's `next_ready` |
+//! | due, but held back | `dispatch` | when a worker, the limits and the gate allow |
+//! | running | `running` | with a report |
+//!
+//! A blocked or held job that has a horizon is among the sleepers too, at that horizon.
+
+mod attempts;
+mod change;
+mod dispatch;
+mod intake;
+mod operator;
+mod profiles;
+mod relations;
+mod running;
+mod schedules;
+mod table;
+mod why;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use crate::job::{JobId, Report, Timing};
+use crate::policy::Cause;
+use crate::rules::Rules;
+use crate::time::{Anchor, Instant, Span, Timestamp};
+use crate::timer::Tick;
+use dispatch::{Dispatch, Taker};
+use profiles::Profiles;
+use relations::Relations;
+use running::Running;
+use schedules::Schedules;
+use table::Table;
+
+pub use change::{Body, Change, Ending, Memo, News, Start, Tried};
+pub use intake::{Known, Refused, Revival};
+pub use operator::Cancelled;
+
+/// How many jobs one call moves. A million can fall due at once, and clients must not wait for that.
+const BUDGET: u32 = 2048;
+
+pub struct Scheduler {
+    rules: Arc<Rules>,
+    anchor: Anchor,
+    rng: StdRng,
+    last_id: JobId,
+    jobs: Table,
+    profiles: Profiles,
+    /// The priority queue.
+    sleepers: BTreeSet<(Instant, JobId)>,
+    dispatch: Dispatch,
+    running: Running,
+    relations: Relations,
+    schedules: Schedules,
+    /// Jobs whose first attempt is set by the wall clock, and is still to come.
+    pinned: HashMap<JobId, Timestamp>,
+    /// What is left of [`BUDGET`] in the latest call.
+    budget: u32,
+    /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
+    advanced: Instant,
+    changes: Vec<Change>,
+}
+
+impl Scheduler {
+    /// A scheduler with no jobs. Once any stored ones are restored, call [`resume`](Self::resume).
+    pub fn new(rules: Arc<Rules>, anchor: Anchor, seed: [u8; 32]) -> Self {
+        Self {
+            dispatch: Dispatch::new(Arc::clone(&rules)),
+            rules,
+            anchor,
+            rng: StdRng::from_seed(seed),
+            last_id: JobId::FIRST,
+            jobs: Table::default(),
+            profiles: Profiles::default(),
+            sleepers: BTreeSet::new(),
+            running: Running::default(),
+            relations: Relations::default(),
+            schedules: Schedules::default(),
+            pinned: HashMap::default(),
+            budget: BUDGET,
+            advanced: Instant::ZERO,
+            changes: Vec::new(),
+        }
+    }
+
+    /// Does all that is due at `now`. Call it after any other input, and at [`next_wake`](Self::next_wake).
+    pub fn advance(&mut self, now: Instant) {
+        (self.budget, self.advanced) = (BUDGET, now);
+        while let Some((id, outcome)) = self.running.lapsed(now).filter(|_| self.spend()) {
+            self.report(id, Report::saying(outcome, "the worker did not finish in time"), now);
+        }
+        while let Some(run) = self.schedules.due(self.anchor.wall(now), &self.jobs, &mut self.changes) {
+            let receipt = self.submit(run.job.job.clone(), &Known::default(), now);
+            self.schedules.queued(&run.name, receipt, &mut self.changes);
+        }
+        for id in self.dispatch.ring(now, &self.jobs, &mut self.changes) {
+            self.finish(id, Cause::MaxOutage, None, now);
+        }
+        self.run(Taker::Pool, now);
+    }
+
+    /// Grants up to `max` of a queue's tasks to an outside worker.
+    pub fn lease(&mut self, queue: &str, max: u32, duration: Span, now: Instant) {
+        if let Some(queue) = self.dispatch.queue_id(queue) {
+            let left = std::mem::replace(&mut self.budget, BUDGET);
+            self.run(Taker::Worker { queue, left: max, duration }, now);
+            // This may have lined up jobs that only the pool can take.
+            self.budget = if self.budget < BUDGET { 0 } else { left };
+        }
+    }
+
+    /// The loop.
+    fn run(&mut self, mut taker: Taker, now: Instant) {
+        while let Some(id) = self.pop(taker, now) {
+            let timer = &mut self.jobs[id].timer;
+            let before = *timer;
+            match timer.tick(now) {
+                Tick::Expired => self.finish(id, Cause::MaxTotalWait, None, now),
+                Tick::NotReady => {
+                    self.sleepers.insert((timer.next_ready(), id));
+                    break;
+                }
+                Tick::Ready => self.start(id, before, taker.take(), now),
+            }
+        }
+    }
+
+    /// The next job to tick. A tick spends an event, so a due job comes out only if it can start.
+    fn pop(&mut self, taker: Taker, now: Instant) -> Option<JobId> {
+        // All that is due is lined up before any is chosen, so that priority decides.
+        while let Some(&(_, id)) = self.sleepers.first().filter(|(at, _)| *at <= now) {
+            self.spend().then(|| self.sleepers.pop_first())?;
+            let job = &self.jobs[id];
+            if job.timer.horizon() <= now {
+                return Some(id);
+            }
+            self.hold(id);
+        }
+        self.dispatch.pick(taker, now, &self.jobs).or_else(|| {
+            let &(at, id) = self.sleepers.first()?;
+            let is_asleep = at == self.jobs[id].timer.next_ready();
+            is_asleep.then(|| self.sleepers.pop_first())?.map(|_| id)
+        })
+    }
+
+    fn spend(&mut self) -> bool {
+        self.budget = self.budget.saturating_sub(1);
+        self.budget > 0
+    }
+
+    /// When [`advance`](Self::advance) next has something to do, if no input comes first.
+    pub fn next_wake(&self) -> Instant {
+        let now = self.advanced;
+        let sleeper = self.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
+        let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
+        let unfinished = if self.budget == 0 { now } else { Instant::NEVER };
+        sleeper.min(schedule).min(unfinished).min(self.running.next_deadline()).min(self.dispatch.next_wake(now))
+    }
+
+    /// All that has changed since the last call, in order.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    pub fn anchor(&self) -> Anchor {
+        self.anchor
+    }
+
+    pub fn last_id(&self) -> JobId {
+        self.last_id
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.jobs.len()
+    }
+
+    /// Puts a waiting job, which is in no place, where it belongs. Says whether that gave it its timer.
+    fn place(&mut self, id: JobId, now: Instant) -> bool {
+        if self.relations.blocks(id) {
+            self.watch_horizon(id);
+            return false;
+        }
+        let job = &self.jobs[id];
+        let is_unborn = job.born == Instant::NEVER;
+        if is_unborn {
+            self.create_timer(id, job.timer.next_event().max(now));
+        }
+        match self.jobs[id].timer {
+            timer if timer.next_event() <= now && now < timer.horizon() => self.hold(id),
+            timer => drop(self.sleepers.insert((timer.next_ready(), id))),
+        }
+        is_unborn
+    }
+
+    /// Takes a waiting job out of whatever place it is in.
+    fn unplace(&mut self, id: JobId) {
+        let job = &self.jobs[id];
+        if !self.sleepers.remove(&(job.timer.next_ready(), id)) {
+            self.sleepers.remove(&(job.timer.horizon(), id));
+        }
+        self.dispatch.release(self.profiles[job.profile].lane, id, job);
+    }
+
+    /// Places a job anew, after a change in the jobs that it is related to.
+    fn replace(&mut self, id: JobId, now: Instant) {
+        if self.jobs.get(id).is_some() && self.running.get(id).is_none() {
+            self.unplace(id);
+            if self.place(id, now) {
+                self.moved(id);
+            }
+        }
+    }
+
+    fn hold(&mut self, id: JobId) {
+        let job = &self.jobs[id];
+        self.dispatch.hold(self.profiles[job.profile].lane, id, job);
+        self.watch_horizon(id);
+    }
+
+    fn watch_horizon(&mut self, id: JobId) {
+        let horizon = self.jobs[id].timer.horizon();
+        if horizon != Instant::NEVER {
+            self.sleepers.insert((horizon, id));
+        }
+    }
+
+    /// Gives a job that is in no place a fresh timer. Its attempt numbers go on.
+    fn create_timer(&mut self, id: JobId, born: Instant) {
+        let job = &mut self.jobs[id];
+        let fresh = self.profiles[job.profile].policy.timer(born);
+        (job.born, job.timer) = (born, fresh.resume(job.timer.num_events(), fresh.next_event(), fresh.horizon()));
+    }
+
+    fn timing(&self, id: JobId) -> Timing {
+        let job = &self.jobs[id];
+        Timing {
+            born: job.born,
+            next_event: job.timer.next_event(),
+            horizon: job.timer.horizon(),
+            previous: job.previous(),
+            attempts: job.timer.num_events(),
+            spent: job.spent,
+            at: self.pinned.get(&id).copied(),
+        }
+    }
+
+    fn moved(&mut self, id: JobId) {
+        self.changes.push(Change::Moved { id, timing: self.timing(id) });
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! What jobs have to do with each other: `unique`, `order` and `after`.
+//!
+//! A job that uses none of them is not in here.
+
+mod after;
+mod order;
+mod unique;
+
+use std::collections::BTreeMap;
+
+use super::Change;
+use super::running::Running;
+use crate::job::{JobId, KeyHash, Links, Parent, UniqueUntil};
+use crate::time::Instant;
+use after::After;
+use order::Order;
+use unique::Unique;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// The first parent that it waits for, and how many there are.
+    After(JobId, usize),
+    Order(JobId),
+}
+
+/// What a job's ending means for others.
+#[derive(Default)]
+pub struct Left {
+    /// Those that may now be free.
+    pub freed: Vec<JobId>,
+    /// Those that needed it to succeed.
+    pub doomed: Vec<JobId>,
+}
+
+#[derive(Default)]
+pub struct Relations {
+    links: BTreeMap<JobId, Links>,
+    unique: Unique,
+    order: Order,
+    after: After,
+}
+
+impl Relations {
+    /// Gives the job that has lost the first place of its `order` key to this one.
+    pub fn insert(&mut self, id: JobId, links: Option<&Links>, parents: &[Parent]) -> Option<JobId> {
+        self.after.insert(id, parents);
+        let links = links?;
+        self.links.insert(id, links.clone());
+        if let Some(key) = links.unique {
+            self.unique.insert(key, id);
+        }
+        self.order.insert(links.order?, id)
+    }
+
+    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Left {
+        let mut left = self.after.remove(id, succeeded);
+        let Some(links) = self.links.remove(&id) else { return left };
+        if let Some(key) = links.unique {
+            self.unique.remove(key, id, now);
+            if let Some(until) = links.unique_for.filter(|_| succeeded).map(|span| now + span) {
+                self.unique.keep(key, id, until);
+                changes.push(Change::KeyKept { key, id, until, now });
+            }
+        }
+        left.freed.extend(links.order.and_then(|key| self.order.remove(key, id)));
+        left
+    }
+
+    pub fn keep(&mut self, key: KeyHash, id: JobId, until: Instant) {
+        self.unique.keep(key, id, until);
+    }
+
+    pub fn holder(&self, key: KeyHash, running: &Running, now: Instant) -> Option<JobId> {
+        let has_let_go =
+            |id: &JobId| self.links[id].unique_until == Some(UniqueUntil::Started) && running.get(*id).is_some();
+        self.unique.holders(key).find(|id| !has_let_go(id)).or_else(|| self.unique.keeper(key, now))
+    }
+
+    fn order_key(&self, id: JobId) -> Option<KeyHash> {
+        self.links.get(&id)?.order
+    }
+
+    pub fn started(&mut self, id: JobId) {
+        if let Some(key) = self.order_key(id) {
+            self.order.started(key, id);
+        }
+    }
+
+    /// A job's attempt has ended, and it waits again. Gives the job that goes first instead.
+    pub fn stopped(&mut self, id: JobId) -> Option<JobId> {
+        self.order.stopped(self.order_key(id)?).filter(|first| *first != id)
+    }
+
+    pub fn blocker(&self, id: JobId) -> Option<Blocker> {
+        let after = self.after.awaited_by(id).map(|(parent, all)| Blocker::After(parent, all));
+        after.or_else(|| self.order.ahead_of(self.order_key(id)?, id).map(Blocker::Order))
+    }
+
+    pub fn blocks(&self, id: JobId) -> bool {
+        self.blocker(id).is_some()
+    }
+
+    /// Whether other jobs have a say in when this one runs.
+    pub fn knows(&self, id: JobId) -> bool {
+        self.order_key(id).is_some() || self.after.awaited_by(id).is_some()
+    }
+
+    /// Every job that [`knows`](Self::knows) is true of, perhaps twice.
+    pub fn ids(&self) -> Vec<JobId> {
+        self.links
+            .iter()
+            .filter(|(_, links)| links.order.is_some())
+            .map(|(id, _)| *id)
+            .chain(self.after.children())
+            .collect()
+    }
+}

@@ -1,0 +1,46 @@
+//! Which jobs hold each `unique` key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::job::{JobId, KeyHash};
+use crate::time::Instant;
+
+#[derive(Default)]
+pub struct Unique {
+    /// A key has several holders once a running job has let go of it and then failed.
+    holders: BTreeSet<(KeyHash, JobId)>,
+    /// Keys that outlive a job that succeeded.
+    kept: BTreeMap<KeyHash, (JobId, Instant)>,
+    expiries: BTreeSet<(Instant, KeyHash)>,
+}
+
+impl Unique {
+    pub fn insert(&mut self, key: KeyHash, id: JobId) {
+        self.holders.insert((key, id));
+    }
+
+    pub fn remove(&mut self, key: KeyHash, id: JobId, now: Instant) {
+        self.holders.remove(&(key, id));
+        // More go than can have come, so old keys need no wake-up of their own.
+        for _ in 0..4 {
+            let Some(&(until, old)) = self.expiries.first().filter(|(until, _)| *until <= now) else { break };
+            self.expiries.remove(&(until, old));
+            self.kept.remove(&old);
+        }
+    }
+
+    pub fn keep(&mut self, key: KeyHash, id: JobId, until: Instant) {
+        if let Some((_, earlier)) = self.kept.insert(key, (id, until)) {
+            self.expiries.remove(&(earlier, key));
+        }
+        self.expiries.insert((until, key));
+    }
+
+    pub fn holders(&self, key: KeyHash) -> impl Iterator<Item = JobId> {
+        self.holders.range((key, JobId::FIRST)..=(key, JobId::LAST)).map(|(_, id)| *id)
+    }
+
+    pub fn keeper(&self, key: KeyHash, now: Instant) -> Option<JobId> {
+        self.kept.get(&key).filter(|(_, until)| now < *until).map(|(id, _)| *id)
+    }
+}

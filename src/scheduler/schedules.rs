@@ -1,0 +1,135 @@
+//! Decides when a schedule's run is queued, and when it is skipped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::change::ScheduleMark;
+use super::table::Table;
+use super::{Change, Memo, News};
+use crate::protocol::{Receipt, ScheduleStatus};
+use crate::rules::{Missed, Overlap, Rules, Schedule};
+use crate::time::{Span, Timestamp};
+
+/// A run that is later than this was missed.
+const LATE: Span = Span::from_secs(60);
+/// A larger step back corrects a clock that was wrong, so times of day may come again.
+const CORRECTION: Span = Span::from_secs(3 * 3600);
+/// The most runs that `missed = "all"` makes up for.
+const MAX_MISSED: u32 = 1000;
+
+pub struct Run {
+    pub name: String,
+    pub job: Arc<Schedule>,
+}
+
+struct Slot {
+    schedule: Arc<Schedule>,
+    mark: ScheduleMark,
+    next: Option<Timestamp>,
+    /// Runs in a row that were queued while a later one was due too.
+    behind: u32,
+}
+
+#[derive(Default)]
+pub struct Schedules {
+    slots: BTreeMap<String, Slot>,
+    agenda: BTreeSet<(Timestamp, String)>,
+    restored: BTreeMap<String, ScheduleMark>,
+    /// When the daemon started. Whatever fell due before then was missed.
+    up_since: Option<Timestamp>,
+}
+
+impl Schedules {
+    pub fn restore(&mut self, name: String, mark: Option<ScheduleMark>) {
+        self.restored.extend(mark.map(|mark| (name, mark)));
+    }
+
+    /// Takes up new rules, or a clock that has stepped.
+    pub fn reload(&mut self, rules: &Rules, now: Timestamp, changes: &mut Vec<Change>) {
+        self.up_since = Some(self.up_since.map_or(now, |since| since.min(now)));
+        let mut marks = std::mem::take(&mut self.restored);
+        marks.extend(std::mem::take(&mut self.slots).into_iter().map(|(name, slot)| (name, slot.mark)));
+        self.agenda.clear();
+        for (name, schedule) in &rules.schedules {
+            let old = marks.remove(name);
+            let mut mark =
+                old.clone().unwrap_or(ScheduleMark { when: String::new(), seen: now, last_job: None, skipped: 0 });
+            let stepped_back = now < mark.seen && (!schedule.is_fixed_time() || mark.seen - now > CORRECTION);
+            if mark.when != schedule.when || stepped_back {
+                (mark.when, mark.seen) = (schedule.when.clone(), now);
+            }
+            let slot = Slot { next: schedule.next_after(mark.seen), schedule: Arc::clone(schedule), mark, behind: 0 };
+            if old.as_ref() != Some(&slot.mark) {
+                slot.note(name, changes);
+            }
+            self.agenda.extend(slot.next.map(|at| (at, name.clone())));
+            self.slots.insert(name.clone(), slot);
+        }
+        changes.extend(marks.into_keys().map(|name| Change::Noted(Memo::Schedule { name, mark: None })));
+    }
+
+    pub fn next(&self) -> Option<Timestamp> {
+        self.agenda.first().map(|(at, _)| *at)
+    }
+
+    /// The next run to queue. Tell [`queued`](Self::queued) what became of it.
+    pub fn due(&mut self, now: Timestamp, jobs: &Table, changes: &mut Vec<Change>) -> Option<Run> {
+        loop {
+            self.next().filter(|at| *at <= now)?;
+            let (at, name) = self.agenda.pop_first()?;
+            let slot = self.slots.get_mut(&name)?;
+            let schedule = Arc::clone(&slot.schedule);
+            let following = schedule.next_after(at).filter(|next| *next <= now);
+            slot.behind = if following.is_some() { slot.behind + 1 } else { 0 };
+            let catches_up = schedule.missed == Missed::All && slot.behind < MAX_MISSED;
+            // The runs that were missed are passed over, but not one that is on time now.
+            let fresh_from = (now - LATE).max(self.up_since.unwrap_or(now));
+            let is_dropped = schedule.missed == Missed::Skip && at < fresh_from;
+            slot.mark.seen = match () {
+                () if catches_up => at,
+                () if is_dropped => fresh_from,
+                () => now,
+            };
+            slot.next = schedule.next_after(slot.mark.seen);
+            self.agenda.extend(slot.next.map(|next| (next, name.clone())));
+            match slot.mark.last_job.filter(|id| schedule.overlap == Overlap::Skip && jobs.get(*id).is_some()) {
+                _ if is_dropped => slot.skip(&name, "its time was missed".to_owned(), changes),
+                Some(last) => slot.skip(&name, format!("job {last} is unfinished"), changes),
+                None => return Some(Run { name, job: schedule }),
+            }
+        }
+    }
+
+    pub fn queued(&mut self, name: &str, receipt: Receipt, changes: &mut Vec<Change>) {
+        let Some(slot) = self.slots.get_mut(name) else { return };
+        if receipt.duplicate {
+            slot.skip(name, format!("job {} holds its unique key", receipt.id), changes);
+        } else {
+            slot.mark.last_job = Some(receipt.id);
+            slot.note(name, changes);
+        }
+    }
+
+    pub fn status(&self) -> Vec<ScheduleStatus> {
+        let status = |(name, Slot { mark, next, .. }): (&String, &Slot)| ScheduleStatus {
+            name: name.clone(),
+            when: mark.when.clone(),
+            next_at: *next,
+            last_job: mark.last_job,
+            skipped: mark.skipped,
+        };
+        self.slots.iter().map(status).collect()
+    }
+}
+
+impl Slot {
+    fn note(&self, name: &str, changes: &mut Vec<Change>) {
+        changes.push(Change::Noted(Memo::Schedule { name: name.to_owned(), mark: Some(self.mark.clone()) }));
+    }
+
+    fn skip(&mut self, name: &str, why: String, changes: &mut Vec<Change>) {
+        self.mark.skipped += 1;
+        self.note(name, changes);
+        changes.push(Change::Told(News::Skipped { schedule: name.to_owned(), why }));
+    }
+}
