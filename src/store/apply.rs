@@ -1,0 +1,153 @@
+//! Writes the scheduler's changes.
+
+use super::db::{Db, Result, StoreError};
+use super::sql::{AsJson, Cached};
+use super::tally::End;
+use crate::job::{JobId, JobSpec, Json, Kept, Kind, Mark, Record, State, Timing};
+use crate::policy::Cause;
+use crate::rules::{Failed, Template};
+use crate::scheduler::{Body, Change, Ending, Tried};
+use crate::time::{Instant, Timestamp};
+
+/// A job's history holds its first attempts and its last.
+const FIRST_KEPT: u32 = 10;
+const LAST_KEPT: u32 = 90;
+
+/// NULL takes no room, and most jobs have no horizon.
+fn horizon(timing: &Timing) -> Option<Instant> {
+    Some(timing.horizon).filter(|horizon| *horizon != Instant::NEVER)
+}
+
+impl Db {
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::Added { record, body, at } => self.add(&record, body, at)?,
+            Change::Revived { record } => {
+                self.forget_end(record.id)?;
+                self.add_timer(&record)?;
+            }
+            Change::Moved { id, timing } => {
+                let Timing { born, next_event, previous, attempts, spent, at, .. } = timing;
+                let update = "UPDATE timers SET born = ?, next_event = ?, horizon = ?, previous = ?, attempts = ?, spent = ?, at = ?, granted = NULL WHERE id = ?";
+                self.sql.run(update, (born, next_event, horizon(&timing), previous, attempts, spent, at, id))?;
+            }
+            Change::Started(start) => {
+                self.sql.run(
+                    "UPDATE timers SET attempts = ?, at = NULL, granted = ? WHERE id = ?",
+                    (start.n, AsJson(start.grant), start.id),
+                )?;
+            }
+            Change::Regranted { id, grant } => {
+                self.sql.run("UPDATE timers SET granted = ? WHERE id = ?", (AsJson(grant), id))?
+            }
+            Change::Tried(tried) => self.add_attempt(*tried)?,
+            Change::Finished(ending) => self.end(&ending)?,
+            Change::Blamed { id, culprit } => {
+                self.sql.run("UPDATE ends SET culprit = ? WHERE id = ? AND cause = 'after'", (culprit, id))?
+            }
+            Change::Noted(memo) if memo.is_blank() => self.sql.run("DELETE FROM memos WHERE key = ?", [memo.key()])?,
+            Change::Noted(memo) => self.sql.run("REPLACE INTO memos VALUES (?, ?)", (memo.key(), AsJson(&memo)))?,
+            Change::KeyKept { key, id, until, now } => {
+                self.sql.run("DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE until <= ? LIMIT 4)", [now])?;
+                self.sql.run("REPLACE INTO keys VALUES (?, ?, ?)", (key, id, until))?;
+            }
+            Change::Anchored(anchor) => {
+                self.anchor = anchor;
+                self.set_meta("anchor", &anchor)?;
+            }
+            Change::Told(_) => {}
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, record: &Record, body: Body, at: Timestamp) -> Result<()> {
+        let (spec, hook_of) = match body {
+            Body::Given(spec) => (*spec, None),
+            Body::Hook { template, failed } => (self.hook(&template, failed)?, Some(failed)),
+        };
+        let profile = &record.profile;
+        // Random, so that no other installation, and no restored backup, ever sends the same key.
+        let nonce = (profile.kind == Kind::Http).then(|| Mark(rand::random()));
+        let row =
+            (record.id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(&spec));
+        self.sql.run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        for parent in &record.parents {
+            self.has_edges = true;
+            self.sql.run("INSERT INTO edges VALUES (?, ?, ?)", (parent.id, record.id, parent.any))?;
+        }
+        self.add_timer(record)
+    }
+
+    fn hook(&self, template: &Template, id: JobId) -> Result<JobSpec> {
+        let select = "SELECT name, cause, attempts FROM jobs JOIN ends USING (id) WHERE id = ?";
+        let found = self
+            .sql
+            .one(select, [id], |row| Ok((row.get::<_, Option<String>>(0)?, row.get::<_, Cause>(1)?, row.get(2)?)))?;
+        let (name, cause, n) =
+            found.ok_or_else(|| StoreError::Other(format!("job {id} has a hook, but has not ended")))?;
+        let outcome = self
+            .last_outcome(id, n)?
+            .filter(|_| cause != Cause::After)
+            .map_or_else(|| cause.to_string(), |outcome| outcome.to_string());
+        let failed = Failed { id, name: name.unwrap_or_default(), outcome, output: self.last_words(id, n)? };
+        // The scheduler has filled in the template with the id alone, so that cannot fail.
+        let spec = template.hook(&failed).or_else(|_| template.hook(&Failed { id, ..Failed::default() }));
+        spec.map_err(|problem| StoreError::Other(problem.message))
+    }
+
+    pub(super) fn add_timer(&self, record: &Record) -> Result<()> {
+        let Timing { born, next_event, previous, attempts, spent, at, .. } = record.timing;
+        let (profile, links, grant) =
+            (AsJson(&record.profile), record.links.as_ref().map(AsJson), record.grant.map(AsJson));
+        let row = (
+            record.id,
+            profile,
+            record.priority,
+            born,
+            next_event,
+            horizon(&record.timing),
+            previous,
+            attempts,
+            spent,
+            at,
+            links,
+            grant,
+        );
+        self.sql.run("INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        Ok(())
+    }
+
+    fn add_attempt(&mut self, Tried { id, attempt, output, .. }: Tried) -> Result<()> {
+        let result = attempt.result.as_ref().map(Json::as_str);
+        let row = (
+            id,
+            attempt.n,
+            attempt.started_at,
+            attempt.ended_at,
+            &attempt.outcome,
+            output != Kept::Nothing,
+            &attempt.message,
+            &attempt.note,
+            result,
+        );
+        self.sql.run("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        if let Some(old) = attempt.n.checked_sub(LAST_KEPT).filter(|old| *old > FIRST_KEPT) {
+            self.sql.run("DELETE FROM attempts WHERE id = ? AND n = ?", (id, old))?;
+            self.drop_outputs(id, old..=old)?;
+        }
+        self.keep_output(id, &attempt, &output)
+    }
+
+    fn end(&mut self, &Ending { id, ref profile, cause, culprit, attempts, at }: &Ending) -> Result<()> {
+        let state = State::from(cause);
+        self.sql.run("DELETE FROM timers WHERE id = ?", [id])?;
+        self.sql.run("INSERT INTO ends VALUES (?, ?, ?, ?, ?, ?)", (id, state, cause, at, attempts, culprit))?;
+        if self.has_edges {
+            self.sql.run("DELETE FROM edges WHERE parent = ? AND (any_end OR ?)", (id, state == State::Succeeded))?;
+        }
+        if !state.is_given_up() && (attempts > 1 || state == State::Cancelled) {
+            self.cheapen_outputs(id)?;
+        }
+        self.tally(&End { id, queue: &profile.queue, target: profile.target.as_deref(), cause, attempts, at }, 1)
+    }
+}

@@ -1,0 +1,237 @@
+//! A command's output in files of bounded size: its head, and then a ring for its tail.
+//!
+//! A file starts with three little-endian `u64`s: the size of the head, the size of the ring, and
+//! how many bytes the command has written. The last is 0 until the ring wraps, since the file's
+//! length tells it till then.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::folder::private;
+use crate::job::{JobId, Kept, Stream};
+
+const HEADER: u64 = 24;
+const BLOCK: u64 = 4096;
+const JOBS_PER_FOLDER: u64 = 1000;
+
+/// The folder of all output.
+#[derive(Clone)]
+pub struct Logs(Arc<Path>);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Piece {
+    /// How many bytes before `data` are not kept.
+    pub cut: u64,
+    pub data: Vec<u8>,
+}
+
+struct Ring {
+    file: File,
+    head: u64,
+    ring: u64,
+    total: u64,
+}
+
+impl Ring {
+    fn create(path: &Path, limit: u64) -> io::Result<Self> {
+        let open = || private().truncate(true).open(path);
+        let file = open().or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path)).and_then(|()| open())
+        })?;
+        let (head, ring) = (limit / 2, (limit - limit / 2).max(1));
+        file.write_all_at(&[head.to_le_bytes(), ring.to_le_bytes(), [0; 8]].concat(), 0)?;
+        Ok(Self { file, head, ring, total: 0 })
+    }
+
+    /// Holds off the writer for as long as it is open.
+    fn open(path: &Path) -> io::Result<Option<Self>> {
+        let file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        file.lock_shared()?;
+        let Some(written) = file.metadata()?.len().checked_sub(HEADER) else { return Ok(None) };
+        let mut header = [[0; 8]; 3];
+        file.read_exact_at(header.as_flattened_mut(), 0)?;
+        // Output is never synced, so after a power cut a header can hold anything.
+        let [head, ring, total] = header.map(|field| u64::from_le_bytes(field).min(1 << 60));
+        Ok((ring > 0).then_some(Self { file, head, ring, total: total.max(written) }))
+    }
+
+    /// Where the byte at `offset` is in the file, and how many can follow it there.
+    fn place(&self, offset: u64) -> (u64, u64) {
+        let at = if offset < self.head { offset } else { self.head + (offset - self.head) % self.ring };
+        (HEADER + at, if offset < self.head { self.head - at } else { self.head + self.ring - at })
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        let wraps = self.total + bytes.len() as u64 > self.head + self.ring;
+        if wraps {
+            self.file.lock()?;
+        }
+        let mut written = Ok(());
+        while !bytes.is_empty() && written.is_ok() {
+            let (at, room) = self.place(self.total);
+            let (now, later) = bytes.split_at(room.min(bytes.len() as u64) as usize);
+            written = self.file.write_all_at(now, at);
+            (self.total, bytes) = (self.total + now.len() as u64, later);
+        }
+        if wraps {
+            written = written.and_then(|()| self.file.write_all_at(&self.total.to_le_bytes(), 16));
+            self.file.unlock()?;
+        }
+        written
+    }
+
+    fn read(&self, offset: u64, most: u64) -> io::Result<Piece> {
+        let from = if offset < self.head { offset } else { offset.max(self.total.saturating_sub(self.ring)) };
+        let (at, room) = self.place(from);
+        let mut data = vec![0; most.min(room).min(self.total.saturating_sub(from)) as usize];
+        if !data.is_empty() {
+            self.file.read_exact_at(&mut data, at)?;
+        }
+        Ok(Piece { cut: from - offset, data })
+    }
+
+    fn kept(&self) -> u64 {
+        self.total.min(self.head + self.ring)
+    }
+
+    /// Copies as much as `smaller` holds.
+    fn copy_to(&self, smaller: &mut Self) -> io::Result<()> {
+        while smaller.total < self.total {
+            if smaller.total == smaller.head {
+                smaller.total = smaller.head.max(self.total.saturating_sub(smaller.ring));
+            }
+            let room = smaller.place(smaller.total).1;
+            smaller.write(&self.read(smaller.total, room.min(1 << 16))?.data)?;
+        }
+        Ok(())
+    }
+}
+
+impl Logs {
+    pub fn new(folder: PathBuf) -> Self {
+        Self(folder.into())
+    }
+
+    pub(super) fn path(&self, id: JobId, n: u32, stream: Stream) -> PathBuf {
+        self.0.join(format!("{}/{id}-{n}.{stream}", id.0 / JOBS_PER_FOLDER))
+    }
+
+    /// Makes no file until there is something to put in it.
+    pub fn recorder(&self, id: JobId, n: u32, limit: u64) -> Recorder {
+        Recorder { logs: self.clone(), id, n, limit, rings: [None, None], trouble: None }
+    }
+
+    /// At most `most` bytes from `offset` on, or from the first byte after it that is kept.
+    pub(super) fn read(&self, id: JobId, n: u32, stream: Stream, offset: u64, most: u64) -> io::Result<Piece> {
+        Ring::open(&self.path(id, n, stream))?.map_or(Ok(Piece::default()), |ring| ring.read(offset, most))
+    }
+
+    pub(super) fn tail(&self, id: JobId, n: u32, stream: Stream, most: u64) -> io::Result<Vec<u8>> {
+        let Some(ring) = Ring::open(&self.path(id, n, stream))? else { return Ok(Vec::new()) };
+        let (mut offset, mut tail) = (ring.total.saturating_sub(most), Vec::new());
+        while offset < ring.total {
+            let piece = ring.read(offset, most)?;
+            offset += piece.cut + piece.data.len() as u64;
+            tail.extend(piece.data);
+        }
+        Ok(tail)
+    }
+
+    /// The room that an attempt's files take.
+    pub fn size(&self, id: JobId, n: u32) -> Kept {
+        let sizes = Stream::ALL.iter().filter_map(|stream| fs::metadata(self.path(id, n, *stream)).ok());
+        sizes.map(|file| file.len().next_multiple_of(BLOCK)).reduce(|a, b| a + b).map_or(Kept::Nothing, Kept::Files)
+    }
+
+    pub(super) fn remove(&self, id: JobId, n: u32) {
+        let paths = [Stream::Stdout, Stream::Stderr].map(|stream| self.path(id, n, stream));
+        paths.iter().for_each(|path| drop(fs::remove_file(path)));
+        // This fails unless the folder is empty.
+        drop(paths[0].parent().map(fs::remove_dir));
+    }
+}
+
+/// Writes one attempt's output. If it cannot, the output is lost and the attempt goes on.
+pub struct Recorder {
+    logs: Logs,
+    id: JobId,
+    n: u32,
+    limit: u64,
+    rings: [Option<Ring>; 2],
+    trouble: Option<io::Error>,
+}
+
+impl Recorder {
+    pub fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if self.trouble.is_none() && self.limit > 0 {
+            let ring = match &mut self.rings[stream as usize] {
+                Some(ring) => Ok(ring),
+                empty => {
+                    Ring::create(&self.logs.path(self.id, self.n, stream), self.limit).map(|ring| empty.insert(ring))
+                }
+            };
+            self.trouble = ring.and_then(|ring| ring.write(bytes)).err();
+        }
+    }
+
+    /// While the command ran, each stream could use the whole limit. Now they share it.
+    pub fn finish(mut self) -> Kept {
+        let kept = self.rings.each_ref().map(|ring| ring.as_ref().map_or(0, Ring::kept));
+        for (stream, ring) in Stream::ALL.iter().zip(&self.rings) {
+            let share = (self.limit / 2).max(self.limit.saturating_sub(kept[1 - *stream as usize]));
+            if let Some(ring) = ring.as_ref().filter(|ring| ring.kept() > share && self.trouble.is_none()) {
+                let path = self.logs.path(self.id, self.n, *stream);
+                let draft = path.with_extension("new");
+                let shrunk = Ring::create(&draft, share)
+                    .and_then(|mut smaller| ring.copy_to(&mut smaller))
+                    .and_then(|()| fs::rename(&draft, &path));
+                self.trouble = shrunk.inspect_err(|_| drop(fs::remove_file(&draft))).err();
+            }
+        }
+        if let Some(error) = &self.trouble {
+            log::warn!("job {}: some output of attempt {} is lost: {error}", self.id, self.n);
+        }
+        if self.rings.iter().all(Option::is_none) { Kept::Nothing } else { self.logs.size(self.id, self.n) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::cases(64))]
+
+        #[test]
+        fn head_and_tail_are_exact_and_within_the_limit(limit in 4..200_u64, writes in prop::collection::vec((any::<bool>(), prop::collection::vec(any::<u8>(), 1..90)), 0..8)) {
+            let folder = tempfile::tempdir().unwrap();
+            let (logs, id) = (Logs::new(folder.path().to_owned()), JobId(1));
+            let (mut recorder, mut whole) = (logs.recorder(id, 1, limit), [Vec::new(), Vec::new()]);
+            for (is_stderr, bytes) in writes {
+                recorder.write(Stream::ALL[usize::from(is_stderr)], &bytes);
+                whole[usize::from(is_stderr)].extend(bytes);
+            }
+            recorder.finish();
+            let mut kept = 0;
+            for (stream, whole) in Stream::ALL.iter().zip(&whole) {
+                let mut offset = 0;
+                while offset < whole.len() {
+                    let Piece { cut, data } = logs.read(id, 1, *stream, offset as u64, 50).unwrap();
+                    prop_assert!(!data.is_empty() && (offset > 0 || cut == 0));
+                    prop_assert!(whole[offset + cut as usize..].starts_with(&data));
+                    (offset, kept) = (offset + cut as usize + data.len(), kept + data.len());
+                }
+            }
+            let total = whole[0].len() + whole[1].len();
+            prop_assert!(kept <= limit as usize && kept >= total.min(limit as usize - 1));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Reads single jobs.
+
+use super::db::{Db, Result, StoreError};
+use super::sql::{AsJson, Cached, json};
+use crate::job::{Attempt, Grant, Job, JobId, JobSpec, Mark, State};
+use crate::outcome::Outcome;
+use crate::policy::Cause;
+use crate::scheduler::Known;
+use crate::time::Instant;
+
+impl Db {
+    /// The job as it is stored. The scheduler has more to say about one that is unfinished.
+    pub fn job(&self, id: JobId) -> Result<Option<Job>> {
+        let found = self.sql.one("SELECT submitted, owner, hook_of, spec FROM jobs WHERE id = ?", [id], |row| {
+            let mut job = Job::new(id, row.get(0)?, row.get::<_, AsJson<_>>(3)?.0);
+            (job.owner, job.hook_of) = (row.get(1)?, row.get(2)?);
+            Ok(job)
+        })?;
+        let Some(mut job) = found else { return Ok(None) };
+        job.attempts = self.attempts(id)?;
+        if let Some(last) = job.attempts.last().filter(|_| job.task.is_some()) {
+            job.result = self
+                .sql
+                .one("SELECT result FROM attempts WHERE id = ? AND n = ?", (id, last.n), |row| json(row, 0))?
+                .flatten();
+        }
+        let timer = "SELECT born, next_event, horizon, attempts, spent, granted FROM timers WHERE id = ?";
+        let unfinished = self.sql.one(timer, [id], |row| {
+            let (born, next_event, horizon): (Instant, Instant, Option<Instant>) =
+                (row.get(0)?, row.get(1)?, row.get(2)?);
+            (job.expires_at, job.spent) = (horizon.map(|at| self.anchor.wall(at)), row.get(4)?);
+            if let Some(Grant { started_at, .. }) = json(row, 5)? {
+                job.state = State::Running;
+                job.attempts.push(Attempt {
+                    n: row.get(3)?,
+                    started_at,
+                    ended_at: None,
+                    outcome: None,
+                    message: None,
+                    note: None,
+                    result: None,
+                });
+            } else if born != Instant::NEVER {
+                job.next_at = Some(self.anchor.wall(next_event.min(horizon.unwrap_or(Instant::NEVER))));
+            }
+            Ok(())
+        })?;
+        if unfinished.is_none() {
+            self.sql.one("SELECT cause, at, culprit FROM ends WHERE id = ?", [id], |row| {
+                let cause = row.get(0)?;
+                (job.state, job.cause, job.ended_at) = (State::from(cause), Some(cause), row.get(1)?);
+                job.reason = Some(reason(&job, cause, row.get(2)?));
+                Ok(())
+            })?;
+        }
+        Ok(Some(job))
+    }
+
+    /// Without their results, which can be large.
+    pub(super) fn attempts(&self, id: JobId) -> Result<Vec<Attempt>> {
+        Ok(self.sql.all(
+            "SELECT n, started, ended, outcome, message, note FROM attempts WHERE id = ? ORDER BY n",
+            [id],
+            |row| {
+                let (n, started_at, ended_at, outcome, message, note) = row.try_into()?;
+                Ok(Attempt { n, started_at, ended_at, outcome, message, note, result: None })
+            },
+        )?)
+    }
+
+    /// The outcome of the latest attempt that has ended, up to number `n`.
+    pub(super) fn last_outcome(&self, id: JobId, n: u32) -> Result<Option<Outcome>> {
+        Ok(self.sql.one(
+            "SELECT outcome FROM attempts WHERE id = ? AND n <= ? ORDER BY n DESC LIMIT 1",
+            (id, n),
+            |row| row.get(0),
+        )?)
+    }
+
+    /// What an attempt is to do and, for a call, the key that all its attempts carry.
+    pub fn operation(&self, id: JobId) -> Result<(JobSpec, Option<Mark>)> {
+        let found = self.sql.one("SELECT spec, nonce FROM jobs WHERE id = ?", [id], |row| {
+            Ok((row.get::<_, AsJson<_>>(0)?.0, row.get(1)?))
+        })?;
+        found.ok_or_else(|| StoreError::Other(format!("job {id} has a timer, but no operation")))
+    }
+
+    /// How those of `ids` that are final ended. With an owner, only that user's.
+    pub fn endings(&self, ids: &[JobId], owner: Option<u32>) -> Result<Known> {
+        let mut known = Known::default();
+        for id in ids {
+            let select = "SELECT state FROM ends JOIN jobs USING (id) WHERE id = ?1 AND (?2 IS NULL OR owner = ?2)";
+            known.extend(self.sql.one(select, (id, owner), |row| Ok((*id, row.get::<_, State>(0)?)))?);
+        }
+        Ok(known)
+    }
+}
+
+fn reason(job: &Job, cause: Cause, culprit: Option<JobId>) -> String {
+    let last = job.last_ended();
+    let (n, outcome) = (
+        last.map_or(0, |attempt| attempt.n),
+        last.and_then(|attempt| attempt.outcome.clone()).unwrap_or(Outcome::Lost),
+    );
+    match cause {
+        Cause::Ok => format!("attempt {n} succeeded"),
+        Cause::Cancelled => "it was cancelled".to_owned(),
+        Cause::MaxAttempts => "it used all the attempts that its policy allows".to_owned(),
+        Cause::MaxTotalWait => "it reached its policy's max_total_wait".to_owned(),
+        Cause::StopOn => format!("its policy stops on {outcome}"),
+        Cause::NotRetried => format!("{outcome} is not retried"),
+        Cause::MaxOutage => {
+            format!("{} stayed down past its max_outage", job.target.as_deref().unwrap_or("its target"))
+        }
+        Cause::After => format!("it runs after job {}, which did not succeed", culprit.unwrap_or_default()),
+    }
+}

@@ -1,0 +1,135 @@
+//! What a daemon reads at its start, and the little that it stores beside the scheduler's changes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::db::{Db, Result};
+use super::sql::{AsJson, Cached, json};
+use crate::config::Config;
+use crate::job::{JobId, KeyHash, Parent, Profile, Record, Timing};
+use crate::rules::Definitions;
+use crate::scheduler::Scheduler;
+use crate::time::{Anchor, Instant};
+
+/// Ties the store's steady clock to the kernel's, which starts anew with each boot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClockState {
+    pub boot: String,
+    /// The steady clock less `CLOCK_BOOTTIME`, in microseconds.
+    pub offset: i64,
+}
+
+/// A submit that may be sent again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Token {
+    pub key: KeyHash,
+    /// Stands for the jobs, so that a token that is used for others is found out.
+    pub jobs: KeyHash,
+    /// The ids that it was answered with, as runs: the first, and how many follow one another.
+    pub ids: Vec<(JobId, u32)>,
+}
+
+impl Db {
+    pub fn clock(&self) -> Result<Option<(ClockState, Anchor)>> {
+        Ok(self.meta("clock")?.zip(self.meta("anchor")?))
+    }
+
+    pub fn set_clock(&mut self, clock: &ClockState, anchor: Anchor) -> Result<()> {
+        self.set_meta("clock", clock)?;
+        self.set_meta("anchor", &anchor)
+    }
+
+    pub fn definitions(&self) -> Result<Definitions> {
+        Ok(self.meta("definitions")?.unwrap_or_default())
+    }
+
+    pub fn configure(&mut self, config: &Config) -> Result<()> {
+        self.output_limit = config.bounds.total_output;
+        self.set_meta("definitions", config.rules.known())
+    }
+
+    pub(super) fn last_id(&self) -> Result<JobId> {
+        let highest = self.sql.one("SELECT id FROM jobs ORDER BY id DESC LIMIT 1", [], |row| row.get(0))?;
+        Ok(highest.max(self.meta("last_id")?).unwrap_or_default())
+    }
+
+    /// Fills a new scheduler with all that is unfinished.
+    pub fn restore(&mut self, scheduler: &mut Scheduler, now: Instant) -> Result<()> {
+        self.anchor = scheduler.anchor();
+        self.sql.each("SELECT memo FROM memos", [], |row| {
+            row.get(0).map(|AsJson(memo)| scheduler.restore_memo(memo, now))
+        })?;
+        self.sql.each("SELECT key, id, until FROM keys WHERE until > ?", [now], |row| {
+            row.try_into().map(|(key, id, until)| scheduler.restore_key(key, id, until))
+        })?;
+        let mut parents: HashMap<JobId, Vec<Parent>> = HashMap::default();
+        self.sql.each("SELECT parent, child, any_end FROM edges", [], |row| {
+            row.try_into().map(|(id, child, any)| parents.entry(child).or_default().push(Parent { id, any }))
+        })?;
+        self.has_edges = !parents.is_empty();
+        let mut profiles: HashMap<Vec<u8>, Arc<Profile>> = HashMap::default();
+        self.sql.each("SELECT * FROM timers ORDER BY id", [], |row| {
+            let text = row.get_ref(1)?.as_bytes()?;
+            let profile = match profiles.get(text) {
+                Some(profile) => Arc::clone(profile),
+                None => {
+                    let profile: Arc<Profile> = row.get::<_, AsJson<_>>(1)?.0;
+                    // A script that has gone shows on each of its jobs, at the next failure.
+                    drop(profile.own_backoff().map(|name| scheduler.rules().catalog.load(name)));
+                    Arc::clone(profiles.entry(text.to_vec()).or_insert(profile))
+                }
+            };
+            let id = row.get(0)?;
+            let parents = parents.remove(&id).unwrap_or_default();
+            scheduler.restore(
+                &Record {
+                    id,
+                    profile,
+                    priority: row.get(2)?,
+                    timing: timing(row)?,
+                    links: json(row, 10)?,
+                    parents,
+                    grant: json(row, 11)?,
+                },
+                now,
+            );
+            Ok(())
+        })?;
+        scheduler.resume(self.last_id()?, now);
+        Ok(())
+    }
+
+    /// The tokens that still hold, oldest first, each with its end.
+    pub fn tokens(&self, now: Instant) -> Result<Vec<(Instant, Token)>> {
+        Ok(self.sql.all("SELECT until, token FROM tokens WHERE until > ? ORDER BY seq", [now], |row| {
+            Ok((row.get(0)?, row.get::<_, AsJson<_>>(1)?.0))
+        })?)
+    }
+
+    pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) -> Result<()> {
+        self.sql.run("INSERT INTO tokens (until, token) VALUES (?, ?)", (until, AsJson(token)))?;
+        // Old ones go in bunches, so that most commits write one page for a token and not two.
+        if self.sql.last_insert_rowid() % 64 == 0 {
+            self.sql.run(
+                "DELETE FROM tokens WHERE seq IN (SELECT seq FROM tokens ORDER BY seq LIMIT 256) AND until <= ?",
+                [now],
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// From a whole row of `timers`.
+pub(super) fn timing(row: &rusqlite::Row<'_>) -> rusqlite::Result<Timing> {
+    Ok(Timing {
+        born: row.get(3)?,
+        next_event: row.get(4)?,
+        horizon: row.get::<_, Option<_>>(5)?.unwrap_or(Instant::NEVER),
+        previous: row.get(6)?,
+        attempts: row.get(7)?,
+        spent: row.get(8)?,
+        at: row.get(9)?,
+    })
+}

@@ -1,0 +1,140 @@
+//! Finds the jobs that match a filter, a bounded stretch at a time.
+
+use rusqlite::Row;
+
+use super::db::{Db, Result};
+use super::sql::Cached;
+use crate::job::{Filter, JobId, State};
+use crate::policy::Cause;
+use crate::protocol::Page;
+use crate::time::Timestamp;
+
+/// The most jobs that one call looks at, so that it never holds up a commit for long.
+const STRETCH: usize = 2048;
+/// A page ends once it holds about this many bytes.
+const PAGE_BYTES: usize = 512 << 10;
+const ATTEMPT_BYTES: usize = 200;
+
+#[derive(Debug, Clone)]
+pub struct Query {
+    pub filter: Filter,
+    pub since: Option<Timestamp>,
+    /// Only this user's jobs.
+    pub owner: Option<u32>,
+    /// The last id that was looked at.
+    pub cursor: Option<JobId>,
+    pub newest_first: bool,
+    pub limit: usize,
+    /// The highest id that can match.
+    pub last: JobId,
+    /// Set if no other jobs can match. In order.
+    pub among: Option<Vec<JobId>>,
+}
+
+impl Query {
+    pub fn new(filter: Filter, owner: Option<u32>, now: Timestamp, limit: usize) -> Self {
+        let since = filter.since.map(|since| since.at(now));
+        Self { filter, since, owner, cursor: None, newest_first: false, limit, last: JobId::LAST, among: None }
+    }
+
+    /// The narrowest table or index that holds every match.
+    fn source(&self) -> &'static str {
+        let only = |states: &[State]| self.filter.states().iter().all(|state| states.contains(state));
+        if only(State::UNFINISHED) {
+            "timers WHERE"
+        } else if only(State::GIVEN_UP) || self.filter.cause.is_some_and(|cause| State::from(cause).is_given_up()) {
+            "ends INDEXED BY ends_given_up WHERE state IN ('failed', 'expired') AND"
+        } else if only(State::FINAL) {
+            "ends WHERE"
+        } else {
+            "jobs WHERE"
+        }
+    }
+
+    fn matches(&self, row: &Row<'_>) -> rusqlite::Result<bool> {
+        let filter = &self.filter;
+        let text = |column| row.get_ref(column).map(|value| value.as_str().ok());
+        let (cause, ended): (Option<Cause>, Option<Timestamp>) = (row.get(5)?, row.get(6)?);
+        let state = cause.map_or(if row.get(7)? { State::Running } else { State::Waiting }, State::from);
+        let latest = ended.unwrap_or(row.get(0)?);
+        let (queue, name, target) = (text(1)?, text(2)?, text(3)?);
+        Ok(filter.states().contains(&state)
+            && filter.queue.as_deref().is_none_or(|wanted| Some(wanted) == queue)
+            && filter.takes_name(name)
+            && filter
+                .target
+                .as_deref()
+                .is_none_or(|wanted| target.is_some_and(|target| target.eq_ignore_ascii_case(wanted)))
+            && (self.owner.is_none() || self.owner == row.get(4)?)
+            && (filter.cause.is_none() || filter.cause == cause)
+            && self.since.is_none_or(|since| since <= latest))
+    }
+}
+
+impl Db {
+    /// Some matches, and where to go on unless that was all.
+    pub fn scan(&self, query: &Query) -> Result<(Vec<JobId>, Option<JobId>)> {
+        let (mut low, mut high) = (JobId::FIRST, query.last);
+        match query.cursor {
+            Some(cursor) if query.newest_first => high = high.min(JobId(cursor.0.saturating_sub(1))),
+            Some(cursor) => low = low.max(JobId(cursor.0.saturating_add(1))),
+            None => {}
+        }
+        let mut matches = Vec::new();
+        let mut look = |(seen, id): (usize, Result<JobId>)| -> Result<Option<JobId>> {
+            let id = id?;
+            matches.extend(self.is_match(query, id)?.then_some(id));
+            Ok((matches.len() >= query.limit || seen + 1 >= STRETCH).then_some(id))
+        };
+        let cursor = if let Some(among) = &query.among {
+            let mut ids: Vec<_> = among.iter().copied().filter(|id| (low..=high).contains(id)).collect();
+            if query.newest_first {
+                ids.reverse();
+            }
+            ids.into_iter().map(Ok).enumerate().find_map(|id| look(id).transpose())
+        } else {
+            let select = format!(
+                "SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {}",
+                query.source(),
+                if query.newest_first { "DESC" } else { "ASC" }
+            );
+            let mut select = self.sql.prepare_cached(&select)?;
+            select
+                .query_map((low, high), |row| row.get(0))?
+                .map(|id| Ok(id?))
+                .enumerate()
+                .find_map(|id| look(id).transpose())
+        };
+        Ok((matches, cursor.transpose()?))
+    }
+
+    fn is_match(&self, query: &Query, id: JobId) -> Result<bool> {
+        let select = "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL
+                      FROM jobs LEFT JOIN ends USING (id) LEFT JOIN timers USING (id) WHERE jobs.id = ?";
+        if self.sql.one(select, [id], |row| query.matches(row))? != Some(true) {
+            return Ok(false);
+        }
+        let Some(patterns) = &query.filter.outcome else { return Ok(true) };
+        Ok(self
+            .last_outcome(id, u32::MAX)?
+            .is_some_and(|outcome| patterns.0.iter().any(|pattern| pattern.matches(&outcome))))
+    }
+
+    pub fn page(&self, query: &Query) -> Result<Page> {
+        let (ids, cursor) = self.scan(query)?;
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        for id in ids {
+            let Some(mut job) = self.job(id)? else { continue };
+            let json = [&job.task, &job.result].into_iter().flatten().map(|json| json.as_str().len());
+            let texts =
+                job.command.iter().flatten().map(|argument| argument.0.len()).chain(json).chain(job.input_bytes);
+            bytes += texts.sum::<usize>() + ATTEMPT_BYTES * (job.attempts.len() + 1);
+            job.hide_paths();
+            jobs.push(job);
+            if bytes > PAGE_BYTES {
+                return Ok(Page { jobs, cursor: Some(id) });
+            }
+        }
+        Ok(Page { jobs, cursor })
+    }
+}

@@ -1,0 +1,163 @@
+//! A command as the daemon runs it: in a clean environment, with its output and its pid on record.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+
+use nix::unistd::{User, geteuid};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use super::process::{Launch, Watcher, run_process};
+use super::tree::{Leader, MARK_VARIABLE, Tree};
+use super::{Trouble, Work};
+use crate::job::{JobSpec, Mark, Report, Stream};
+use crate::store::{Logs, Recorder};
+
+pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What every command gets of the daemon.
+#[derive(Clone)]
+pub struct Host {
+    home: PathBuf,
+    user: OsString,
+    socket: PathBuf,
+    slots: PathBuf,
+    boot: String,
+    logs: Logs,
+    pub output_limit: u64,
+}
+
+impl Host {
+    /// Looks up the daemon's user, which may block.
+    pub fn new(socket: &Path, state_dir: &Path, boot: &str, logs: Logs, output_limit: u64) -> Self {
+        let account = User::from_uid(geteuid()).ok().flatten();
+        let home = std::env::home_dir().filter(|home| home.is_absolute()).unwrap_or_else(|| "/".into());
+        let user = account.map_or_else(|| geteuid().to_string(), |account| account.name).into();
+        Self {
+            home,
+            user,
+            socket: socket.to_owned(),
+            slots: state_dir.join("running"),
+            boot: boot.to_owned(),
+            logs,
+            output_limit,
+        }
+    }
+}
+
+/// What a worker writes down of its latest command, for the next daemon. The mark alone would miss
+/// a command that has cleared its environment.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    boot: String,
+    mark: Mark,
+    leader: Leader,
+}
+
+/// One worker's file for its [`Note`]. It needs no sync: a power cut ends the command too.
+#[derive(Default)]
+pub struct Slot(Option<File>);
+
+impl Slot {
+    fn write(&mut self, folder: &Path, note: &Note) -> io::Result<()> {
+        let file = match self.0.take() {
+            Some(file) => file,
+            None => {
+                DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(folder.join(note.mark.to_string()))?
+            }
+        };
+        self.0.insert(file).write_all_at(format!("{:200}", serde_json::to_string(note)?).as_bytes(), 0)
+    }
+}
+
+/// The commands that the last daemon's workers had started.
+pub struct Leftovers(BTreeMap<Mark, Leader>);
+
+impl Leftovers {
+    /// Reads the notes on attempts that are `unfinished`, and removes all others.
+    pub fn read(host: &Host, unfinished: impl Fn(Mark) -> bool) -> Self {
+        let mut leaders = BTreeMap::new();
+        let entries = fs::read_dir(&host.slots).into_iter().flatten().flatten();
+        for path in entries.filter(|entry| entry.file_name().len() == 32).map(|entry| entry.path()) {
+            let note = fs::read(&path).ok().and_then(|note| serde_json::from_slice::<Note>(&note).ok());
+            match note.filter(|note| note.boot == host.boot && unfinished(note.mark)) {
+                Some(note) => drop(leaders.insert(note.mark, note.leader)),
+                None => drop(fs::remove_file(path)),
+            }
+        }
+        Self(leaders)
+    }
+
+    pub fn leader(&self, mark: Mark) -> Option<Leader> {
+        self.0.get(&mark).copied()
+    }
+}
+
+struct Keeper<'a> {
+    host: &'a Host,
+    mark: Mark,
+    slot: &'a mut Slot,
+    recorder: Recorder,
+}
+
+impl Watcher for Keeper<'_> {
+    fn spawned(&mut self, _: &mut Child, leader: Option<Leader>) {
+        let note = leader.map(|leader| Note { boot: self.host.boot.clone(), mark: self.mark, leader });
+        if let Some(Err(error)) = note.map(|note| self.slot.write(&self.host.slots, &note)) {
+            log::debug!("cannot note a command's pid, so after a crash only its mark will find it: {error}");
+        }
+    }
+
+    fn output(&mut self, stream: Stream, bytes: &[u8]) {
+        self.recorder.write(stream, bytes);
+    }
+}
+
+pub fn run(work: &Work, spec: &JobSpec, slot: &mut Slot) -> Result<Report, Trouble> {
+    let (host, start) = (&work.setup.host, &work.start);
+    let defaults = [("PATH", STANDARD_PATH.into()), ("HOME", host.home.clone().into()), ("USER", host.user.clone())];
+    let own = spec.env.iter().flatten().map(|(name, value)| (name.as_str(), value.as_os_str().to_owned()));
+    let ours = [
+        ("RETRYD_JOB_ID", start.id.to_string().into()),
+        ("RETRYD_ATTEMPT", start.n.to_string().into()),
+        ("RETRYD_SOCKET", host.socket.clone().into()),
+        (MARK_VARIABLE, start.grant.mark.to_string().into()),
+    ];
+    let home = || if host.home.is_dir() { &host.home } else { Path::new("/") };
+    let launch = Launch {
+        argv: spec.command.as_deref().unwrap_or_default(),
+        cwd: spec.cwd.as_ref().map_or_else(home, |cwd| Path::new(cwd.as_os_str())),
+        env: defaults.into_iter().chain(own).chain(ours).map(|(name, value)| (name.into(), value)).collect(),
+        mark: start.grant.mark,
+        stdin: spec.stdin.as_ref().map_or(Ok(Stdio::null()), |stdin| in_memory(&stdin.0))?,
+        capture: true,
+        own_group: true,
+        timeout: start.timeout,
+    };
+    let mut keeper = Keeper {
+        host,
+        mark: start.grant.mark,
+        slot,
+        recorder: host.logs.recorder(start.id, start.n, host.output_limit),
+    };
+    let report = run_process(launch, &work.stop, &mut keeper)?;
+    Ok(Report { output: keeper.recorder.finish(), ..report })
+}
+
+fn in_memory(bytes: &[u8]) -> io::Result<Stdio> {
+    let file = File::from(memfd_create("stdin", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(bytes, 0)?;
+    Ok(file.into())
+}
+
+/// Ends whatever is left of an attempt that nobody is watching, and adds its output to `report`.
+pub fn reap(work: &Work, leader: Option<Leader>, report: Report) -> Report {
+    Tree::new(work.start.grant.mark, leader, None).end(std::thread::sleep);
+    Report { output: work.setup.host.logs.size(work.start.id, work.start.n), ..report }
+}

@@ -1,0 +1,126 @@
+//! The threads that carry out attempts.
+
+mod call;
+mod command;
+mod descriptors;
+mod process;
+mod stop;
+mod tree;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::job::{JobSpec, Kind, Mark, Report};
+use crate::outcome::Outcome;
+use crate::scheduler::Start;
+use command::Slot;
+
+pub use call::Caller;
+pub use command::{Host, Leftovers};
+pub use descriptors::set_aside;
+pub use process::{Launch, Watcher, run_process};
+pub use stop::Stop;
+pub use tree::{Leader, MARK_VARIABLE};
+
+/// The daemon's machine kept an attempt from beginning. That is not the job's fault.
+#[derive(Debug, Clone)]
+pub struct Trouble(pub String);
+
+impl Trouble {
+    /// Whether an error says that the machine is short of something.
+    fn is_shortage(error: &std::io::Error) -> bool {
+        matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ENOBUFS))
+    }
+}
+
+impl From<std::io::Error> for Trouble {
+    fn from(error: std::io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// All that attempts need of the config and the machine.
+pub struct Setup {
+    pub host: Host,
+    pub caller: Caller,
+}
+
+pub enum Order {
+    Attempt {
+        spec: Box<JobSpec>,
+        nonce: Option<Mark>,
+    },
+    /// Ends what an attempt left running when the last daemon died.
+    Reap(Option<Leader>),
+}
+
+pub struct Work {
+    pub start: Start,
+    pub order: Order,
+    pub stop: Arc<Stop>,
+    pub setup: Arc<Setup>,
+}
+
+pub struct Done {
+    pub mark: Mark,
+    pub result: Result<Report, Trouble>,
+}
+
+type Tell = Arc<dyn Fn(Done) + Send + Sync>;
+
+/// The workers of one kind. Threads are made as they are needed, and then stay.
+pub struct Pool {
+    kind: Kind,
+    inbox: Sender<Work>,
+    work: Receiver<Work>,
+    threads: u32,
+    tell: Tell,
+}
+
+impl Pool {
+    pub fn new(kind: Kind, tell: impl Fn(Done) + Send + Sync + 'static) -> Self {
+        let (inbox, work) = crossbeam_channel::unbounded();
+        Self { kind, inbox, work, threads: 0, tell: Arc::new(tell) }
+    }
+
+    /// The scheduler bounds what is sent here, by granting no more than there are workers.
+    pub fn inbox(&self) -> Sender<Work> {
+        self.inbox.clone()
+    }
+
+    /// Sees to it that `busy` attempts can run at once.
+    pub fn staff(&mut self, busy: u32) -> Result<(), Trouble> {
+        while self.threads < busy {
+            let (work, tell) = (self.work.clone(), Arc::clone(&self.tell));
+            std::thread::Builder::new().name(self.kind.to_string()).spawn(move || {
+                let mut slot = Slot::default();
+                work.iter().for_each(|work| tell(survive(&work, |work| carry_out(work, &mut slot))));
+            })?;
+            self.threads += 1;
+        }
+        Ok(())
+    }
+}
+
+fn carry_out(work: &Work, slot: &mut Slot) -> Result<Report, Trouble> {
+    match &work.order {
+        Order::Reap(leader) => {
+            Ok(command::reap(work, *leader, Report::saying(Outcome::Lost, "the daemon died during this attempt")))
+        }
+        Order::Attempt { spec, nonce } => match (&spec.http, nonce) {
+            (Some(http), Some(nonce)) => work.setup.caller.call(http, *nonce, work.start.timeout, &work.stop),
+            _ => command::run(work, spec, slot),
+        },
+    }
+}
+
+/// A panic is retryd's own bug, so it costs the job no attempt, and leaves nothing running.
+fn survive(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, Trouble>) -> Done {
+    let result = catch_unwind(AssertUnwindSafe(|| carry_out(work))).unwrap_or_else(|_| {
+        let report = Report::saying(Outcome::Interrupted, "retryd's worker panicked, which is a bug");
+        Ok(command::reap(work, None, Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }))
+    });
+    Done { mark: work.start.grant.mark, result }
+}
