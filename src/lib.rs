@@ -1,12 +1,49 @@
-#![allow(dead_code, unused_imports)]
+//! retryd runs queued operations, and retries them until they succeed.
+//!
+//! Most people use the `retryd` command. This library is for programs that want a part of it:
+//!
+//! | to | use |
+//! | --- | --- |
+//! | submit jobs, or work on tasks | [`Client`] |
+//! | add a backoff written in Rust | [`Backoff`], with [`main`] or [`Daemon`] |
+//! | time their own retries | [`ExponentialTimer`] |
+
+#![warn(missing_docs)]
+
 mod backoff;
+mod cli;
+mod client;
+mod config;
+mod daemon;
+mod job;
 mod outcome;
 mod policy;
 mod problem;
+mod protocol;
+mod rules;
+mod scheduler;
+mod store;
+#[cfg(test)]
+mod testing;
 mod text;
 mod time;
 mod timer;
+mod worker;
 
-pub use backoff::{Backoff, BackoffBase, BackoffError, Backoffs};
+pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};
+pub use cli::main;
+pub use client::{Client, ClientError, Task, TaskError};
+pub use daemon::{Daemon, DaemonError};
+pub use job::{
+    Attempt, Body, Bytes, Counts, Filter, HttpSpec, Job, JobId, JobSpec, Json, Kind, Since, State, Stream, UniqueUntil,
+    WaitsFor,
+};
+pub use outcome::{Outcome, Pattern};
+pub use policy::{Cause, List, PolicySpec, RuleSpec};
+pub use problem::{Code, Problem};
+pub use protocol::{
+    Counted, Event, Finish, GateState, Happening, LeaseRequest, Leased, ListRequest, Logs, Output, Page, QueueStatus,
+    Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
+};
 pub use time::{Instant, Span, Timestamp};
 pub use timer::{ExponentialTimer, Tick};

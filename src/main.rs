@@ -1,3 +1,5 @@
-fn main() {
-    println!("Hello, world!");
+//! The `retryd` command.
+
+fn main() -> std::process::ExitCode {
+    retryd::main(retryd::Backoffs::new())
 }

@@ -1,0 +1,64 @@
+//! `retryd backup`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::print::{self, Format, PLAIN, paint};
+use super::{Context, Failure, Result};
+use crate::client::Client;
+use crate::protocol::{Chunk, Download, Request};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write, which only its owner can read; - is stdout
+    file: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result {
+    download(args, context, Request::Backup)
+}
+
+fn copy(client: &mut Client, request: fn(Download) -> Request, mut write: impl FnMut(&[u8]) -> Result) -> Result<u64> {
+    let mut offset = 0;
+    loop {
+        let Chunk { data, size } = client.call(&request(Download { offset: Some(offset) }))?;
+        write(&data.0)?;
+        offset += data.0.len() as u64;
+        if offset >= size {
+            return Ok(size);
+        }
+    }
+}
+
+/// The file gets its name only once it is whole and on disk, so an older one is never half replaced.
+fn download(Args { file, format }: &Args, context: &Context, request: fn(Download) -> Request) -> Result {
+    let mut client = context.client()?;
+    if file == "-" {
+        return copy(&mut client, request, |data| Ok(std::io::stdout().write_all(data)?)).map(drop);
+    }
+    let cannot = Failure::at("write", file);
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    if file.symlink_metadata().is_ok_and(|old| !old.is_file()) {
+        return Err(cannot(std::io::Error::other("it is not a plain file")));
+    }
+    if file.file_name().is_some_and(|name| name == "retryd.db")
+        && std::fs::File::open(folder).is_ok_and(|folder| folder.try_lock().is_err())
+    {
+        return Err(cannot(std::io::Error::other("it is the store of a running daemon")));
+    }
+    let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(&cannot)?;
+    let bytes = copy(&mut client, request, |data| draft.write_all(data).map_err(&cannot))?;
+    draft.as_file().sync_all().map_err(&cannot)?;
+    draft.persist(file).map_err(|failed| cannot(failed.error))?;
+    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(&cannot)?;
+    let text = format!("wrote {} to {}", bytesize::ByteSize(bytes), file.display());
+    Ok(if format.json {
+        print::json(&json!({"file": file.to_string_lossy(), "bytes": bytes}))
+    } else {
+        print::line(paint(PLAIN, text))
+    }?)
+}

@@ -1,0 +1,24 @@
+//! `retryd check`.
+
+use serde_json::json;
+
+use super::print::{self, Format, GOOD, PLAIN, WARY, paint};
+use super::{Context, Result};
+
+pub fn run(format: Format, context: &Context) -> Result {
+    let config = context.config()?;
+    let files: Vec<_> = config.files.iter().map(|file| file.display().to_string()).collect();
+    if format.json {
+        return Ok(print::json(&json!({"ok": true, "files": files, "warnings": config.warnings()}))?);
+    }
+    config
+        .warnings()
+        .iter()
+        .try_for_each(|warning| print::line(format_args!("{} {}", paint(WARY, "note:"), paint(PLAIN, warning))))?;
+    let what = if files.is_empty() {
+        format!("there is no {}, so the defaults hold", context.config_file().path.display())
+    } else {
+        files.join(", ")
+    };
+    Ok(print::line(format_args!("{} {}", paint(GOOD, "ok:"), paint(PLAIN, what)))?)
+}

@@ -1,0 +1,89 @@
+//! Which daemon, config and state folder a command is about.
+
+use std::path::{Path, PathBuf};
+
+use super::Result;
+use crate::backoff::Backoffs;
+use crate::client::Client;
+use crate::config::{Config, ConfigFile, Places};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Places")]
+pub struct PlaceFlags {
+    /// The daemon's socket
+    #[arg(long, global = true, value_name = "PATH", env = "RETRYD_SOCKET", hide_env_values = true)]
+    pub socket: Option<PathBuf>,
+    /// The config file
+    #[arg(long, global = true, value_name = "FILE", env = "RETRYD_CONFIG", hide_env_values = true)]
+    pub config: Option<PathBuf>,
+    /// The folder of the daemon's store
+    #[arg(long, global = true, value_name = "DIR", env = "RETRYD_STATE_DIR", hide_env_values = true)]
+    pub state_dir: Option<PathBuf>,
+    /// Use the system service's places, not this user's
+    #[arg(long, global = true)]
+    pub system: bool,
+}
+
+pub struct Context {
+    pub flags: PlaceFlags,
+    pub backoffs: Backoffs,
+}
+
+/// A daemon leaves both of these behind.
+fn has_had_daemon(places: &Places) -> bool {
+    places.state_dir.exists() || places.socket.parent().is_some_and(Path::exists)
+}
+
+impl Context {
+    /// The places of the daemon that `serve` would run.
+    pub fn own_places(&self) -> Result<Places> {
+        let PlaceFlags { socket, config, state_dir, system } = &self.flags;
+        let defaults = match Places::user() {
+            Ok(places) if !system => places,
+            Err(error) if !system && (socket.is_none() || state_dir.is_none()) => return Err(error.into()),
+            _ => Places::system(),
+        };
+        let pick = |given: &Option<PathBuf>, default| given.clone().unwrap_or(default);
+        Ok(Places {
+            socket: pick(socket, defaults.socket),
+            config: pick(config, defaults.config),
+            state_dir: pick(state_dir, defaults.state_dir),
+        })
+    }
+
+    /// Someone whose own daemon is down is told so, and is never sent on to the system's.
+    fn default_socket(&self) -> PathBuf {
+        let system = Places::system().socket;
+        let Some(own) = Places::user().ok().filter(|_| !self.flags.system) else { return system };
+        if !has_had_daemon(&own) && (system.exists() || Places::system().state_dir.exists()) {
+            return system;
+        }
+        // The daemon may have had a runtime folder where this shell, such as cron's, has none.
+        let session = PathBuf::from(format!("/run/user/{}/retryd/retryd.sock", rustix::process::geteuid().as_raw()));
+        let elsewhere =
+            if own.socket.starts_with(&own.state_dir) { session } else { own.state_dir.join("retryd.sock") };
+        if !own.socket.exists() && own.state_dir.exists() && elsewhere.exists() { elsewhere } else { own.socket }
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(match &self.flags.socket {
+            Some(socket) => Client::connect(socket)?,
+            None => Client::open(&self.default_socket(), true)?,
+        })
+    }
+
+    /// The config of the daemon that [`client`](Self::client) would reach by default.
+    pub fn config_file(&self) -> ConfigFile {
+        let system = Places::system().config;
+        let is_own =
+            |own: &Places| has_had_daemon(own) || own.config.parent().is_some_and(Path::exists) || !system.exists();
+        let default = || {
+            Places::user().ok().filter(|own| !self.flags.system && is_own(own)).map_or(system.clone(), |own| own.config)
+        };
+        ConfigFile { path: self.flags.config.clone().unwrap_or_else(default), named: self.flags.config.is_some() }
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(&self.config_file(), &self.backoffs)?)
+    }
+}

@@ -1,0 +1,54 @@
+//! `retryd events`.
+
+use anstyle::Style;
+
+use super::print::{self, BAD, BUSY, DIM, Format, GOOD, PLAIN, WARY, paint};
+use super::{Context, Result};
+use crate::protocol::{Event, GateState, Happening};
+use crate::text::count;
+
+pub fn run(format: Format, context: &Context) -> Result {
+    for event in context.client()?.events()? {
+        let event = event?;
+        if format.json {
+            print::json(&event)?;
+        } else {
+            let (style, text) = tell(&event);
+            print::line(format_args!("{}  {}", paint(DIM, print::local(event.at)), paint(style, text)))?;
+        }
+    }
+    Ok(())
+}
+
+fn tell(event: &Event) -> (Style, String) {
+    match &event.what {
+        Happening::Submitted { id, queue, name: Some(name) } => {
+            (PLAIN, format!("job {id} ({name}) submitted to {queue}"))
+        }
+        Happening::Submitted { id, queue, name: None } => (PLAIN, format!("job {id} submitted to {queue}")),
+        Happening::Started { id, attempt } => (BUSY, format!("job {id} attempt {attempt} started")),
+        Happening::Attempted { id, attempt, outcome, next_at: Some(next) } => {
+            (WARY, format!("job {id} attempt {attempt} {outcome}; next {}", print::relative(*next, event.at)))
+        }
+        Happening::Attempted { id, attempt, outcome, next_at: None } => {
+            (print::outcome_style(outcome), format!("job {id} attempt {attempt} {outcome}"))
+        }
+        Happening::Finished { id, state, cause, .. } if state.is_given_up() => {
+            (BAD, format!("job {id} {state} ({cause})"))
+        }
+        Happening::Finished { id, state, .. } => (print::state_style(*state), format!("job {id} {state}")),
+        Happening::Revived { id } => (PLAIN, format!("job {id} is waiting again")),
+        Happening::Removed { count: removed } => (DIM, format!("{} removed", count(*removed, "job"))),
+        Happening::Paused { queue } => (WARY, format!("queue {queue} paused")),
+        Happening::Resumed { queue } => (PLAIN, format!("queue {queue} resumed")),
+        Happening::Gate { target, state: GateState::Holding, last_error: Some(error) } => {
+            (BAD, format!("target {target} holding after {error}"))
+        }
+        Happening::Gate { target, state, .. } => (GOOD, format!("target {target} {state}")),
+        Happening::Skipped { schedule, why } => (WARY, format!("schedule {schedule} skipped a run: {why}")),
+        Happening::Reloaded => (PLAIN, "config reloaded".to_owned()),
+        Happening::Lagged { missed } => {
+            (BAD, format!("{} missed, since this client read too slowly", count(*missed, "event")))
+        }
+    }
+}

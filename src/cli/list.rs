@@ -1,0 +1,88 @@
+//! `retryd list`.
+
+use std::io::{self, Write};
+
+use super::print::{self, Cell, DIM, Format, PLAIN, Table, terminal_width};
+use super::select::{FilterFlags, pages};
+use super::{Context, Result};
+use crate::job::{DEFAULT, Job, State, WaitsFor};
+use crate::text::shorten;
+use crate::time::Timestamp;
+
+/// How many jobs a terminal gets unless more are asked for.
+const SCREENFUL: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the newest N [default: 50 on a terminal, else all]
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+    /// Every job, also on a terminal
+    #[arg(long, short, conflicts_with = "limit")]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+pub fn run(args: Args, context: &Context) -> Result {
+    let (mut client, filter, json) = (context.client()?, args.filter.filter(), args.format.json);
+    let mut table = Table::new(&[">ID", "STATE", "?QUEUE", ">TRIES", "WHEN", "JOB", "?LAST ERROR"]);
+    let mut listed = 0;
+    let mut show = |jobs: Vec<Job>| -> Result {
+        listed += jobs.len();
+        if json {
+            io::stdout().write_all(jobs.iter().map(print::json_line).collect::<io::Result<String>>()?.as_bytes())?;
+        } else if !jobs.is_empty() {
+            let now = Timestamp::now();
+            jobs.iter().for_each(|job| table.row(row(job, now)));
+            table.print()?;
+        }
+        Ok(())
+    };
+    let is_screen = !json && terminal_width().is_some();
+    let Some(limit) = args.limit.or((is_screen && !args.all).then_some(SCREENFUL)) else {
+        return pages(&mut client, &filter, false, usize::MAX, show).map(drop);
+    };
+    let mut newest = Vec::new();
+    pages(&mut client, &filter, true, limit.saturating_add(1), |jobs| {
+        newest.extend(jobs);
+        Ok(())
+    })?;
+    let has_more = newest.len() > limit;
+    show(newest.into_iter().take(limit).rev().collect())?;
+    match (is_screen, has_more, listed) {
+        (true, true, _) => print::note(&format!("these are the newest {limit}; --all lists every job")),
+        (true, _, 0) => print::note(if filter.is_empty() {
+            "no jobs yet; queue one with `retryd submit -- CMD`"
+        } else {
+            "no job matches"
+        }),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn row(job: &Job, now: Timestamp) -> [Cell; 7] {
+    let last = job.attempts.last();
+    let tries = last.map_or(0, |attempt| attempt.n);
+    // The limit is shown only while every attempt has counted against it.
+    let limit =
+        job.max_attempts.filter(|_| job.spent == Some(tries - u32::from(job.state == State::Running && tries > 0)));
+    let when = match (job.state, job.waits_for, job.next_at) {
+        (State::Running, ..) => last.map(|attempt| print::relative(attempt.started_at, now)),
+        (State::Waiting, Some(WaitsFor::Backoff | WaitsFor::Delay), Some(next)) => Some(print::relative(next, now)),
+        (State::Waiting, Some(held), _) => Some(format!("held: {held}")),
+        _ => job.ended_at.map(|ended| print::relative(ended, now)),
+    };
+    [
+        Cell::plain(job.id),
+        Cell::styled(print::state_style(job.state), job.state),
+        Cell::maybe(Some(&job.queue).filter(|queue| *queue != DEFAULT)),
+        Cell::plain(limit.map_or(tries.to_string(), |limit| format!("{tries}/{limit}"))),
+        Cell::styled(if job.state.is_final() { DIM } else { PLAIN }, when.unwrap_or_default()),
+        Cell::plain(shorten(&job.name.clone().unwrap_or_else(|| print::operation(job)), 100)),
+        Cell::maybe(print::last_error(job).map(|error| shorten(&error, 200).into_owned())),
+    ]
+}

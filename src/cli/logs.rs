@@ -1,0 +1,111 @@
+//! `retryd logs`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::{Context, Result, print};
+use crate::client::{Client, ClientError};
+use crate::job::{Bytes, JobId, Stream};
+use crate::problem::Code;
+use crate::protocol::{Logs, Output};
+
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job
+    id: JobId,
+    /// Go on printing, through later attempts too, until the job is final
+    #[arg(long, short)]
+    follow: bool,
+    /// This attempt alone [default: the last]
+    #[arg(long, short, value_name = "N")]
+    attempt: Option<u32>,
+    /// Print a JSON object for each attempt, with its stdout and stderr
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Whole {
+    attempt: u32,
+    stdout: Bytes,
+    stderr: Bytes,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result {
+    let mut client = context.client()?;
+    let latest = |client: &mut Client, attempt| {
+        client.logs(Logs { id: args.id, attempt, stream: None, offset: Some(u64::MAX >> 1) })
+    };
+    let mut n = latest(&mut client, args.attempt.filter(|_| !args.follow))?.attempt;
+    if n == 0 && !args.follow {
+        print::note(&format!("job {} has had no attempt yet", args.id));
+        return Ok(());
+    }
+    n = args.attempt.unwrap_or(n.max(1));
+    loop {
+        let now = latest(&mut client, None)?;
+        if now.attempt >= n || (now.state.is_final() && args.attempt.is_some()) {
+            print_attempt(&mut client, args, n)?;
+            if !args.follow || args.attempt.is_some() {
+                return Ok(());
+            }
+            n += 1;
+        } else if now.state.is_final() {
+            return Ok(());
+        } else {
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
+    let (mut offsets, mut whole) = ([0; 2], Whole { attempt: n, ..Whole::default() });
+    // An attempt that had ended before a round began has nothing left after it.
+    let mut was_running = true;
+    while was_running {
+        was_running = false;
+        for (stream, offset) in Stream::ALL.iter().zip(&mut offsets) {
+            let mut cuts = 0;
+            loop {
+                let Output { cut, data, offset: next, running, gone, .. } = match client.logs(Logs {
+                    id: args.id,
+                    attempt: Some(n),
+                    stream: Some(*stream),
+                    offset: Some(*offset),
+                }) {
+                    // Its history has moved on faster than we could follow.
+                    Err(ClientError::Refused(problem))
+                        if problem.code == Code::UnknownAttempt && args.attempt.is_none() =>
+                    {
+                        return Ok(());
+                    }
+                    output => output?,
+                };
+                if gone {
+                    print::note(&format!("the output of attempt {n} is no longer kept"));
+                    return Ok(());
+                }
+                let mark = if cut > 0 { format!("\n[retryd: {cut} bytes cut]\n") } else { String::new() };
+                let out: &mut dyn Write = match (args.json, stream) {
+                    (true, Stream::Stdout) => &mut whole.stdout.0,
+                    (true, Stream::Stderr) => &mut whole.stderr.0,
+                    (false, Stream::Stdout) => &mut io::stdout(),
+                    (false, Stream::Stderr) => &mut io::stderr(),
+                };
+                out.write_all(mark.as_bytes()).and_then(|()| out.write_all(&data.0)).and_then(|()| out.flush())?;
+                (*offset, was_running) = (next, was_running || (running && args.follow));
+                // A command can write faster than this reads. It must not keep the reader for ever.
+                cuts += u32::from(cut > 0);
+                if data.0.is_empty() || (running && cuts > 1) {
+                    break;
+                }
+            }
+        }
+        if was_running {
+            std::thread::sleep(POLL);
+        }
+    }
+    Ok(if args.json { print::json(&whole) } else { Ok(()) }?)
+}

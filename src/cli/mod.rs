@@ -1,0 +1,148 @@
+//! The command line: a file for each command, and all printing.
+
+mod backup;
+mod check;
+mod completions;
+mod context;
+mod control;
+mod events;
+mod failure;
+mod input;
+mod job_flags;
+mod list;
+mod logs;
+mod manage;
+mod metrics;
+mod policy;
+mod print;
+mod run;
+mod schedule;
+mod select;
+mod serve;
+mod service;
+mod show;
+mod status;
+mod submit;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::backoff::Backoffs;
+use context::{Context, PlaceFlags};
+use failure::Failure;
+
+type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// Runs commands, HTTP calls and tasks, and retries them until they succeed.
+#[derive(Parser)]
+#[command(name = "retryd", version, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    places: PlaceFlags,
+}
+
+const EXAMPLES: &str = "Examples:
+  retryd run -- curl --fail https://example.com/     retry here and now, with no daemon
+  retryd service install                             start the daemon, now and at each login
+  retryd submit -- rsync -a photos/ backup:photos/   queue a job
+  retryd list                                        see how it went";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Retry one job in the foreground, with no daemon
+    Run(Box<run::Args>),
+    /// Run the daemon in the foreground
+    Serve,
+    /// Queue a job, and print its id
+    Submit(Box<submit::Args>),
+    /// List jobs, one a line
+    #[command(visible_alias = "ls")]
+    List(list::Args),
+    /// Show a job's attempts, and why it is waiting
+    Show(show::Args),
+    /// Print an attempt's stdout and stderr
+    Logs(logs::Args),
+    /// Wait until jobs are final, and exit as the first failure did
+    Wait(wait::Args),
+    /// End waiting and running jobs
+    Cancel(manage::Args),
+    /// Give final jobs a fresh budget, or make waiting ones due now
+    Retry(manage::Args),
+    /// Delete final jobs, with their history and output
+    #[command(visible_alias = "rm")]
+    Remove(manage::Args),
+    /// Keep a queue from starting attempts
+    Pause(control::Queue),
+    /// Let a paused queue start attempts again
+    Resume(control::Queue),
+    /// Try a held target now
+    Probe(control::Target),
+    /// Show queues, targets and workers at a glance
+    Status(print::Format),
+    /// Print what happens, as it happens
+    Events(print::Format),
+    /// Print the daemon's figures in Prometheus's format
+    Metrics(print::Format),
+    /// Check the config, with no daemon
+    Check(print::Format),
+    /// Have the daemon take up its changed config
+    Reload(print::Format),
+    /// Show the schedule that a policy gives, with no daemon
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Show the next runs of schedules, with no daemon
+    #[command(subcommand)]
+    Schedule(schedule::Command),
+    /// Copy the live store to a file
+    Backup(backup::Args),
+    /// Install or remove the systemd units
+    #[command(subcommand)]
+    Service(service::Command),
+    /// Print a shell's completion script, or the manual page
+    Completions(completions::Args),
+}
+
+/// The whole `retryd` command, with these backoffs added.
+///
+/// ```no_run
+/// use retryd::{BackoffBase, Backoffs};
+///
+/// fn main() -> std::process::ExitCode {
+///     let squares = |n: u32, this: &BackoffBase| Ok(this.min(f64::from(n).powi(2) * this.sleep()));
+///     retryd::main(Backoffs::new().with("squares", squares))
+/// }
+/// ```
+pub fn main(backoffs: Backoffs) -> ExitCode {
+    let Cli { command, places } = Cli::parse();
+    let context = &Context { flags: places, backoffs };
+    let done = match command {
+        Command::Run(args) => run::run(*args, context),
+        Command::Serve => serve::run(context),
+        Command::Submit(args) => submit::run(*args, context),
+        Command::List(args) => list::run(args, context),
+        Command::Show(args) => show::run(&args, context),
+        Command::Logs(args) => logs::run(&args, context),
+        Command::Wait(args) => wait::run(args, context),
+        Command::Cancel(args) => manage::cancel(args, context),
+        Command::Retry(args) => manage::retry(args, context),
+        Command::Remove(args) => manage::remove(args, context),
+        Command::Pause(args) => control::pause(&args, true, context),
+        Command::Resume(args) => control::pause(&args, false, context),
+        Command::Probe(args) => control::probe(&args, context),
+        Command::Status(format) => status::run(format, context),
+        Command::Events(format) => events::run(format, context),
+        Command::Metrics(format) => metrics::run(format, context),
+        Command::Check(format) => check::run(format, context),
+        Command::Reload(format) => control::reload(format, context),
+        Command::Policy(command) => policy::run(command, context),
+        Command::Schedule(command) => schedule::run(command, context),
+        Command::Backup(args) => backup::run(&args, context),
+        Command::Service(command) => service::run(&command, context),
+        Command::Completions(args) => completions::run(&args),
+    };
+    done.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,54 @@
+//! Jobs and times, as a person would say them.
+
+use jiff::tz::TimeZone;
+
+use crate::job::{Bytes, Job};
+use crate::outcome::Outcome;
+use crate::time::{Span, Timestamp};
+
+/// The date and time in this machine's zone.
+pub fn local(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time.into()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// `in 5m`, `2h 10m ago`.
+pub fn relative(time: Timestamp, now: Timestamp) -> String {
+    let whole = |span: Span| Span::from_secs((span.as_millis() + 500) / 1000);
+    match (whole(time - now), whole(now - time)) {
+        (Span::ZERO, Span::ZERO) => "now".to_owned(),
+        (Span::ZERO, ago) => format!("{ago} ago"),
+        (ahead, _) => format!("in {ahead}"),
+    }
+}
+
+/// An argument as a shell would need it.
+fn quote(argument: &Bytes) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:=@,+%".contains(c);
+    match std::str::from_utf8(&argument.0) {
+        Ok(text) if !text.is_empty() && text.chars().all(is_plain) => text.to_owned(),
+        Ok(text) if !text.contains(crate::text::steers) => format!("'{}'", text.replace('\'', r"'\''")),
+        _ => format!("$'{}'", argument.0.escape_ascii()),
+    }
+}
+
+pub fn operation(job: &Job) -> String {
+    match (&job.command, &job.http, &job.task) {
+        (Some(command), ..) => command.iter().map(quote).collect::<Vec<_>>().join(" "),
+        (_, Some(http), _) => format!("{} {}", http.method(), http.url),
+        (.., Some(task)) => task.as_str().to_owned(),
+        _ => format!("template {}", job.template.as_deref().unwrap_or_default()),
+    }
+}
+
+/// What went wrong last, unless the job has succeeded since.
+pub fn last_error(job: &Job) -> Option<String> {
+    let last = job.last_ended().filter(|_| job.cause != Some(crate::policy::Cause::After));
+    let Some((outcome, message)) = last.and_then(|attempt| Some((attempt.outcome.as_ref()?, &attempt.message))) else {
+        return job.reason.clone().filter(|_| job.state.is_given_up());
+    };
+    match (outcome, message) {
+        (Outcome::Ok | Outcome::Cancelled, _) => None,
+        (_, Some(message)) => Some(format!("{outcome} {message}")),
+        (_, None) => Some(outcome.to_string()),
+    }
+}

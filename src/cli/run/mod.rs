@@ -1,0 +1,231 @@
+//! `retryd run`: the daemon's scheduler and workers, for one job and in the foreground.
+
+mod replay;
+mod signals;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Child;
+use std::sync::Arc;
+
+use super::job_flags::JobFlags;
+use super::{Context, Failure, Result, print};
+use crate::config::Config;
+use crate::daemon::Clock;
+use crate::job::{JobSpec, Kept, Kind, Mark, Report, State, Stream};
+use crate::outcome::Outcome;
+use crate::policy::{Cause, PolicySpec};
+use crate::scheduler::{Change, Known, Scheduler, Start, Tried};
+use crate::text::count;
+use crate::time::Span;
+use crate::worker::{Caller, Launch, Leader, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
+use replay::Replay;
+use signals::Signals;
+
+const ATTEMPTS: u32 = 5;
+/// The keys that are about other jobs, or about a daemon.
+const NEED_A_DAEMON: [&str; 11] = [
+    "task",
+    "queue",
+    "priority",
+    "target",
+    "unique",
+    "unique_until",
+    "unique_for",
+    "order",
+    "after",
+    "after_any",
+    "on_failure",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Say nothing about failed attempts
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub fn run(mut args: Args, context: &Context) -> Result {
+    if !args.job.operation.is_given() {
+        return Err(Failure::usage("say what to do: retryd run -- CMD…, or --shell, --url or --template"));
+    }
+    // Both are what `run` does anyway.
+    (args.job.operation.stdin, args.job.operation.keep_env) = (false, false);
+    let mut job = args.job.spec()?;
+    if let Some(key) = job.given().find(|key| NEED_A_DAEMON.contains(key)) {
+        return Err(Failure::usage(format!("--{} needs a daemon; use `retryd submit --wait`", key.replace('_', "-"))));
+    }
+    let has_script = job.retry.as_ref().and_then(|keys| keys.backoff.as_ref()).is_some_and(|name| name.contains('.'));
+    let names_config = job.policy.is_some()
+        || job.template.is_some()
+        || has_script
+        || job.http.is_some()
+        || context.flags.config.is_some();
+    let config = if names_config { context.config()? } else { Config::built_in(&context.backoffs)? };
+    job = config.rules.load_and_admit(job)?.spec;
+    if job.policy.is_none()
+        && job
+            .retry
+            .as_ref()
+            .is_none_or(|keys| keys.max_attempts.or(keys.max).is_none() && keys.max_total_wait.is_none())
+    {
+        job.retry = Some(Box::new(PolicySpec {
+            max_attempts: Some(ATTEMPTS),
+            ..job.retry.map(|keys| *keys).unwrap_or_default()
+        }));
+    }
+    if job.kind() == Kind::Task {
+        return Err(Failure::usage("a task needs a daemon; use `retryd submit --wait`"));
+    }
+    let rules = Arc::new(config.rules.without_schedules());
+    let job = crate::rules::Admitted::trusted(job, None, true);
+    // Ctrl-C and job control reach a command only in the terminal's own process group.
+    let has_terminal = std::fs::File::open("/dev/tty").is_ok();
+    let runner = Runner {
+        signals: Signals::watch(has_terminal && job.spec.command.is_some())?,
+        replay: Replay::new(job.spec.stdin.as_ref())?,
+        caller: Arc::new(Caller::new(&config)),
+        capture: rules.policy(&job.profile).reads_output(),
+        spec: job.spec.clone(),
+        quiet: args.quiet,
+        has_terminal,
+    };
+    let (clock, anchor) = Clock::resume(None);
+    let mut scheduler = Scheduler::new(rules, anchor, rand::random());
+    scheduler.submit(job, &Known::default(), clock.now());
+    runner.drive(scheduler, clock)
+}
+
+struct Runner {
+    spec: JobSpec,
+    signals: Signals,
+    replay: Replay,
+    caller: Arc<Caller>,
+    capture: bool,
+    quiet: bool,
+    has_terminal: bool,
+}
+
+impl Runner {
+    fn drive(&self, mut scheduler: Scheduler, mut clock: Clock) -> Result {
+        let mut last = None;
+        loop {
+            clock
+                .jolts(scheduler.anchor())
+                .stepped
+                .into_iter()
+                .for_each(|anchor| scheduler.set_anchor(anchor, clock.now()));
+            scheduler.advance(clock.now());
+            let changes = scheduler.take_changes();
+            if changes.is_empty() {
+                // This sleep stops during a suspend, so the clock is read again each second.
+                self.signals.sleep((scheduler.next_wake() - clock.now()).min(Span::from_secs(1)));
+            }
+            for change in changes {
+                match change {
+                    Change::Started(start) => {
+                        let report = self
+                            .attempt(&start)
+                            .map_err(|Trouble(cause)| Failure::Refused(format!("cannot start the attempt: {cause}")))?;
+                        if report.outcome != Outcome::Ok {
+                            self.signals.obey()?;
+                        }
+                        scheduler.report(start.id, report, clock.now());
+                    }
+                    Change::Tried(tried) => last = Some(self.tell(*tried)),
+                    Change::Finished(ending) => return self.conclude(ending.cause, ending.attempts, last),
+                    _ => {}
+                }
+            }
+            if scheduler.unfinished() > 0 {
+                self.signals.obey()?;
+            }
+        }
+    }
+
+    fn attempt(&self, start: &Start) -> std::result::Result<Report, Trouble> {
+        let stop = self.signals.new_stop();
+        let Some(http) = &self.spec.http else { return self.command(start, &stop) };
+        static KEY: std::sync::LazyLock<Mark> = std::sync::LazyLock::new(|| Mark(rand::random()));
+        let report = self.signals.at_once(|| self.caller.call(http, *KEY, start.timeout, &stop))?;
+        if let Kept::Inline(reply) = &report.output {
+            drop(io::stdout().write_all(&reply.0));
+        }
+        Ok(report)
+    }
+
+    fn command(&self, start: &Start, stop: &Stop) -> std::result::Result<Report, Trouble> {
+        let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+        env.extend(self.spec.env.iter().flatten().map(|(name, value)| (name.into(), value.as_os_str().to_owned())));
+        env.insert("RETRYD_ATTEMPT".into(), start.n.to_string().into());
+        // Inside a daemon's job, that job's mark must stay on.
+        let marks = env.entry(MARK_VARIABLE.into()).or_default();
+        marks.push(format!("{}{}", if marks.is_empty() { "" } else { "," }, start.grant.mark));
+        let launch = Launch {
+            argv: self.spec.command.as_deref().unwrap_or_default(),
+            cwd: self.spec.cwd.as_ref().map_or(Path::new("."), |cwd| Path::new(cwd.as_os_str())),
+            env,
+            mark: start.grant.mark,
+            stdin: self.replay.rewind()?,
+            capture: self.capture,
+            own_group: !self.has_terminal,
+            timeout: start.timeout,
+        };
+        let report = run_process(launch, stop, &mut Through(&self.replay))?;
+        self.replay.check().map(|()| report).map_err(Trouble::from)
+    }
+
+    /// Gives the outcome, with its message if the user has not seen that go by.
+    fn tell(&self, Tried { attempt, next_at, .. }: Tried) -> (Outcome, String) {
+        let outcome = attempt.outcome.unwrap_or(Outcome::Lost);
+        let message = attempt.message.filter(|_| !matches!(outcome, Outcome::Exit(_) | Outcome::Signal(_)));
+        let story = message.map_or(outcome.to_string(), |message| format!("{outcome}: {message}"));
+        if let (Some(next), Some(ended), false) = (next_at, attempt.ended_at, self.quiet) {
+            attempt.note.iter().for_each(|note| print::note(note));
+            print::note(&format!("attempt {} failed ({story}); trying again in {}", attempt.n, next - ended));
+        }
+        (outcome, story)
+    }
+
+    fn conclude(&self, cause: Cause, attempts: u32, last: Option<(Outcome, String)>) -> Result {
+        if State::from(cause) == State::Succeeded {
+            if attempts > 1 && !self.quiet {
+                print::note(&format!("attempt {attempts} succeeded"));
+            }
+            return Ok(());
+        }
+        let why = match cause {
+            Cause::MaxTotalWait => ", at max_total_wait",
+            Cause::StopOn => ", since the policy stops on that",
+            Cause::NotRetried => ", since that is not retried",
+            _ => "",
+        };
+        if !self.quiet || matches!(last, Some((Outcome::Spawn, _))) {
+            print::complain(&format!(
+                "gave up after {}{}{why}",
+                count(attempts, "attempt"),
+                last.as_ref().map(|(_, story)| format!(" ({story})")).unwrap_or_default()
+            ));
+        }
+        Err(Failure::Exit(last.map_or(1, |(outcome, _)| outcome.exit_code())))
+    }
+}
+
+struct Through<'a>(&'a Replay);
+
+impl Watcher for Through<'_> {
+    fn spawned(&mut self, child: &mut Child, _: Option<Leader>) {
+        child.stdin.take().into_iter().for_each(|pipe| self.0.feed(pipe));
+    }
+
+    fn output(&mut self, stream: Stream, bytes: &[u8]) {
+        drop(match stream {
+            Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Stream::Stderr => io::stderr().write_all(bytes),
+        });
+    }
+}

@@ -1,0 +1,116 @@
+//! Gives each attempt the same stdin.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::process::{ChildStdin, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use crate::job::Bytes;
+
+pub enum Replay {
+    /// A terminal, or a device such as `/dev/null`.
+    Shared,
+    /// A file, and where in it we were started.
+    Seek(File, u64),
+    Spool(Arc<Spool>),
+}
+
+/// What has been read of a pipe so far. It is read only as fast as an attempt takes it, so a pipe
+/// that never ends holds nothing up.
+pub struct Spool {
+    /// With none, it has ended.
+    source: Mutex<Option<Box<dyn Read + Send>>>,
+    /// It has no name, and is made when the first byte comes.
+    file: OnceLock<File>,
+    len: AtomicU64,
+    trouble: OnceLock<String>,
+}
+
+impl Spool {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        if offset == self.len.load(Ordering::Acquire) {
+            // The feeder of an earlier attempt may be in here, and then gets the bytes for us.
+            let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(reader) = source.as_mut().filter(|_| offset == self.len.load(Ordering::Acquire)) {
+                match reader.read(buffer)? {
+                    0 => *source = None,
+                    len => {
+                        let file = self
+                            .file
+                            .get()
+                            .map_or_else(|| tempfile::tempfile().map(|file| self.file.get_or_init(|| file)), Ok)?;
+                        file.write_all_at(&buffer[..len], offset)?;
+                        self.len.fetch_add(len as u64, Ordering::Release);
+                    }
+                }
+            }
+        }
+        let len = buffer.len().min((self.len.load(Ordering::Acquire) - offset) as usize);
+        self.file.get().map_or(Ok(0), |file| file.read_at(&mut buffer[..len], offset))
+    }
+
+    fn feed(&self, mut pipe: ChildStdin) {
+        let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
+        loop {
+            match self.read_at(&mut buffer, offset) {
+                Ok(len) if len > 0 && pipe.write_all(&buffer[..len]).is_ok() => offset += len as u64,
+                Ok(_) => return,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return drop(self.trouble.set(error.to_string())),
+            }
+        }
+    }
+}
+
+impl Replay {
+    /// `given` is a template's own stdin.
+    pub fn new(given: Option<&Bytes>) -> io::Result<Self> {
+        let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let kind = stdin.metadata()?.file_type();
+        let source: Box<dyn Read + Send> = match given {
+            Some(bytes) => Box::new(io::Cursor::new(bytes.0.clone())),
+            None if kind.is_fifo() || kind.is_socket() => Box::new(stdin),
+            None if kind.is_file() => return stdin.stream_position().map(|start| Self::Seek(stdin, start)),
+            None => return Ok(Self::Shared),
+        };
+        Ok(Self::Spool(Arc::new(Spool {
+            source: Mutex::new(Some(source)),
+            file: OnceLock::new(),
+            len: AtomicU64::new(0),
+            trouble: OnceLock::new(),
+        })))
+    }
+
+    /// The next attempt's stdin. If that is a pipe, it must be given to [`feed`](Self::feed).
+    pub fn rewind(&self) -> io::Result<Stdio> {
+        match self {
+            Self::Shared => Ok(Stdio::inherit()),
+            Self::Seek(file, start) => (&*file).seek(SeekFrom::Start(*start)).map(|_| Stdio::inherit()),
+            Self::Spool(_) => Ok(Stdio::piped()),
+        }
+    }
+
+    pub fn feed(&self, pipe: ChildStdin) {
+        if let Self::Spool(spool) = self {
+            let feeder = Arc::clone(spool);
+            drop(
+                std::thread::Builder::new()
+                    .spawn(move || feeder.feed(pipe))
+                    .map_err(|error| spool.trouble.set(error.to_string())),
+            );
+        }
+    }
+
+    /// An attempt that got only part of its input must not pass for a success.
+    pub fn check(&self) -> io::Result<()> {
+        match self {
+            Self::Spool(spool) => spool.trouble.get().map_or(Ok(()), |cause| {
+                Err(io::Error::other(format!("stdin was cut short, since it could not be kept: {cause}")))
+            }),
+            _ => Ok(()),
+        }
+    }
+}

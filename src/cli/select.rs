@@ -1,0 +1,143 @@
+//! The flags that pick out jobs, and times as people type them.
+
+use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
+
+use super::{Failure, Result};
+use crate::client::Client;
+use crate::job::{Filter, Job, JobId, Since, State};
+use crate::outcome::Pattern;
+use crate::policy::{Cause, List};
+use crate::protocol::{ListRequest, Selection};
+use crate::text::shorten;
+use crate::time::{Span, Timestamp};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterFlags {
+    /// waiting, running, succeeded, failed, expired or cancelled
+    #[arg(long, short, value_name = "STATES", value_delimiter = ',')]
+    state: Vec<State>,
+    /// Jobs of this queue
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// Jobs with this name; * stands for any text
+    #[arg(long)]
+    name: Option<String>,
+    /// Jobs that depend on this target
+    #[arg(long, value_name = "NAME")]
+    target: Option<String>,
+    /// Jobs whose last attempt ended so, such as exit, exit:75 or http:5xx
+    #[arg(long, value_name = "OUTCOMES", value_delimiter = ',')]
+    outcome: Vec<Pattern>,
+    /// Final jobs with this cause, such as max_attempts
+    #[arg(long)]
+    cause: Option<Cause>,
+    /// Jobs submitted or ended since: 2h, 02:30, '2027-01-05 02:30', or RFC 3339
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    since: Option<Since>,
+}
+
+impl FilterFlags {
+    pub fn filter(self) -> Filter {
+        let Self { state, queue, name, target, outcome, cause, since } = self;
+        let (state, outcome) =
+            ((!state.is_empty()).then_some(List(state)), (!outcome.is_empty()).then_some(List(outcome)));
+        Filter { state, queue, name, target, outcome, cause, since }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Jobs {
+    /// The jobs; or give filters
+    #[arg(value_name = "ID")]
+    ids: Vec<JobId>,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+impl Jobs {
+    pub fn selection(self) -> Result<Selection> {
+        match (self.ids, self.filter.filter()) {
+            (ids, filter) if ids.is_empty() && !filter.is_empty() => Ok(filter.into()),
+            (ids, filter) if filter.is_empty() && !ids.is_empty() => Ok(ids.into()),
+            (ids, _) if ids.is_empty() => {
+                Err(Failure::usage("name the jobs: give their ids, or a filter such as --state, --queue or --name"))
+            }
+            _ => Err(Failure::usage("give ids or filters, not both")),
+        }
+    }
+}
+
+/// Gives each page of matches to `take`, up to `limit` jobs. Says whether there may be more.
+pub fn pages(
+    client: &mut Client,
+    filter: &Filter,
+    newest_first: bool,
+    limit: usize,
+    mut take: impl FnMut(Vec<Job>) -> Result,
+) -> Result<bool> {
+    let (mut cursor, mut left) = (None, limit);
+    while left > 0 {
+        let page = client.list(ListRequest {
+            filter: Some(filter.clone()),
+            cursor,
+            limit: Some(left.min(250) as u32),
+            newest_first: Some(newest_first),
+        })?;
+        (cursor, left) = (page.cursor, left.saturating_sub(page.jobs.len()));
+        take(page.jobs)?;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(cursor.is_some())
+}
+
+/// A time of day alone is the next one, or with `days` of -1 the last.
+fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
+    let (text, zone, now) = (text.trim(), TimeZone::system(), Timestamp::now());
+    let on = |day: DateTime| zone.to_timestamp(day).ok().map(Timestamp::from);
+    let of_day = || {
+        let time: Time = format!("{}{text}", if text.find(':')? == 1 { "0" } else { "" })
+            .parse()
+            .ok()
+            .filter(|_| !text.contains(['-', '+']))?;
+        let today = zone.to_datetime(now.into()).date().to_datetime(time);
+        on(today)
+            .filter(|at| (*at >= now) == (days > 0))
+            .or_else(|| on(today.checked_add(jiff::Span::new().days(days)).ok()?))
+    };
+    let parsed = text.parse().ok().or_else(of_day).or_else(|| on(text.parse().ok().filter(|_| text.contains('-'))?));
+    parsed.ok_or_else(|| {
+        format!(
+            "'{}' is not a time; write it like 02:30, '2027-01-05 02:30' or 2027-01-05T02:30:00Z",
+            shorten(text, 40)
+        )
+    })
+}
+
+pub fn time(text: &str) -> std::result::Result<Timestamp, String> {
+    nearest(text, 1)
+}
+
+fn since(text: &str) -> std::result::Result<Since, String> {
+    nearest(text, -1).map(Since::At).or_else(|error| {
+        text.parse::<Span>().map(Since::Ago).map_err(|_| format!("{error}, or give a duration such as 2h"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_of_day_is_the_next_for_at_and_the_last_for_since() {
+        let (now, day) = (Timestamp::now(), Span::from_secs(25 * 3600));
+        assert!(time("2:30").is_ok_and(|at| now <= at && at <= now + day));
+        assert!(matches!(since("02:30"), Ok(Since::At(at)) if now - day <= at && at <= Timestamp::now()));
+        assert_eq!(since("90"), Ok(Since::Ago(Span::from_secs(90))));
+        assert_eq!(time("2027-01-05 02:30+01:00"), "2027-01-05T01:30:00Z".parse());
+        assert!(time("2027-01-05 02:30").is_ok() && time("1230").is_err() && time("25:00").is_err());
+    }
+}

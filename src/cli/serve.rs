@@ -1,0 +1,103 @@
+//! `retryd serve`, and its log.
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use log::Level;
+
+use super::{Context, Result};
+use crate::config::ConfigFile;
+use crate::daemon::Daemon;
+use crate::text::printable;
+use crate::time::Timestamp;
+
+const BACKLOG: usize = 4096;
+/// How long the end of the log may hold up the exit.
+const LAST_LINES: Duration = Duration::from_secs(2);
+
+pub fn run(context: &Context) -> Result {
+    let places = context.own_places()?;
+    let file = ConfigFile { path: places.config, named: context.flags.config.is_some() };
+    let log = start_log()?;
+    let served = Daemon::new(places.socket, places.state_dir)
+        .with_config_file(file)
+        .with_backoffs(context.backoffs.clone())
+        .serve();
+    log.finish();
+    Ok(served?)
+}
+
+/// Passes lines to a thread, so that a log that nobody reads cannot stall the loop.
+struct Relay {
+    lines: Sender<Vec<u8>>,
+    dropped: u64,
+}
+
+impl Write for Relay {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let gap = if self.dropped > 0 {
+            format!("({} log lines were dropped, since the log was read too slowly)\n", self.dropped)
+        } else {
+            String::new()
+        };
+        self.dropped = if self.lines.try_send([gap.as_bytes(), line].concat()).is_ok() { 0 } else { self.dropped + 1 };
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Log {
+    lines: Sender<Vec<u8>>,
+    ended: Receiver<()>,
+}
+
+impl Log {
+    pub fn finish(self) {
+        // An empty line is the end.
+        if self.lines.send_timeout(Vec::new(), LAST_LINES).is_ok() {
+            let _ = self.ended.recv_timeout(LAST_LINES);
+        }
+    }
+}
+
+/// Whether stderr is the journal's, which reads a level from the start of each line.
+fn is_journal() -> bool {
+    let own = rustix::fs::fstat(io::stderr().as_fd()).map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
+    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own))
+}
+
+pub fn start_log() -> io::Result<Log> {
+    let ((lines, inbox), (running, ended)) =
+        (crossbeam_channel::bounded::<Vec<u8>>(BACKLOG), crossbeam_channel::bounded(0));
+    std::thread::Builder::new().name("log".to_owned()).spawn(move || {
+        let _running: Sender<()> = running;
+        inbox.iter().take_while(|line| !line.is_empty()).for_each(|line| drop(io::stderr().write_all(&line)));
+    })?;
+    let is_journal = is_journal();
+    let mut logger = env_logger::Builder::new();
+    logger.filter_module("retryd", log::LevelFilter::Info).parse_default_env().parse_env("RETRYD_LOG");
+    // At its lowest levels the HTTP client would log whole URLs and headers.
+    logger
+        .filter_module("ureq", log::LevelFilter::Off)
+        .target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));
+    logger.format(move |out, record| {
+        let message = record.args().to_string();
+        let priority = match record.level() {
+            Level::Error => 3,
+            Level::Warn => 4,
+            Level::Info => 6,
+            Level::Debug | Level::Trace => 7,
+        };
+        let prefix =
+            if is_journal { format!("<{priority}>") } else { format!("{} {:5} ", Timestamp::now(), record.level()) };
+        writeln!(out, "{prefix}{}", printable(&message))
+    });
+    // A program that embeds the command may have a logger of its own.
+    drop(logger.try_init());
+    Ok(Log { lines, ended })
+}

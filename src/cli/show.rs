@@ -1,0 +1,125 @@
+//! `retryd show`.
+
+use std::io;
+
+use super::print::{self, BOLD, BUSY, DIM, Format, PLAIN, WARY, local, paint, relative};
+use super::{Context, Result};
+use crate::job::{Attempt, Job, JobId, State};
+use crate::text::{count, shorten};
+use crate::time::Timestamp;
+
+/// The width of a time in the timeline, with the gaps around it.
+const INDENT: &str = "                       ";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job
+    id: JobId,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result {
+    let job = context.client()?.show(args.id)?;
+    if args.format.json {
+        return Ok(print::json(&job)?);
+    }
+    let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let why = job.why.as_ref().or(job.reason.as_ref()).map(|why| format!(": {why}")).unwrap_or_default();
+    print::line(format_args!(
+        "{} {}{}",
+        paint(BOLD, format_args!("job {}{name}", job.id)),
+        paint(print::state_style(job.state), job.state),
+        paint(PLAIN, why)
+    ))?;
+    for (label, value) in facts(&job) {
+        print::line(format_args!(
+            "  {} {}",
+            paint(DIM, format_args!("{label:10}")),
+            paint(PLAIN, shorten(&value, 2000))
+        ))?;
+    }
+    print::line("")?;
+    Ok(timeline(&job, Timestamp::now())?)
+}
+
+fn facts(job: &Job) -> impl Iterator<Item = (&'static str, String)> {
+    let joined = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty());
+    let ids = |ids: &Option<Vec<JobId>>| joined(ids.iter().flatten().map(JobId::to_string).collect());
+    let own_keys = job
+        .retry
+        .as_ref()
+        .and_then(|keys| serde_json::to_string(keys).ok())
+        .map(|keys| format!(" with {keys}"))
+        .unwrap_or_default();
+    let facts = [
+        (job.kind.as_str(), Some(print::operation(job))),
+        ("template", job.template.clone()),
+        ("cwd", job.cwd.as_ref().map(|cwd| cwd.lossy().into_owned())),
+        ("env", joined(job.env.iter().flat_map(|env| env.keys().cloned()).collect())),
+        ("headers", joined(job.http.iter().flat_map(|http| http.headers.keys().cloned()).collect())),
+        (if job.http.is_some() { "body" } else { "stdin" }, job.input_bytes.map(|bytes| count(bytes, "byte"))),
+        ("sign", job.http.as_ref().and_then(|http| http.sign.clone())),
+        ("queue", Some(job.queue.clone())),
+        ("policy", job.policy.as_ref().map(|policy| format!("{policy}{own_keys}"))),
+        ("priority", job.priority.map(|priority| priority.to_string())),
+        ("timeout", job.timeout.map(|timeout| timeout.to_string())),
+        ("target", job.target.clone()),
+        ("unique", job.unique.clone()),
+        ("order", job.order.clone()),
+        ("after", ids(&job.after)),
+        ("after any", ids(&job.after_any)),
+        ("on failure", job.on_failure.clone()),
+        ("hook of", job.hook_of.map(|id| format!("job {id}"))),
+        ("owner", job.owner.map(|uid| format!("user {uid}"))),
+        ("result", job.result.as_ref().map(|result| result.as_str().to_owned())),
+    ];
+    facts.into_iter().filter_map(|(label, value)| Some((label, value?)))
+}
+
+fn entry(at: Timestamp, what: impl std::fmt::Display) -> io::Result<()> {
+    print::line(format_args!("  {}  {what}", paint(DIM, local(at))))
+}
+
+fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
+    entry(job.submitted_at, "submitted")?;
+    let mut previous: Option<&Attempt> = None;
+    for attempt in &job.attempts {
+        match previous.map(|previous| (attempt.n.saturating_sub(previous.n), previous.ended_at)) {
+            Some((1, Some(ended))) => print::line(format_args!(
+                "{INDENT}{}",
+                paint(DIM, format_args!("waited {}", attempt.started_at - ended))
+            ))?,
+            Some((gap @ 2.., _)) => print::line(format_args!(
+                "{INDENT}{}",
+                paint(DIM, format_args!("… {} not kept …", count(gap - 1, "attempt")))
+            ))?,
+            _ => {}
+        }
+        let took = attempt.ended_at.unwrap_or(now) - attempt.started_at;
+        let ending = match &attempt.outcome {
+            Some(outcome) => format!("{} after {took}", paint(print::outcome_style(outcome), outcome)),
+            None => format!("{} for {took}", paint(BUSY, "running")),
+        };
+        let message =
+            attempt.message.as_ref().map(|message| paint(PLAIN, format_args!(": {message}"))).unwrap_or_default();
+        entry(attempt.started_at, format_args!("attempt {}  {ending}{message}", attempt.n))?;
+        attempt.note.iter().try_for_each(|note| print::line(format_args!("{INDENT}{}", paint(WARY, note))))?;
+        previous = Some(attempt);
+    }
+    if let Some(next) = job.next_at.filter(|next| job.state == State::Waiting && Some(*next) != job.expires_at) {
+        entry(
+            next,
+            format_args!(
+                "attempt {}  {} {}",
+                previous.map_or(1, |last| last.n + 1),
+                paint(WARY, "due"),
+                relative(next, now)
+            ),
+        )?;
+    }
+    job.expires_at.iter().try_for_each(|at| entry(*at, format_args!("expires {}", relative(*at, now))))?;
+    job.ended_at.iter().try_for_each(|at| {
+        entry(*at, format_args!("{} {}", paint(print::state_style(job.state), job.state), relative(*at, now)))
+    })
+}

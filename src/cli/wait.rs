@@ -1,0 +1,79 @@
+//! `retryd wait`.
+
+use std::io::{self, IsTerminal};
+
+use super::print::{self, Format};
+use super::select::{Jobs, pages};
+use super::{Context, Failure, Result};
+use crate::client::{Client, ClientError};
+use crate::job::{Job, JobId, State};
+use crate::problem::Code;
+use crate::text::count;
+use crate::time::Span;
+
+/// Past this many, failures are only counted.
+const TOLD: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop waiting after this long, and exit 124; the jobs go on
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    jobs: Jobs,
+}
+
+pub fn run(args: Args, context: &Context) -> Result {
+    let selection = args.jobs.selection()?;
+    let (mut client, mut ids) = (context.client()?, selection.ids.unwrap_or_default());
+    if let Some(filter) = &selection.filter {
+        pages(&mut client, filter, false, usize::MAX, |jobs| {
+            ids.extend(jobs.iter().map(|job| job.id));
+            Ok(())
+        })?;
+    }
+    for_jobs(&mut client, &ids, args.timeout, args.format)
+}
+
+fn story(job: &Job) -> String {
+    let attempts = count(job.attempts.last().map_or(0, |attempt| attempt.n), "attempt");
+    format!(
+        "job {} {} after {attempts}{}",
+        job.id,
+        job.state,
+        print::last_error(job).map(|error| format!(": {error}")).unwrap_or_default()
+    )
+}
+
+pub fn for_jobs(client: &mut Client, ids: &[JobId], timeout: Option<Span>, format: Format) -> Result {
+    let bar = print::progress("waiting", ids.len());
+    let (mut status, mut failures) = (0, 0);
+    let waited = client.wait_all(ids, timeout, |job| {
+        bar.inc(1);
+        if job.state != State::Succeeded {
+            (status, failures) = (if failures == 0 { job.exit_code() } else { status }, failures + 1);
+            bar.set_message(format!("({failures} did not succeed)"));
+        }
+        if format.json {
+            // The status still counts if nobody reads.
+            drop(bar.suspend(|| print::json(&job)));
+        } else if (job.state != State::Succeeded && failures <= TOLD) || (ids.len() == 1 && io::stderr().is_terminal())
+        {
+            bar.suspend(|| print::note(&story(&job)));
+        }
+    });
+    bar.finish_and_clear();
+    match waited {
+        Err(ClientError::Refused(problem)) if problem.code == Code::Timeout => {
+            print::complain(&problem.message);
+            return Err(Failure::Exit(124));
+        }
+        waited => waited?,
+    }
+    if !format.json && ids.len() != 1 && (failures > 0 || io::stderr().is_terminal()) {
+        print::note(&format!("{} of {} succeeded", ids.len() - failures, count(ids.len(), "job")));
+    }
+    if status == 0 { Ok(()) } else { Err(Failure::Exit(status)) }
+}

@@ -1,0 +1,285 @@
+//! A blocking client of the daemon's socket.
+
+mod work;
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+
+use crate::config::SERVICE_USER;
+use crate::job::{Job, JobId, JobSpec};
+use crate::problem::{Code, Problem};
+use crate::protocol::{
+    self, Counted, Done, Event, ListRequest, Logs, Output, Page, Receipt, Receipts, Request, Selection, Shown, Status,
+    Submit,
+};
+use crate::time::Span;
+
+pub use work::{Task, TaskError};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How many `wait`s are sent ahead of their replies.
+const WINDOW: usize = 256;
+
+/// Why a request did not succeed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// Nothing could be reached at the socket.
+    #[error("no daemon at {}: {source}", socket.display())]
+    NoDaemon {
+        /// The path that was tried.
+        socket: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A default socket path is in another user's hands, so nothing was sent.
+    #[error("{} belongs to user {uid}, who is neither you, root nor {SERVICE_USER}; nothing was sent to it", socket.display())]
+    Untrusted {
+        /// The path that was tried.
+        socket: PathBuf,
+        /// Its owner.
+        uid: u32,
+    },
+    /// The daemon went away and did not come back, so the request may or may not have taken effect.
+    #[error("lost the daemon before it answered: {0}")]
+    Lost(io::Error),
+    /// The daemon answered with something that this version cannot read.
+    #[error("cannot read the daemon's reply: {0}")]
+    Garbled(#[from] serde_json::Error),
+    /// The daemon refused, and changed nothing.
+    #[error(transparent)]
+    Refused(#[from] Problem),
+}
+
+type Result<T> = std::result::Result<T, ClientError>;
+
+/// One connection to the daemon.
+///
+/// If the daemon restarts, a request that is safe to repeat is sent again, for up to a minute.
+/// That includes submits, which go under a token.
+///
+/// ```no_run
+/// use retryd::{Client, JobSpec, State};
+///
+/// let mut client = Client::connect("/run/retryd.sock")?;
+/// let id = client.submit(JobSpec::command(["rsync", "-a", "/srv/a/", "backup:a/"]))?.id;
+/// assert_eq!(client.wait(id, None)?.state, State::Succeeded);
+/// # Ok::<(), retryd::ClientError>(())
+/// ```
+pub struct Client {
+    socket: PathBuf,
+    is_default: bool,
+    link: Option<BufReader<UnixStream>>,
+    patience: Duration,
+    /// Since when the daemon has been away.
+    away: Option<Instant>,
+    line: Vec<u8>,
+}
+
+impl Client {
+    /// Fails at once if no daemon is there.
+    pub fn connect(socket: impl AsRef<Path>) -> Result<Self> {
+        Self::open(socket.as_ref(), false)
+    }
+
+    /// A path that nobody has named is used only if someone who can be trusted holds it.
+    pub(crate) fn open(socket: &Path, is_default: bool) -> Result<Self> {
+        let mut client = Self {
+            socket: socket.to_owned(),
+            is_default,
+            link: None,
+            patience: PATIENCE,
+            away: None,
+            line: Vec::new(),
+        };
+        client.link()?;
+        Ok(client)
+    }
+
+    /// Sets how long a request waits for a daemon that has gone away.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    fn link(&mut self) -> Result<&mut BufReader<UnixStream>> {
+        if let Some(link) = self.link.take() {
+            return Ok(self.link.insert(link));
+        }
+        let no_daemon = |source| ClientError::NoDaemon { socket: self.socket.clone(), source };
+        let stream = UnixStream::connect(&self.socket).map_err(no_daemon)?;
+        if self.is_default {
+            let listener =
+                rustix::net::sockopt::socket_peercred(&stream).map_err(|error| no_daemon(error.into()))?.uid.as_raw();
+            let is_service = |uid| {
+                nix::unistd::User::from_name(SERVICE_USER)
+                    .is_ok_and(|user| user.is_some_and(|user| user.uid.as_raw() == uid))
+            };
+            let is_trusted = |uid: &u32| *uid == 0 || *uid == rustix::process::geteuid().as_raw() || is_service(*uid);
+            if let Some(uid) =
+                [listener, self.socket.metadata().map_err(no_daemon)?.uid()].into_iter().find(|uid| !is_trusted(uid))
+            {
+                return Err(ClientError::Untrusted { socket: self.socket.clone(), uid });
+            }
+        }
+        Ok(self.link.insert(BufReader::with_capacity(64 << 10, stream)))
+    }
+
+    fn send(&mut self, request: &Request) -> Result<()> {
+        let mut line = serde_json::to_vec(request)?;
+        if line.len() > protocol::MAX_LINE {
+            return Err(Problem::new(Code::Limit, "a request is limited to 8 MiB").into());
+        }
+        line.push(b'\n');
+        // A daemon that turns a connection away says why first, and reading finds that or the fault.
+        drop(self.link()?.get_mut().write_all(&line));
+        Ok(())
+    }
+
+    fn read_line(&mut self) -> Result<()> {
+        self.line.clear();
+        let link = self.link.as_mut().ok_or(ClientError::Lost(ErrorKind::NotConnected.into()))?;
+        let read = link.read_until(b'\n', &mut self.line);
+        if self.line.ends_with(b"\n") {
+            self.away = None;
+            return Ok(());
+        }
+        self.link = None;
+        Err(ClientError::Lost(read.err().unwrap_or_else(|| io::Error::other("it closed the connection"))))
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.read_line()?;
+        Ok(protocol::decode(&self.line)??)
+    }
+
+    /// Pauses if the daemon may be back soon, and else gives the error back.
+    fn bear(&mut self, error: ClientError) -> Result<()> {
+        let (ClientError::NoDaemon { .. } | ClientError::Lost(_)) = error else { return Err(error) };
+        let away = self.away.get_or_insert_with(Instant::now).elapsed();
+        if away >= self.patience {
+            self.away = None;
+            return Err(error);
+        }
+        std::thread::sleep((away / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+        Ok(())
+    }
+
+    pub(crate) fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        // A second `retry` could run a job again, and a second `backup` would be of another moment.
+        let may_repeat = !matches!(request, Request::Retry(_) | Request::Backup(_));
+        loop {
+            match self.send(request).and_then(|()| self.receive()) {
+                Err(error) if may_repeat => self.bear(error)?,
+                reply => return reply,
+            }
+        }
+    }
+
+    /// Queues a job. Once this returns, the job is on disk.
+    pub fn submit(&mut self, job: JobSpec) -> Result<Receipt> {
+        self.call(&Request::Submit(Submit { job: Some(Box::new(job)), token: self.token(), ..Submit::default() }))
+    }
+
+    /// Queues all of `jobs`, or none.
+    pub fn submit_all(&mut self, jobs: Vec<JobSpec>) -> Result<Vec<Receipt>> {
+        let submit = Submit { jobs: Some(jobs), token: self.token(), ..Submit::default() };
+        self.call(&Request::Submit(submit)).map(|receipts: Receipts| receipts.jobs)
+    }
+
+    fn token(&self) -> Option<String> {
+        (!self.patience.is_zero()).then(|| format!("{:032x}", rand::random::<u128>()))
+    }
+
+    /// A job as it stands.
+    pub fn show(&mut self, id: JobId) -> Result<Job> {
+        self.call(&Request::show(id)).map(|shown: Shown| shown.job)
+    }
+
+    /// Blocks until the job is final. Past `timeout`, it is refused with [`Code::Timeout`].
+    pub fn wait(&mut self, id: JobId, timeout: Option<Span>) -> Result<Job> {
+        let mut finished = None;
+        self.wait_all(&[id], timeout, |job| finished = Some(job))?;
+        finished.ok_or(ClientError::Lost(ErrorKind::UnexpectedEof.into()))
+    }
+
+    /// Gives each job to `finished` once it is final, in the order of `ids`.
+    pub fn wait_all(&mut self, ids: &[JobId], timeout: Option<Span>, mut finished: impl FnMut(Job)) -> Result<()> {
+        let (began, mut left, mut sent) = (Instant::now(), ids.iter().copied().collect::<VecDeque<_>>(), 0);
+        while !left.is_empty() {
+            let timeout = timeout.map(|timeout| Duration::from(timeout).saturating_sub(began.elapsed()).into());
+            let asked = left.iter().take(WINDOW).skip(sent).try_for_each(|id| self.send(&Request::wait(*id, timeout)));
+            match asked.and_then(|()| self.receive::<Shown>()) {
+                Ok(Shown { job }) => {
+                    sent = left.len().min(WINDOW) - 1;
+                    left.pop_front();
+                    finished(job);
+                }
+                Err(error) => {
+                    // Replies to the other waits would be taken for those to later requests.
+                    (self.link, sent) = (None, 0);
+                    match error {
+                        ClientError::Refused(Problem { code: Code::DiskFull, .. }) => {
+                            std::thread::sleep(Duration::from_millis(250))
+                        }
+                        error => self.bear(error)?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One page of jobs. Pass its cursor to get the next.
+    pub fn list(&mut self, request: ListRequest) -> Result<Page> {
+        self.call(&Request::List(request))
+    }
+
+    /// One piece of an attempt's output. Pass its offset to get the next.
+    pub fn logs(&mut self, request: Logs) -> Result<Output> {
+        self.call(&Request::Logs(request))
+    }
+
+    /// The daemon at a glance.
+    pub fn status(&mut self) -> Result<Status> {
+        self.call(&Request::STATUS)
+    }
+
+    /// Ends unfinished jobs.
+    pub fn cancel(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
+        self.call(&Request::Cancel(jobs.into()))
+    }
+
+    /// Gives final jobs a fresh budget, and makes waiting ones due now.
+    pub fn retry(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
+        self.call(&Request::Retry(jobs.into()))
+    }
+
+    /// Deletes final jobs, with their history and output.
+    pub fn remove(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
+        self.call(&Request::Remove(jobs.into()))
+    }
+
+    /// Keeps a queue from starting attempts or, with `false`, lets it again.
+    pub fn pause(&mut self, queue: &str, paused: bool) -> Result<()> {
+        self.call(&Request::pause(queue, paused)).map(|Done {}| ())
+    }
+
+    /// Lets a held target's next probe go now.
+    pub fn probe(&mut self, target: &str) -> Result<()> {
+        self.call(&Request::probe(target)).map(|Done {}| ())
+    }
+
+    /// All that happens from now on. The last item is the error that ended the stream.
+    pub fn events(mut self) -> Result<impl Iterator<Item = Result<Event>>> {
+        self.call::<Done>(&Request::EVENTS)?;
+        Ok(std::iter::from_fn(move || {
+            self.link.is_some().then(|| self.read_line().and_then(|()| Ok(serde_json::from_slice(&self.line)?)))
+        }))
+    }
+}

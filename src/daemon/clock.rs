@@ -1,0 +1,94 @@
+//! A steady clock that runs on through suspends, restarts and reboots.
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::store::ClockState;
+use crate::time::{Anchor, Instant, Span, Timestamp};
+
+/// A smaller change of the wall clock, or a shorter suspend, cannot be told from a slow reading.
+const NOISE: Span = Span::from_millis(5);
+
+fn micros(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+/// What has happened to the machine's clocks.
+#[derive(Default)]
+pub struct Jolts {
+    /// The new anchor, if the wall clock has stepped.
+    pub stepped: Option<Anchor>,
+    pub slept: Option<Span>,
+}
+
+pub struct Clock {
+    pub(super) state: ClockState,
+    /// How long the machine has been suspended since it booted.
+    suspended: Span,
+}
+
+impl Clock {
+    /// Goes on from a stored clock. Within one boot that is exact. After a reboot, only the wall
+    /// clock can tell how long the machine was off, so the stored anchor is trusted.
+    pub fn resume(stored: Option<(ClockState, Anchor)>) -> (Self, Anchor) {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
+        let suspended = Span::from_micros(micros(ClockId::Boottime) - micros(ClockId::Monotonic));
+        let mut clock = Self { state: ClockState { boot, offset: 0 }, suspended };
+        let measured =
+            std::iter::repeat_with(|| clock.read()).flatten().next().map(|(anchor, _)| anchor).unwrap_or_default();
+        let Some((state, anchor)) = stored else { return (clock, measured) };
+        clock.state.offset = match state.boot == clock.state.boot && !state.boot.is_empty() {
+            true => state.offset,
+            false => anchor.steady(measured.wall(Instant::ZERO)).as_micros(),
+        };
+        (clock, anchor)
+    }
+
+    pub fn now(&self) -> Instant {
+        Instant::from_micros(micros(ClockId::Boottime).saturating_add(self.state.offset))
+    }
+
+    /// `at` on `CLOCK_BOOTTIME`.
+    pub(super) fn since_boot(&self, at: Instant) -> Span {
+        Span::from_micros(at.as_micros().saturating_sub(self.state.offset))
+    }
+
+    /// The anchor and the time suspended, unless the thread was held up between the readings.
+    fn read(&self) -> Option<(Anchor, Span)> {
+        let (before, wall, awake, after) = (self.now(), Timestamp::now(), micros(ClockId::Monotonic), self.now());
+        let suspended = Span::from_micros(self.since_boot(after).as_micros() - awake);
+        (after - before < Span::from_millis(1)).then_some((Anchor::between(before, wall), suspended))
+    }
+
+    pub fn jolts(&mut self, anchor: Anchor) -> Jolts {
+        let Some((measured, suspended)) = self.read().or_else(|| self.read()) else { return Jolts::default() };
+        let slept =
+            Some(Span::from_micros(suspended.as_micros() - self.suspended.as_micros())).filter(|slept| *slept > NOISE);
+        self.suspended = slept.map_or(self.suspended, |_| suspended);
+        Jolts { stepped: Some(measured).filter(|measured| measured.distance(anchor) > NOISE), slept }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_reboot_the_wall_clock_tells_how_long_the_machine_was_off() {
+        let day = Span::from_secs(86_400);
+        let stored = Anchor::between(Instant::ZERO, Timestamp::now() - day);
+        let (mut clock, anchor) = Clock::resume(Some((ClockState { boot: "another".to_owned(), offset: 7 }, stored)));
+        assert_eq!(anchor, stored);
+        assert!(clock.now() + NOISE >= Instant::ZERO + day && clock.now() < Instant::ZERO + day.times(2));
+        assert!(clock.jolts(anchor).stepped.is_none());
+    }
+
+    #[test]
+    fn within_a_boot_a_wrong_anchor_is_a_step() {
+        let (first, anchor) = Clock::resume(None);
+        let stale = Anchor::between(first.now(), Timestamp::now() + Span::from_secs(3600));
+        let (mut second, _) = Clock::resume(Some((first.state.clone(), stale)));
+        assert_eq!(second.state, first.state);
+        assert!(second.jolts(stale).stepped.is_some_and(|new| new.distance(anchor) < NOISE));
+    }
+}

@@ -1,0 +1,216 @@
+//! One client: lines in, and replies out in the order of their requests.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+
+use mio::net::UnixStream;
+
+use crate::problem::{Code, Problem};
+use crate::protocol::Request;
+use crate::rules::Peer;
+use crate::store::Seq;
+
+/// A buffer that has grown past this is given back once it is empty.
+const KEPT_BUFFER: usize = 64 << 10;
+/// What a reply costs beside its bytes.
+const SLOT: usize = 64;
+
+/// The place of one reply.
+struct Slot {
+    /// With none, it is still being worked out.
+    line: Option<Vec<u8>>,
+    /// The commit that it has to wait for.
+    after: Seq,
+    /// The memory that it holds, or is expected to.
+    weight: usize,
+    is_event: bool,
+}
+
+pub enum Input {
+    /// With the length of its line.
+    Request(Result<Request, Problem>, usize),
+    /// Part of a line has come, and there may be more.
+    Partial,
+    Nothing,
+}
+
+pub struct Connection {
+    pub stream: UnixStream,
+    pub peer: Peer,
+    /// Whether a read may give something. `mio` says so only once.
+    pub readable: bool,
+    /// Whether the client has said that it has closed its writing side.
+    pub closing: bool,
+    at_end: bool,
+    input: Vec<u8>,
+    /// Where the next line starts, and how far it is known to have no end.
+    start: usize,
+    searched: usize,
+    /// Whether the rest of a line that was refused is being dropped.
+    skipping: bool,
+    slots: VecDeque<Slot>,
+    /// The number of the first slot.
+    first: u64,
+    weight: usize,
+    output: Vec<u8>,
+    written: usize,
+    /// No request is read until this one has its reply.
+    pub held_for: Option<u64>,
+    /// What `backup` or `export` has made for this client.
+    pub download: Option<Arc<File>>,
+}
+
+impl Connection {
+    pub fn new(stream: UnixStream, peer: Peer) -> Self {
+        Self {
+            stream,
+            peer,
+            readable: true,
+            closing: false,
+            at_end: false,
+            input: Vec::new(),
+            start: 0,
+            searched: 0,
+            skipping: false,
+            slots: VecDeque::new(),
+            first: 0,
+            weight: 0,
+            output: Vec::new(),
+            written: 0,
+            held_for: None,
+            download: None,
+        }
+    }
+
+    /// The memory held for replies that the client has not taken yet.
+    pub fn unread(&self) -> usize {
+        self.weight + self.output.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.unread() + self.input.len()
+    }
+
+    pub fn may_have_input(&self) -> bool {
+        self.held_for.is_none() && (self.readable || self.searched < self.input.len())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.at_end && self.input.is_empty() && self.slots.is_empty() && self.output.is_empty()
+    }
+
+    /// The next request. It reads at most once, into `scratch`.
+    pub fn next(&mut self, max_line: usize, scratch: &mut [u8]) -> Input {
+        let end = self.input[self.searched..].iter().position(|byte| *byte == b'\n').map(|at| self.searched + at);
+        self.searched = end.map_or(self.input.len(), |end| end + 1);
+        let line = &self.input[self.start..end.unwrap_or(self.searched)];
+        let input = match () {
+            () if self.skipping => Input::Partial,
+            () if line.len() > max_line => Input::Request(Err(too_long(max_line)), 0),
+            () if end.is_none() => return self.read(scratch),
+            () if line.trim_ascii().is_empty() => Input::Partial,
+            () => Input::Request(Request::parse(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)), line.len()),
+        };
+        (self.start, self.skipping) = (self.searched, end.is_none());
+        if self.start == self.input.len() {
+            (self.start, self.searched) = (0, 0);
+            self.input.clear();
+            self.input.shrink_to(KEPT_BUFFER);
+        }
+        if end.is_none() && matches!(input, Input::Partial) { self.read(scratch) } else { input }
+    }
+
+    fn read(&mut self, scratch: &mut [u8]) -> Input {
+        if !self.readable {
+            return Input::Nothing;
+        }
+        self.input.drain(..self.start);
+        (self.searched, self.start) = (self.searched - self.start, 0);
+        match self.stream.read(scratch) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
+            Ok(0) | Err(_) => {
+                (self.readable, self.at_end) = (false, true);
+                // The last line needs no line break. Half of a request never parses.
+                self.input.extend((!self.input.is_empty()).then_some(b'\n'));
+            }
+            Ok(len) => {
+                self.input.extend(&scratch[..len]);
+                // A short read has emptied the socket, and more data will be announced.
+                self.readable = len == scratch.len() || self.closing;
+            }
+        }
+        Input::Partial
+    }
+
+    /// Makes room for a reply, and gives its number.
+    pub fn open_slot(&mut self, weight: usize) -> u64 {
+        self.slots.push_back(Slot { line: None, after: Seq::default(), weight: weight + SLOT, is_event: false });
+        self.weight += weight + SLOT;
+        self.first + self.slots.len() as u64 - 1
+    }
+
+    /// A slot takes only the first reply that it is given.
+    pub fn fill(&mut self, n: u64, line: Vec<u8>, after: Seq) {
+        let slot = n.checked_sub(self.first).and_then(|at| self.slots.get_mut(at as usize));
+        if let Some(slot) = slot.filter(|slot| slot.line.is_none()) {
+            self.weight += line.len();
+            (slot.weight, slot.after, slot.line) = (slot.weight + line.len(), after, Some(line));
+            self.held_for.take_if(|held| *held == n);
+        }
+    }
+
+    pub fn push_event(&mut self, line: Vec<u8>, after: Seq) {
+        self.weight += line.len() + SLOT;
+        self.slots.push_back(Slot { weight: line.len() + SLOT, line: Some(line), after, is_event: true });
+    }
+
+    /// Puts `refusal` in the place of every reply that is not already backed by `committed`.
+    pub fn refuse_pending(&mut self, committed: Seq, refusal: &[u8]) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.line.is_none() || slot.after > committed) {
+            (slot.line, slot.after) = (Some(if slot.is_event { Vec::new() } else { refusal.to_vec() }), committed);
+        }
+        self.held_for = None;
+    }
+
+    /// Writes the replies that may go out. Says whether the next one waits only for a commit.
+    pub fn flush(&mut self, committed: Seq) -> io::Result<bool> {
+        while let Some(slot) = self.slots.pop_front_if(|slot| slot.line.is_some() && slot.after <= committed) {
+            (self.first, self.weight) = (self.first + 1, self.weight - slot.weight);
+            self.output.extend(slot.line.unwrap_or_default());
+        }
+        while self.written < self.output.len() {
+            match self.stream.write(&self.output[self.written..]) {
+                Ok(len) => self.written += len,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // A client may send its requests and leave. They still take effect.
+                Err(_) if !self.at_end || !self.input.is_empty() => self.written = self.output.len(),
+                Err(error) => return Err(error),
+            }
+        }
+        if self.written * 2 >= self.output.len() {
+            self.output.drain(..std::mem::take(&mut self.written));
+            self.output.shrink_to(KEPT_BUFFER.max(self.output.len() * 2));
+        }
+        Ok(self.slots.front().is_some_and(|slot| slot.line.is_some()))
+    }
+
+    /// Whether every request that will ever come has been read.
+    pub fn is_drained(&self) -> bool {
+        self.at_end && self.input.is_empty() && self.held_for.is_none()
+    }
+}
+
+fn too_long(max_line: usize) -> Problem {
+    let message = match max_line {
+        crate::protocol::MAX_LINE => "a request line is limited to 8 MiB".to_owned(),
+        less => format!(
+            "a request line is limited to {} KiB for users who are not admins, and while many large ones are under way",
+            less >> 10
+        ),
+    };
+    Problem::new(Code::Limit, message)
+}

@@ -1,0 +1,126 @@
+//! The socket that clients connect to: passed in by systemd, or made here.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use mio::net::{UnixListener, UnixStream};
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
+use rustix::fs::{Mode, inotify};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+const MAX_PATH: usize = 107;
+
+/// A file that must stay where it is.
+pub struct Pinned {
+    pub path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl Pinned {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let file = path.metadata()?;
+        Ok(Self { path: path.to_owned(), identity: (file.dev(), file.ino()) })
+    }
+
+    pub fn is_gone(&self) -> bool {
+        match Self::at(&self.path) {
+            Ok(now) => now.identity != self.identity,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
+}
+
+/// Wakes the loop when a pinned file may have been deleted or moved.
+pub struct Watch(OwnedFd);
+
+impl Watch {
+    pub fn new(registry: &Registry, token: Token) -> io::Result<Self> {
+        let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
+        registry.register(&mut SourceFd(&watch.as_raw_fd()), token, Interest::READABLE)?;
+        Ok(Self(watch))
+    }
+
+    pub fn add(&self, file: &Pinned) {
+        let events = inotify::WatchFlags::ATTRIB | inotify::WatchFlags::DELETE_SELF | inotify::WatchFlags::MOVE_SELF;
+        if let Err(error) = inotify::add_watch(&self.0, &file.path, events) {
+            log::debug!("cannot watch {}: {error}", file.path.display());
+        }
+    }
+
+    pub fn drain(&self) {
+        while rustix::io::read(&self.0, &mut [0; 4096]).is_ok_and(|read| read > 0) {}
+    }
+}
+
+pub struct Listener {
+    pub socket: UnixListener,
+    pub path: PathBuf,
+    /// The socket's file, if we made it.
+    pub own: Option<Pinned>,
+}
+
+impl Listener {
+    /// Takes the socket that systemd has passed, if it has.
+    pub fn passed() -> io::Result<Option<Self>> {
+        let Some(fd) = sd_notify::listen_fds()?.next() else { return Ok(None) };
+        // SAFETY: systemd has passed this descriptor to this process, and nothing else here takes it.
+        let socket = unsafe { std::os::unix::net::UnixListener::from_raw_fd(fd) };
+        socket.set_nonblocking(true)?;
+        let path = socket
+            .local_addr()?
+            .as_pathname()
+            .map(Path::to_owned)
+            .ok_or_else(|| io::Error::other("ListenStream= must be a path"))?;
+        Ok(Some(Self { socket: UnixListener::from_std(socket), path, own: None }))
+    }
+
+    /// Takes over a stale socket, but never a live one or another file.
+    pub fn bind(given: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(given)?;
+        if path.as_os_str().len() > MAX_PATH {
+            return Err(io::Error::other(format!(
+                "a socket's path is limited to {MAX_PATH} bytes; name a shorter one"
+            )));
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
+        match path.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+            Ok(file) if !file.file_type().is_socket() => {
+                return Err(io::Error::other("a file that is not a socket is there; move it, or name another path"));
+            }
+            Ok(_) => match UnixStream::connect(&path) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(&path)?,
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                _ => {
+                    return Err(io::Error::other(
+                        "another daemon is already listening there; stop that one, or name another socket",
+                    ));
+                }
+            },
+        }
+        let socket = rustix::net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            None,
+        )?;
+        // The file takes this mode, so it is never open to others, whatever the umask.
+        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
+        rustix::net::listen(&socket, 4096)?;
+        Ok(Self { socket: UnixListener::from_std(socket.into()), own: Some(Pinned::at(&path)?), path })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if self.own.as_ref().is_some_and(|own| !own.is_gone()) {
+            drop(fs::remove_file(&self.path));
+        }
+    }
+}

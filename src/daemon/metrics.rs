@@ -1,0 +1,142 @@
+//! The daemon's figures, in Prometheus's format.
+//!
+//! Every label is bounded: by the config, by a fixed list, or by the targets that `status` shows.
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
+};
+
+use crate::job::{Kind, State};
+use crate::protocol::{GateState, Status};
+use crate::scheduler::Change;
+use crate::time::{Span, Timestamp};
+
+/// What has been counted since the daemon started.
+pub struct Metrics {
+    registry: Registry,
+    submitted: IntCounterVec,
+    finished: IntCounterVec,
+    attempts: IntCounterVec,
+    lateness: Histogram,
+    /// By kind.
+    durations: [Histogram; 3],
+    commits: Histogram,
+}
+
+fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+    collector.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new().expect("the names and buckets are valid")
+    }
+}
+
+impl Metrics {
+    fn new() -> Result<Self> {
+        let registry = Registry::new();
+        let counter = |name, help, labels| registered(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let buckets = |name, help, first, count| {
+            prometheus::exponential_buckets(first, 4.0, count)
+                .map(|buckets| HistogramOpts::new(name, help).buckets(buckets))
+        };
+        let histogram = |opts: Result<_>| registered(&registry, opts.and_then(Histogram::with_opts));
+        let durations = buckets("retryd_attempt_duration_seconds", "How long attempts took.", 0.001, 12)?;
+        let durations = registered(&registry, HistogramVec::new(durations, &["kind"]))?;
+        Ok(Self {
+            submitted: counter("retryd_submitted_total", "Jobs that were queued.", &["queue"])?,
+            finished: counter("retryd_finished_total", "Jobs that became final.", &["queue", "state"])?,
+            attempts: counter(
+                "retryd_attempts_total",
+                "Attempts that have ended, by the class of their outcome.",
+                &["queue", "outcome"],
+            )?,
+            lateness: histogram(buckets(
+                "retryd_lateness_seconds",
+                "How long jobs had been due when their attempts began.",
+                0.0001,
+                13,
+            ))?,
+            commits: histogram(buckets(
+                "retryd_commit_duration_seconds",
+                "How long the store took for each batch.",
+                0.0001,
+                9,
+            ))?,
+            durations: [Kind::Command, Kind::Http, Kind::Task]
+                .map(|kind| durations.with_label_values(&[kind.as_str()])),
+            registry,
+        })
+    }
+
+    pub fn committed(&self, took: Span) {
+        self.commits.observe(took.as_secs_f64());
+    }
+
+    pub fn count(&self, change: &Change) {
+        match change {
+            Change::Added { record, .. } => self.submitted.with_label_values(&[&record.profile.queue]).inc(),
+            Change::Started(start) => self.lateness.observe(start.late.as_secs_f64()),
+            Change::Tried(tried) => {
+                let class = tried.attempt.outcome.as_ref().map_or("", |outcome| outcome.class().as_str());
+                self.attempts.with_label_values(&[&tried.profile.queue, class]).inc();
+                self.durations[tried.profile.kind as usize].observe(tried.took.as_secs_f64());
+            }
+            Change::Finished(ending) => {
+                self.finished.with_label_values(&[&ending.profile.queue, State::from(ending.cause).as_str()]).inc()
+            }
+            _ => {}
+        }
+    }
+
+    pub fn render(&self, status: &Status, now: Timestamp) -> Result<String> {
+        let registry = Registry::new();
+        let gauge = |name, help, labels| registered(&registry, GaugeVec::new(Opts::new(name, help), labels));
+        let set = |gauge: &GaugeVec, labels: &[&str], value: f64| gauge.with_label_values(labels).set(value);
+        let jobs = gauge("retryd_jobs", "Jobs that the store holds.", &["queue", "state"])?;
+        let due = gauge("retryd_due_jobs", "Waiting jobs that are due, and held back.", &["queue"])?;
+        let oldest = gauge("retryd_oldest_due_seconds", "How long the first job in line has been due.", &["queue"])?;
+        let paused = gauge("retryd_queue_paused", "Whether the queue is paused.", &["queue"])?;
+        for queue in &status.queues {
+            let name = queue.name.as_str();
+            State::ALL.iter().for_each(|state| set(&jobs, &[name, state.as_str()], queue.counts[*state] as f64));
+            set(&due, &[name], queue.due as f64);
+            set(&oldest, &[name], (now - queue.due_since.unwrap_or(now)).as_secs_f64());
+            set(&paused, &[name], u8::from(queue.paused).into());
+            // A counter that begins at its first failure would hide that one from `increase`.
+            State::FINAL.iter().for_each(|state| self.finished.with_label_values(&[name, state.as_str()]).inc_by(0));
+            self.submitted.with_label_values(&[name]).inc_by(0);
+        }
+        let gates = gauge(
+            "retryd_gate",
+            "1 for each target whose gate is not open, for up to 100 targets.",
+            &["target", "state"],
+        )?;
+        let backlog = gauge("retryd_gate_backlog", "Due jobs behind each of those gates.", &["target"])?;
+        for target in status.targets.iter().filter(|target| target.state != GateState::Open) {
+            set(&gates, &[&target.name, target.state.as_str()], 1.0);
+            set(&backlog, &[&target.name], target.backlog as f64);
+        }
+        let (busy, limit) = (
+            gauge("retryd_workers_busy", "Workers that have an attempt.", &["kind"])?,
+            gauge("retryd_workers_limit", "How many workers there can be.", &["kind"])?,
+        );
+        for (kind, workers) in [(Kind::Command, status.commands), (Kind::Http, status.http)] {
+            set(&busy, &[kind.as_str()], workers.busy.into());
+            set(&limit, &[kind.as_str()], workers.limit.into());
+        }
+        set(
+            &gauge("retryd_trouble", "Whether a full disk, a shortage or a stop keeps attempts from starting.", &[])?,
+            &[],
+            u8::from(status.trouble.is_some()).into(),
+        );
+        set(
+            &gauge("retryd_start_time_seconds", "When the daemon started.", &["version"])?,
+            &[&status.version],
+            (status.started_at - Timestamp::default()).as_secs_f64(),
+        );
+        TextEncoder::new().encode_to_string(&[registry.gather(), self.registry.gather()].concat())
+    }
+}

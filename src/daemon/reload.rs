@@ -1,0 +1,93 @@
+//! Takes up a changed config, whole or not at all.
+
+use std::sync::Arc;
+
+use super::access::Role;
+use super::clients::Caller;
+use super::server::Server;
+use crate::config::Config;
+use crate::problem::{Code, Problem};
+use crate::protocol::{Happening, Reloaded};
+use crate::worker::{self, Setup};
+
+/// Reloads run one at a time. Whoever asks during one gets the next, which reads the files anew.
+#[derive(Default)]
+pub struct Reloads {
+    is_running: bool,
+    /// A signal has no caller.
+    asked: Vec<Option<Caller>>,
+}
+
+impl Server {
+    pub fn reload(&mut self, caller: Option<Caller>) {
+        caller.into_iter().for_each(|caller| self.clients.hold(caller));
+        self.reloads.asked.push(caller);
+        self.next_reload();
+    }
+
+    fn next_reload(&mut self) {
+        if self.reloads.is_running || self.reloads.asked.is_empty() {
+            return;
+        }
+        self.reloads.is_running = true;
+        self.notifier.reloading();
+        let callers = std::mem::take(&mut self.reloads.asked);
+        let (options, old, in_use) =
+            (self.options.clone(), Arc::clone(&self.config.rules), self.scheduler.own_backoffs());
+        let load = move || {
+            let config = options.load_config().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
+            let mut warnings = config.warnings();
+            for name in &in_use {
+                warnings.extend(
+                    config
+                        .rules
+                        .catalog
+                        .load(name)
+                        .err()
+                        .map(|problem| format!("{problem}; its jobs keep the script that they had")),
+                );
+            }
+            let removed =
+                old.known().policy.iter().filter(|(name, _)| !config.rules.current().policy.contains_key(*name));
+            removed
+                .filter_map(|(_, policy)| policy.backoff.as_deref())
+                .for_each(|name| config.rules.catalog.inherit(name, &old.catalog));
+            Ok((config.remembering(old.known()), warnings))
+        };
+        self.offload(load, move |server, loaded| {
+            let reloaded = loaded.and_then(|(config, warnings)| server.take_up(config).map(|()| warnings));
+            match &reloaded {
+                Ok(warnings) => warnings.iter().for_each(|warning| log::warn!("{warning}")),
+                Err(problem) => log::error!("the config was not reloaded, and the old one still runs: {problem}"),
+            }
+            callers
+                .into_iter()
+                .flatten()
+                .for_each(|caller| server.reply(caller, reloaded.clone().map(|warnings| Reloaded { warnings })));
+            server.reloads.is_running = false;
+            if server.hindrance().is_none() {
+                server.notifier.ready();
+            }
+            server.next_reload();
+        });
+    }
+
+    fn take_up(&mut self, config: Config) -> Result<(), Problem> {
+        self.space.check()?;
+        for name in self.scheduler.own_backoffs() {
+            config.rules.catalog.inherit(&name, &self.config.rules.catalog);
+        }
+        let stored = config.clone();
+        self.journal.note(move |db| db.configure(&stored));
+        self.scheduler.reload(Arc::clone(&config.rules), self.clock.now());
+        let mut host = self.setup.host.clone();
+        host.output_limit = config.bounds.attempt_output;
+        self.setup = Arc::new(Setup { host, caller: worker::Caller::new(&config) });
+        self.clients.recast(|peer| Role::of(peer, &config, self.own_uid));
+        self.errands.prune_by(self.clock.now());
+        self.config = config;
+        self.publish(Happening::Reloaded);
+        log::info!("the config was reloaded");
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! `cancel`, `retry` and `remove`. They work through their jobs a page at a time, so that a million
+//! of them hold up no other client and no due job.
+
+use super::unknown_job;
+use crate::daemon::access::Role;
+use crate::daemon::clients::Caller;
+use crate::daemon::server::Server;
+use crate::job::{Filter, JobId, Kind, State};
+use crate::outcome::Outcome;
+use crate::policy::List;
+use crate::problem::{Code, Problem};
+use crate::protocol::{Counted, Happening, Selection};
+use crate::scheduler::{Cancelled, Known, Refused, Revival};
+use crate::store::{Db, Query, StoreError};
+
+const PAGE: usize = 256;
+const MAX_IDS: usize = 100_000;
+const MAX_SKIPPED: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    Retry,
+    Remove,
+}
+
+/// The jobs that are still to be looked at.
+enum Rest {
+    /// In descending order.
+    Ids(Vec<JobId>),
+    Matches(Box<Query>),
+}
+
+struct Sweep {
+    caller: Caller,
+    action: Action,
+    by_id: bool,
+    tally: Counted,
+}
+
+/// What the store has found or done for one page.
+struct Found {
+    ids: Vec<JobId>,
+    revivals: Vec<Revival>,
+    removed: u64,
+    rest: Option<Rest>,
+}
+
+fn find(db: &mut Db, action: Action, rest: Rest) -> Result<Found, StoreError> {
+    let (ids, rest) = match rest {
+        Rest::Ids(mut ids) => {
+            (ids.drain(ids.len().saturating_sub(PAGE)..).rev().collect(), (!ids.is_empty()).then_some(Rest::Ids(ids)))
+        }
+        Rest::Matches(query) => {
+            let (ids, cursor) = db.scan(&query)?;
+            (ids, cursor.map(|_| Rest::Matches(Box::new(Query { cursor, ..*query }))))
+        }
+    };
+    let revivals = if action == Action::Retry { db.revivals(&ids)? } else { Vec::new() };
+    let removed = if action == Action::Remove { db.remove(&ids)? } else { 0 };
+    Ok(Found { ids, revivals, removed, rest })
+}
+
+/// Narrows a filter to the states that the action can change.
+fn narrow(mut filter: Filter, action: Action) -> Result<Filter, Problem> {
+    let (possible, fix) = match action {
+        Action::Cancel => (State::UNFINISHED, "only waiting and running jobs can be cancelled"),
+        Action::Remove => (State::FINAL, "only final jobs can be removed; cancel them first"),
+        Action::Retry if filter.state.is_none() => (State::GIVEN_UP, ""),
+        Action::Retry => (
+            &[State::Waiting, State::Succeeded, State::Failed, State::Expired, State::Cancelled][..],
+            "a running job cannot be retried",
+        ),
+    };
+    let states: Vec<_> = filter.states().iter().copied().filter(|state| possible.contains(state)).collect();
+    if states.is_empty() {
+        return Err(Problem::new(Code::WrongState, fix));
+    }
+    filter.state = Some(List(states));
+    Ok(filter)
+}
+
+impl Server {
+    pub(super) fn manage(
+        &mut self,
+        caller: Caller,
+        role: Role,
+        action: Action,
+        selection: Selection,
+    ) -> Result<(), Problem> {
+        let sweep = Sweep { caller, action, by_id: selection.ids.is_some(), tally: Counted::default() };
+        match (selection.ids, selection.filter.filter(|filter| !filter.is_empty())) {
+            (Some(ids), None) if ids.len() > MAX_IDS => {
+                return Err(Problem::limit("ids", format!("one request is limited to {MAX_IDS} ids")));
+            }
+            (Some(ids), None) => self.check_ids(sweep, role, ids),
+            (None, Some(filter)) => {
+                // Jobs that are submitted while this goes on are left alone.
+                let query = Query { last: self.scheduler.last_id(), ..self.query(narrow(filter, action)?, role, PAGE) };
+                self.sweep(sweep, Rest::Matches(Box::new(query)));
+            }
+            _ => return Err(Problem::new(Code::BadRequest, "give either ids, or a filter with at least one key")),
+        }
+        self.clients.hold(caller);
+        Ok(())
+    }
+
+    /// A wrong id refuses the whole request, before anything is changed.
+    fn check_ids(&mut self, sweep: Sweep, role: Role, mut ids: Vec<JobId>) {
+        ids.sort_unstable_by(|a, b| b.cmp(a));
+        ids.dedup();
+        let is_seen = move |server: &Self, id: &JobId| {
+            server.scheduler.profile(*id).is_some_and(|profile| role.sees(profile.owner))
+        };
+        let seen: std::collections::BTreeSet<_> = ids.iter().copied().filter(|id| is_seen(self, id)).collect();
+        let others: Vec<_> = ids.iter().copied().filter(|id| !seen.contains(id)).collect();
+        let check = move |server: &mut Self, known: Known, _| {
+            let unfinished = ids
+                .iter()
+                .find_map(|id| server.scheduler.state(*id).map(|state| (id, state)))
+                .filter(|_| sweep.action == Action::Remove);
+            let problem =
+                match ids.iter().find(|id| !(seen.contains(id) || known.contains_key(id) || is_seen(server, id))) {
+                    Some(id) => Some(unknown_job(*id)),
+                    None => unfinished.map(|(id, state)| {
+                        Problem::new(Code::WrongState, format!("job {id} is {state}; cancel it first"))
+                    }),
+                };
+            match problem {
+                Some(problem) => server.reply(sweep.caller, Err::<Counted, _>(problem)),
+                None => server.sweep(sweep, Rest::Ids(ids)),
+            }
+        };
+        self.errand(move |db| db.endings(&others, role.owner()), check);
+    }
+
+    fn sweep(&mut self, mut sweep: Sweep, rest: Rest) {
+        let action = sweep.action;
+        self.errand(
+            move |db| find(db, action, rest),
+            move |server, found, ended| {
+                match action {
+                    Action::Cancel => found.ids.iter().for_each(|id| server.cancel(*id, &mut sweep)),
+                    Action::Retry => server.retry(&found.ids, found.revivals, &ended, &mut sweep.tally),
+                    Action::Remove => sweep.tally.count += found.removed,
+                }
+                match found.rest {
+                    Some(rest) => server.sweep(sweep, rest),
+                    None => server.end_sweep(sweep),
+                }
+            },
+        );
+    }
+
+    fn end_sweep(&mut self, Sweep { caller, action, by_id, tally }: Sweep) {
+        if action == Action::Remove && tally.count > 0 {
+            self.publish(Happening::Removed { count: tally.count });
+        }
+        let refusal =
+            tally.skipped.first().filter(|_| by_id && tally.count == 0).map(|why| Problem::new(Code::WrongState, why));
+        self.reply(caller, refusal.map_or(Ok(tally), Err));
+    }
+
+    fn cancel(&mut self, id: JobId, sweep: &mut Sweep) {
+        let Some(cancelled) = self.scheduler.cancel(id, self.clock.now()) else { return };
+        sweep.tally.count += 1;
+        if let (Cancelled::Running(kind), Some(grant)) = (cancelled, self.scheduler.grant(id)) {
+            sweep.tally.ending.extend((kind == Kind::Command).then_some(id));
+            // Only once the cancel is on disk, since until then it can still be refused.
+            self.ask(|_| Ok(()), move |server, ()| server.attempts.stop(grant.mark, Outcome::Cancelled));
+        }
+    }
+
+    /// `ids` are in order. `revivals` also has the jobs that failed for running after them.
+    fn retry(&mut self, ids: &[JobId], revivals: Vec<Revival>, ended: &Known, tally: &mut Counted) {
+        let now = self.clock.now();
+        let mut skipped = Vec::new();
+        for id in ids {
+            match self.scheduler.state(*id) {
+                Some(State::Running) => skipped.push(format!("job {id} is running")),
+                Some(_) => tally.count += u64::from(self.scheduler.hurry(*id, now)),
+                None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
+            }
+        }
+        for mut job in revivals {
+            job.parents.retain(|parent| ended.get(&parent.id) != Some(&State::Succeeded));
+            let id = job.id;
+            match (self.scheduler.revive(job, now), ids.binary_search(&id).is_ok()) {
+                (Ok(()), is_selected) => tally.count += u64::from(is_selected),
+                (Err(Refused::KeyHeld(holder)), _) => {
+                    skipped.push(format!("job {id} cannot come back while job {holder} holds its unique key"))
+                }
+                (Err(Refused::After(parent)), true) => {
+                    skipped.push(format!("job {id} runs after job {parent}, which did not succeed; retry that one"))
+                }
+                (Err(Refused::After(_)), false) => {}
+            }
+        }
+        tally.skipped.extend(skipped.into_iter().take(MAX_SKIPPED - tally.skipped.len()));
+    }
+}

@@ -1,0 +1,121 @@
+//! What the daemon does for each request.
+
+mod manage;
+mod read;
+mod submit;
+mod tasks;
+mod transfer;
+
+use super::access::Role;
+use super::clients::{Caller, ClientId};
+use super::server::Server;
+use crate::job::JobId;
+use crate::problem::{Code, Problem};
+use crate::protocol::{Done, Leases, Request};
+use crate::text::shorten;
+use manage::Action;
+
+/// What a reply that comes from the store is expected to hold.
+const FETCHED: usize = 64 << 10;
+
+fn unknown_job(id: JobId) -> Problem {
+    Problem::new(Code::UnknownJob, format!("no job {id}; it never existed, was removed, or has outlived its retention"))
+}
+
+impl Server {
+    pub fn on_request(&mut self, client: ClientId, request: Result<Request, Problem>, len: usize) {
+        if let Some(lessee) = self.lessees.remove(client) {
+            self.answer(lessee.caller, Ok(Leases::default()));
+        }
+        self.absorb();
+        let fetched = match &request {
+            Ok(Request::Show(_) | Request::Lease(_)) => FETCHED,
+            Ok(Request::List(_) | Request::Logs(_)) => FETCHED * 16,
+            Ok(Request::Wait(_)) => FETCHED / 64,
+            _ => 0,
+        };
+        let (caller, Some(role)) = (self.clients.open(client, len + fetched), self.clients.role(client)) else {
+            return;
+        };
+        if let Err(problem) =
+            request.and_then(|request| role.check(&request).and_then(|()| self.handle(caller, role, request)))
+        {
+            self.reply(caller, Err::<Done, _>(problem));
+        }
+    }
+
+    /// Each arm sees to its reply, unless it gives a problem back.
+    fn handle(&mut self, caller: Caller, role: Role, request: Request) -> Result<(), Problem> {
+        match request {
+            Request::Submit(submit) => self.submit(caller, role, submit)?,
+            Request::Show(show) => self.show(caller, role, show.id),
+            Request::Wait(wait) => self.wait(caller, role, wait.id, wait.timeout),
+            Request::List(list) => self.list(caller, role, list)?,
+            Request::Logs(logs) => self.logs(caller, role, logs),
+            Request::Status(_) => self.status(caller),
+            Request::Metrics(_) => self.metrics(caller),
+            Request::Failures(_) => self.failures(caller),
+            Request::Events(_) => {
+                self.reply(caller, Ok(Done {}));
+                self.clients.subscribe(caller.client);
+            }
+            Request::Cancel(selection) => self.manage(caller, role, Action::Cancel, selection)?,
+            Request::Retry(selection) => self.manage(caller, role, Action::Retry, selection)?,
+            Request::Remove(selection) => self.manage(caller, role, Action::Remove, selection)?,
+            Request::Pause(of) => self.pause(caller, &of.queue, true)?,
+            Request::Resume(of) => self.pause(caller, &of.queue, false)?,
+            Request::Probe(of) => self.probe(caller, &of.target)?,
+            Request::Lease(lease) => self.lease(caller, lease)?,
+            Request::Heartbeat(heartbeat) => self.heartbeat(caller, &heartbeat)?,
+            Request::Finish(finish) => self.finish(caller, finish)?,
+            Request::Reload(_) => self.reload(Some(caller)),
+            Request::Backup(download) => self.backup(caller, &download)?,
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, caller: Caller, queue: &str, paused: bool) -> Result<(), Problem> {
+        if !self.scheduler.pause(queue, paused) {
+            return Err(self.config.rules.unknown_queue(queue));
+        }
+        self.reply(caller, Ok(Done {}));
+        Ok(())
+    }
+
+    fn probe(&mut self, caller: Caller, target: &str) -> Result<(), Problem> {
+        let now = self.clock.now();
+        if !self.scheduler.probe(target, now) {
+            let targets = self.scheduler.status(now).targets;
+            let hint = if targets.is_empty() {
+                "none is held".to_owned()
+            } else {
+                crate::text::hint(target, targets.iter().map(|target| target.name.as_str()))
+            };
+            return Err(Problem::new(
+                Code::UnknownTarget,
+                format!("no job depends on target '{}'; {hint}", shorten(target, 64)),
+            ));
+        }
+        self.reply(caller, Ok(Done {}));
+        Ok(())
+    }
+
+    /// Answers the blocked requests whose time has come.
+    pub fn serve_waiting(&mut self) {
+        let now = self.clock.now();
+        self.serve_lessees();
+        while let Some(lessee) = self.lessees.timed_out(now) {
+            self.answer(lessee.caller, Ok(Leases::default()));
+        }
+        self.absorb();
+        while let Some((caller, id)) = self.waiters.timed_out(now) {
+            self.answer(
+                caller,
+                Err::<Done, _>(Problem::new(
+                    Code::Timeout,
+                    format!("the wait ran out, and job {id} is still unfinished"),
+                )),
+            );
+        }
+    }
+}

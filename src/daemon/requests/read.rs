@@ -1,0 +1,118 @@
+//! The requests that change nothing.
+
+use super::unknown_job;
+use crate::daemon::access::Role;
+use crate::daemon::clients::Caller;
+use crate::daemon::journal::Answer;
+use crate::daemon::server::Server;
+use crate::job::{Filter, Job, JobId, State};
+use crate::problem::{Code, Problem};
+use crate::protocol::{Failures, ListRequest, Logs, Measured, QueueStatus, Shown, Status};
+use crate::store::Query;
+use crate::time::Span;
+
+const PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+impl Server {
+    fn describe(&self, job: &mut Job, role: Role) {
+        self.scheduler.describe(job, self.clock.now());
+        if role != Role::Admin {
+            job.hide_operation();
+        }
+    }
+
+    pub fn show(&mut self, caller: Caller, role: Role, id: JobId) {
+        // This is also called while changes are being absorbed, so it goes to the journal itself.
+        self.journal.ask(move |db| {
+            // To a stranger, another's job looks like none at all.
+            let job = db.job(id)?.filter(|job| role.sees(job.owner));
+            Ok(Answer::Then(Box::new(move |server| {
+                let shown = job.ok_or_else(|| unknown_job(id)).map(|mut job| {
+                    server.describe(&mut job, role);
+                    Shown { job }
+                });
+                server.answer(caller, shown);
+            })))
+        });
+    }
+
+    pub(super) fn wait(&mut self, caller: Caller, role: Role, id: JobId, timeout: Option<Span>) {
+        match self.scheduler.profile(id).filter(|profile| role.sees(profile.owner)) {
+            Some(_) => self.waiters.add(caller, role, id, self.clock.now() + timeout.unwrap_or(Span::FOREVER)),
+            None => self.show(caller, role, id),
+        }
+    }
+
+    pub(super) fn query(&self, filter: Filter, role: Role, limit: usize) -> Query {
+        let among = (filter.states() == [State::Running])
+            .then(|| self.scheduler.grants().into_iter().map(|(id, _)| id).collect());
+        Query { among, ..Query::new(filter, role.owner(), self.wall(), limit) }
+    }
+
+    pub(super) fn list(&mut self, caller: Caller, role: Role, request: ListRequest) -> Result<(), Problem> {
+        let limit = request.limit.unwrap_or(PAGE).min(MAX_PAGE);
+        if limit == 0 {
+            return Err(Problem::invalid("limit", "limit must be at least 1"));
+        }
+        let query = self.query(request.filter.unwrap_or_default(), role, limit as usize);
+        let query = Query { cursor: request.cursor, newest_first: request.newest_first.unwrap_or(false), ..query };
+        // One page at a time for each client, so that a pipeline of them cannot fill a commit.
+        self.clients.hold(caller);
+        self.ask(
+            move |db| db.page(&query),
+            move |server, mut page| {
+                page.jobs.iter_mut().for_each(|job| server.describe(job, role));
+                server.answer(caller, Ok(page));
+            },
+        );
+        Ok(())
+    }
+
+    pub(super) fn logs(&mut self, caller: Caller, role: Role, request: Logs) {
+        self.ask(
+            move |db| match db.job(request.id)?.filter(|job| role.sees(job.owner)) {
+                Some(job) => db.output(&job, &request),
+                None => Ok(Err(unknown_job(request.id))),
+            },
+            move |server, output| server.answer(caller, output),
+        );
+    }
+
+    pub(super) fn status(&mut self, caller: Caller) {
+        self.with_status(move |server, status| server.answer(caller, Ok(status)));
+    }
+
+    pub(super) fn metrics(&mut self, caller: Caller) {
+        self.with_status(move |server, status| {
+            let text = server.metrics.render(&status, server.wall());
+            server.answer(
+                caller,
+                text.map(|text| Measured { text }).map_err(|error| Problem::new(Code::Internal, error.to_string())),
+            );
+        });
+    }
+
+    fn with_status(&mut self, then: impl FnOnce(&mut Self, Status) + Send + 'static) {
+        let mut status = self.scheduler.status(self.clock.now());
+        (status.version, status.started_at) = (env!("CARGO_PKG_VERSION").to_owned(), self.started_at);
+        self.ask(
+            |db| Ok(db.counts()),
+            move |server, finals| {
+                for (name, counts) in finals.into_iter().filter(|(_, counts)| *counts != Default::default()) {
+                    let at = status.queues.binary_search_by(|queue| queue.name.cmp(&name)).unwrap_or_else(|at| {
+                        status.queues.insert(at, QueueStatus { name, ..QueueStatus::default() });
+                        at
+                    });
+                    status.queues[at].counts += counts;
+                }
+                status.queues.iter().for_each(|queue| status.counts += queue.counts);
+                then(server, status);
+            },
+        );
+    }
+
+    pub(super) fn failures(&mut self, caller: Caller) {
+        self.ask(|db| db.failures(), move |server, groups| server.answer(caller, Ok(Failures { groups })));
+    }
+}

@@ -1,0 +1,14 @@
+//! Tests of the real binary. They are one program, since each program takes seconds to link.
+
+mod access;
+mod cli;
+mod commands;
+mod docs;
+mod faults;
+mod http;
+mod limits;
+mod protocol;
+mod relations;
+mod service;
+mod support;
+mod tasks;
