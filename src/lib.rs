@@ -22,6 +22,7 @@ mod problem;
 mod protocol;
 mod rules;
 mod scheduler;
+mod simulate;
 mod store;
 #[cfg(test)]
 mod testing;

@@ -119,7 +119,8 @@ where
             None if path.is_empty() => text::shorten(&cause, 400).into_owned(),
             None => format!("{}: {}", path.join("."), text::shorten(&cause, 400)),
         };
-        Problem { code, message, index: None, path }
+        // Every limit is worded this way, and a deserializer can pass on nothing but words.
+        Problem { code: if cause.contains(" is limited to ") { Code::Limit } else { code }, message, index: None, path }
     })
 }
 
@@ -131,7 +132,8 @@ fn without_position(error: &serde_json::Error) -> String {
 
 /// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
 fn unknown_key(cause: &str) -> Option<String> {
-    let (wrong, known) = cause.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let cause = cause.strip_prefix("unknown field `")?;
+    let (wrong, known) = cause.rsplit_once("`, expected").or_else(|| cause.rsplit_once("`, there are no"))?;
     let hint = text::hint(wrong, known.split('`').skip(1).step_by(2));
     Some(format!("unknown key '{}'; {hint}", text::shorten(wrong, 64)))
 }

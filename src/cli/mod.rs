@@ -1,6 +1,5 @@
 //! The command line: a file for each command, and all printing.
 
-mod backup;
 mod check;
 mod completions;
 mod context;
@@ -21,8 +20,10 @@ mod select;
 mod serve;
 mod service;
 mod show;
+mod simulate;
 mod status;
 mod submit;
+mod transfer;
 mod wait;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::backoff::Backoffs;
+use crate::protocol::Request;
 use context::{Context, PlaceFlags};
 use failure::Failure;
 
@@ -97,8 +99,14 @@ enum Command {
     /// Show the next runs of schedules, with no daemon
     #[command(subcommand)]
     Schedule(schedule::Command),
+    /// Show what policies would do in an outage, in virtual time
+    Simulate(Box<simulate::Args>),
     /// Copy the live store to a file
-    Backup(backup::Args),
+    Backup(transfer::Args),
+    /// Write every job, with its history and output, as JSON Lines
+    Export(transfer::Args),
+    /// Take in what `export` wrote, all of it or none
+    Import(transfer::ImportArgs),
     /// Install or remove the systemd units
     #[command(subcommand)]
     Service(service::Command),
@@ -140,7 +148,10 @@ pub fn main(backoffs: Backoffs) -> ExitCode {
         Command::Reload(format) => control::reload(format, context),
         Command::Policy(command) => policy::run(command, context),
         Command::Schedule(command) => schedule::run(command, context),
-        Command::Backup(args) => backup::run(&args, context),
+        Command::Simulate(args) => simulate::run(*args, context),
+        Command::Backup(args) => transfer::download(&args, context, Request::Backup),
+        Command::Export(args) => transfer::download(&args, context, Request::Export),
+        Command::Import(args) => transfer::import(&args, context),
         Command::Service(command) => service::run(&command, context),
         Command::Completions(args) => completions::run(&args),
     };

@@ -171,8 +171,9 @@ impl Client {
     }
 
     pub(crate) fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        // A second `retry` could run a job again, and a second `backup` would be of another moment.
-        let may_repeat = !matches!(request, Request::Retry(_) | Request::Backup(_));
+        // A second `retry` could run a job again, and a transfer belongs to its connection.
+        let may_repeat =
+            !matches!(request, Request::Retry(_) | Request::Backup(_) | Request::Export(_) | Request::Import(_));
         loop {
             match self.send(request).and_then(|()| self.receive()) {
                 Err(error) if may_repeat => self.bear(error)?,

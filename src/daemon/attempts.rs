@@ -147,6 +147,15 @@ impl Server {
     pub fn reconcile(&mut self) {
         self.attempts.live.retain(|mark, live| self.scheduler.grant(live.id).is_some_and(|grant| grant.mark == *mark));
         self.attempts.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|mark| self.feed_back(mark));
+        for (id, grant) in self.scheduler.grants() {
+            if grant.lease.is_none() && !self.attempts.live.contains_key(&grant.mark) {
+                self.scheduler.report(
+                    id,
+                    Report::saying(Outcome::Lost, "it was running when it was exported"),
+                    self.clock.now(),
+                );
+            }
+        }
     }
 
     /// A command is ended by its worker. A call cannot be, and ends with the process.

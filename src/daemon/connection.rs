@@ -60,6 +60,8 @@ pub struct Connection {
     pub held_for: Option<u64>,
     /// What `backup` or `export` has made for this client.
     pub download: Option<Arc<File>>,
+    /// What it has sent of an `import`.
+    pub upload: Option<Arc<File>>,
 }
 
 impl Connection {
@@ -81,6 +83,7 @@ impl Connection {
             written: 0,
             held_for: None,
             download: None,
+            upload: None,
         }
     }
 

@@ -50,17 +50,24 @@ impl Server {
         ask: impl FnOnce(&mut Db) -> Result<T, StoreError> + Send + 'static,
         then: impl FnOnce(&mut Self, T, Known) + Send + 'static,
     ) {
-        self.errands.waiting.push_back(Box::new(|server| {
-            server.absorb();
-            server.errands.ended = Some(Known::default());
+        self.alone(|server| {
             server.ask(ask, |server, answer| {
                 server.absorb();
                 let ended = server.errands.ended.replace(Known::default()).unwrap_or_default();
                 then(server, answer, ended);
-                server.errands.ended = None;
-                server.next_errand();
+                server.end_errand();
             });
-        }));
+        });
+    }
+
+    /// Begins an errand once it is its turn. It lasts until [`end_errand`](Self::end_errand).
+    pub fn alone(&mut self, begin: impl FnOnce(&mut Self) + Send + 'static) {
+        self.errands.waiting.push_back(Box::new(begin));
+        self.next_errand();
+    }
+
+    pub fn end_errand(&mut self) {
+        self.errands.ended = None;
         self.next_errand();
     }
 
@@ -68,6 +75,8 @@ impl Server {
         if self.errands.ended.is_none()
             && let Some(errand) = self.errands.waiting.pop_front()
         {
+            self.absorb();
+            self.errands.ended = Some(Known::default());
             errand(self);
         }
     }

@@ -54,7 +54,7 @@ fn refusal() -> Problem {
 
 impl Server {
     pub fn on_full(&mut self, cause: &str) {
-        if self.space.room == Room::Enough {
+        if !matches!(self.space.room, Room::Low(_)) {
             log::error!("{FULL} ({cause}); no job is taken or started until there is room");
         }
         self.journal.drop_pending();
@@ -92,9 +92,22 @@ impl Server {
         }
     }
 
-    fn recovered(&mut self, Restored { scheduler, tokens }: Restored) {
+    fn recovered(&mut self, restored: Restored) {
+        self.replace_scheduler(restored, Room::Low(Some(self.clock.now() + PAUSE)));
+    }
+
+    /// Reads no request and advances no job, until [`go_on_with`](Self::go_on_with).
+    pub fn stand_still(&mut self) {
+        self.space.room = Room::Recovering(None);
+    }
+
+    pub fn go_on_with(&mut self, restored: Restored) {
+        self.replace_scheduler(restored, Room::Enough);
+    }
+
+    fn replace_scheduler(&mut self, Restored { scheduler, tokens }: Restored, room: Room) {
         (self.scheduler, self.tokens) = (scheduler, tokens);
-        self.set_room(Room::Low(Some(self.clock.now() + PAUSE)));
+        self.set_room(room);
         self.errands.prune_by(self.clock.now());
         self.reconcile();
     }

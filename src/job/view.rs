@@ -70,7 +70,7 @@ pub struct Attempt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// What a task's worker gave back.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
 }
 

@@ -108,6 +108,13 @@ pub struct Measured {
     pub text: String,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Imported {
+    pub count: u64,
+    /// What was added to each id.
+    pub offset: u64,
+}
+
 /// A piece of a file that the daemon has made for this connection.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Chunk {

@@ -8,7 +8,7 @@ use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::{Filter, JobId, JobSpec, Json, Stream};
+use crate::job::{Bytes, Filter, JobId, JobSpec, Json, Stream};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem, explain};
 use crate::text::{hint, shorten};
@@ -102,6 +102,8 @@ fields! {
         count: Option<bool>,
     }
     Download { offset: Option<u64>, }
+    /// A piece of an export. The last has `done`.
+    Upload { offset: u64, data: Bytes, done: Option<bool>, renumber: Option<bool>, }
     Nothing {}
 }
 
@@ -152,6 +154,8 @@ requests! {
     Finish(Finish) = "finish",
     Reload(Nothing) = "reload",
     Backup(Download) = "backup",
+    Export(Download) = "export",
+    Import(Upload) = "import",
 }
 
 /// Stops at the limit, since a job takes far more room in memory than `{}` does in a line.
@@ -302,7 +306,7 @@ mod tests {
             ("{}", "'request' is missing"),
             (r#"{"request":"sumbit"}"#, "did you mean 'submit'"),
             (r#"{"request":"show"}"#, "missing field `id`"),
-            (r#"{"request":"status","x":1}"#, "`x`"),
+            (r#"{"request":"status","x":1}"#, "unknown key 'x'"),
             (r#"{"request":"submit","job":{"comand":["a"]}}"#, "did you mean 'command'"),
             (r#"{"request":"submit","jobs":[{},{"delay":"soon"}]}"#, "jobs.1.delay: 'soon' is not a duration"),
         ];

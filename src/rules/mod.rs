@@ -178,6 +178,14 @@ impl Rules {
         Self { schedules: BTreeMap::new(), ..self.clone() }
     }
 
+    /// For a simulation: every gate on or off, and no jobs but its own.
+    pub fn with_gates(&self, gate: bool) -> Self {
+        let mut rules = self.without_schedules();
+        rules.targets.values_mut().chain([&mut rules.default_target]).for_each(|target| target.gate = gate);
+        rules.known.queue.values_mut().for_each(|queue| queue.on_failure = None);
+        rules
+    }
+
     pub fn current(&self) -> &Definitions {
         &self.current
     }

@@ -53,6 +53,11 @@ impl Profiles {
         last
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.slots.len() + self.ids.len()
+    }
+
     pub fn reload(&mut self, rules: &Rules) {
         for (_, shared) in &mut self.slots {
             shared.policy = rules.policy(&shared.profile);

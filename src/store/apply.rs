@@ -3,10 +3,10 @@
 use super::db::{Db, Result, StoreError};
 use super::sql::{AsJson, Cached};
 use super::tally::End;
-use crate::job::{JobId, JobSpec, Json, Kept, Kind, Mark, Record, State, Timing};
+use crate::job::{Attempt, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
 use crate::rules::{Failed, Template};
-use crate::scheduler::{Body, Change, Ending, Tried};
+use crate::scheduler::{Body, Change, Ending};
 use crate::time::{Instant, Timestamp};
 
 /// A job's history holds its first attempts and its last.
@@ -40,7 +40,7 @@ impl Db {
             Change::Regranted { id, grant } => {
                 self.sql.run("UPDATE timers SET granted = ? WHERE id = ?", (AsJson(grant), id))?
             }
-            Change::Tried(tried) => self.add_attempt(*tried)?,
+            Change::Tried(tried) => self.add_attempt(tried.id, &tried.attempt, &tried.output)?,
             Change::Finished(ending) => self.end(&ending)?,
             Change::Blamed { id, culprit } => {
                 self.sql.run("UPDATE ends SET culprit = ? WHERE id = ? AND cause = 'after'", (culprit, id))?
@@ -65,17 +65,31 @@ impl Db {
             Body::Given(spec) => (*spec, None),
             Body::Hook { template, failed } => (self.hook(&template, failed)?, Some(failed)),
         };
-        let profile = &record.profile;
         // Random, so that no other installation, and no restored backup, ever sends the same key.
-        let nonce = (profile.kind == Kind::Http).then(|| Mark(rand::random()));
-        let row =
-            (record.id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(&spec));
-        self.sql.run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
-        for parent in &record.parents {
-            self.has_edges = true;
-            self.sql.run("INSERT INTO edges VALUES (?, ?, ?)", (parent.id, record.id, parent.any))?;
-        }
+        let nonce = (record.profile.kind == Kind::Http).then(|| Mark(rand::random()));
+        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce)?;
+        self.add_edges(record.id, &record.parents)?;
         self.add_timer(record)
+    }
+
+    pub(super) fn add_job(
+        &self,
+        id: JobId,
+        at: Timestamp,
+        spec: &JobSpec,
+        profile: &Profile,
+        hook_of: Option<JobId>,
+        nonce: Option<Mark>,
+    ) -> Result<()> {
+        let row = (id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(spec));
+        Ok(self.sql.run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?)
+    }
+
+    pub(super) fn add_edges(&mut self, child: JobId, parents: &[Parent]) -> Result<()> {
+        self.has_edges |= !parents.is_empty();
+        Ok(parents.iter().try_for_each(|parent| {
+            self.sql.run("INSERT INTO edges VALUES (?, ?, ?)", (parent.id, child, parent.any))
+        })?)
     }
 
     fn hook(&self, template: &Template, id: JobId) -> Result<JobSpec> {
@@ -117,7 +131,7 @@ impl Db {
         Ok(())
     }
 
-    fn add_attempt(&mut self, Tried { id, attempt, output, .. }: Tried) -> Result<()> {
+    pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
         let result = attempt.result.as_ref().map(Json::as_str);
         let row = (
             id,
@@ -125,7 +139,7 @@ impl Db {
             attempt.started_at,
             attempt.ended_at,
             &attempt.outcome,
-            output != Kept::Nothing,
+            *output != Kept::Nothing,
             &attempt.message,
             &attempt.note,
             result,
@@ -135,7 +149,7 @@ impl Db {
             self.sql.run("DELETE FROM attempts WHERE id = ? AND n = ?", (id, old))?;
             self.drop_outputs(id, old..=old)?;
         }
-        self.keep_output(id, &attempt, &output)
+        self.keep_output(id, attempt, output)
     }
 
     fn end(&mut self, &Ending { id, ref profile, cause, culprit, attempts, at }: &Ending) -> Result<()> {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::folder::{Folder, private};
 use super::output::Logs;
@@ -102,9 +101,18 @@ impl Db {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;
              PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST",
         )?;
+        Self::over(sql, format, folder)
+    }
+
+    #[cfg(test)]
+    pub fn in_memory(folder: &Path) -> Self {
+        Self::over(Connection::open_in_memory().unwrap(), 0, Folder::claim(folder).unwrap()).unwrap()
+    }
+
+    fn over(sql: Connection, format: usize, folder: Folder) -> Result<Self> {
         sql.set_prepared_statement_cache_capacity(128);
         migrate(&sql, format)?;
-        let (logs, tallies) = (Logs::new(folder.path().join("logs")), Tallies::read(&sql)?);
+        let (logs, tallies) = (Logs::of(folder.path()), Tallies::read(&sql)?);
         Ok(Self { sql, logs, tallies, anchor: Anchor::default(), output_limit: u64::MAX, has_edges: true, folder })
     }
 
@@ -148,13 +156,6 @@ impl Db {
     /// Whether the disk has room to work in, with the reserve set aside.
     pub fn has_room(&self) -> bool {
         self.folder.fill_reserve().is_ok()
-    }
-
-    pub(super) fn meta<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        Ok(self
-            .sql
-            .one("SELECT value FROM meta WHERE key = ?", [key], |row| row.get::<_, AsJson<T>>(0))?
-            .map(|json| json.0))
     }
 
     pub(super) fn set_meta(&self, key: &str, value: &impl Serialize) -> Result<()> {

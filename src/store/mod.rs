@@ -11,6 +11,7 @@ mod retire;
 mod scan;
 mod sql;
 mod tally;
+mod transfer;
 
 use std::thread::JoinHandle;
 
@@ -24,6 +25,7 @@ pub use folder::Folder;
 pub use output::{Logs, Recorder};
 pub use restore::{ClockState, Token};
 pub use scan::Query;
+pub use transfer::Import;
 
 /// A commit takes in no further batch once it holds this many operations.
 const GROUP: usize = 8192;

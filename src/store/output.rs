@@ -10,8 +10,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::folder::private;
-use crate::job::{JobId, Kept, Stream};
+use crate::job::{Bytes, JobId, Kept, Stream};
 
 const HEADER: u64 = 24;
 const BLOCK: u64 = 4096;
@@ -28,6 +30,14 @@ pub struct Piece {
     pub data: Vec<u8>,
 }
 
+/// All that is kept of one stream.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Whole {
+    head: Bytes,
+    cut: u64,
+    tail: Bytes,
+}
+
 struct Ring {
     file: File,
     head: u64,
@@ -37,11 +47,15 @@ struct Ring {
 
 impl Ring {
     fn create(path: &Path, limit: u64) -> io::Result<Self> {
+        Self::with_parts(path, limit / 2, limit - limit / 2)
+    }
+
+    fn with_parts(path: &Path, head: u64, ring: u64) -> io::Result<Self> {
         let open = || private().truncate(true).open(path);
         let file = open().or_else(|_| {
             DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path)).and_then(|()| open())
         })?;
-        let (head, ring) = (limit / 2, (limit - limit / 2).max(1));
+        let ring = ring.max(1);
         file.write_all_at(&[head.to_le_bytes(), ring.to_le_bytes(), [0; 8]].concat(), 0)?;
         Ok(Self { file, head, ring, total: 0 })
     }
@@ -114,8 +128,8 @@ impl Ring {
 }
 
 impl Logs {
-    pub fn new(folder: PathBuf) -> Self {
-        Self(folder.into())
+    pub fn of(state_dir: &Path) -> Self {
+        Self(state_dir.join("logs").into())
     }
 
     pub(super) fn path(&self, id: JobId, n: u32, stream: Stream) -> PathBuf {
@@ -141,6 +155,24 @@ impl Logs {
             tail.extend(piece.data);
         }
         Ok(tail)
+    }
+
+    pub(super) fn whole(&self, id: JobId, n: u32, stream: Stream) -> io::Result<Option<Whole>> {
+        let Some(ring) = Ring::open(&self.path(id, n, stream))? else { return Ok(None) };
+        let (mut offset, mut whole) = (0, Whole::default());
+        while offset < ring.total {
+            let piece = ring.read(offset, 1 << 20)?;
+            (offset, whole.cut) = (offset + piece.cut + piece.data.len() as u64, whole.cut + piece.cut);
+            if whole.cut == 0 { &mut whole.head } else { &mut whole.tail }.0.extend(piece.data);
+        }
+        Ok(Some(whole))
+    }
+
+    pub(super) fn put(&self, id: JobId, n: u32, stream: Stream, Whole { head, cut, tail }: &Whole) -> io::Result<()> {
+        let mut ring = Ring::with_parts(&self.path(id, n, stream), head.0.len() as u64, tail.0.len() as u64)?;
+        ring.write(&head.0)?;
+        ring.total += cut.min(&(1 << 59));
+        ring.write(&tail.0)
     }
 
     /// The room that an attempt's files take.
@@ -213,7 +245,7 @@ mod tests {
         #[test]
         fn head_and_tail_are_exact_and_within_the_limit(limit in 4..200_u64, writes in prop::collection::vec((any::<bool>(), prop::collection::vec(any::<u8>(), 1..90)), 0..8)) {
             let folder = tempfile::tempdir().unwrap();
-            let (logs, id) = (Logs::new(folder.path().to_owned()), JobId(1));
+            let (logs, id) = (Logs::of(folder.path()), JobId(1));
             let (mut recorder, mut whole) = (logs.recorder(id, 1, limit), [Vec::new(), Vec::new()]);
             for (is_stderr, bytes) in writes {
                 recorder.write(Stream::ALL[usize::from(is_stderr)], &bytes);

@@ -33,7 +33,7 @@ pub struct Token {
 
 impl Db {
     pub fn clock(&self) -> Result<Option<(ClockState, Anchor)>> {
-        Ok(self.meta("clock")?.zip(self.meta("anchor")?))
+        Ok(self.sql.meta("clock")?.zip(self.sql.meta("anchor")?))
     }
 
     pub fn set_clock(&mut self, clock: &ClockState, anchor: Anchor) -> Result<()> {
@@ -42,17 +42,12 @@ impl Db {
     }
 
     pub fn definitions(&self) -> Result<Definitions> {
-        Ok(self.meta("definitions")?.unwrap_or_default())
+        Ok(self.sql.meta("definitions")?.unwrap_or_default())
     }
 
     pub fn configure(&mut self, config: &Config) -> Result<()> {
         self.output_limit = config.bounds.total_output;
         self.set_meta("definitions", config.rules.known())
-    }
-
-    pub(super) fn last_id(&self) -> Result<JobId> {
-        let highest = self.sql.one("SELECT id FROM jobs ORDER BY id DESC LIMIT 1", [], |row| row.get(0))?;
-        Ok(highest.max(self.meta("last_id")?).unwrap_or_default())
     }
 
     /// Fills a new scheduler with all that is unfinished.
@@ -97,7 +92,7 @@ impl Db {
             );
             Ok(())
         })?;
-        scheduler.resume(self.last_id()?, now);
+        scheduler.resume(self.sql.last_id()?, now);
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl Db {
     /// Removes those of `ids` that are final, and counts them.
     pub fn remove(&mut self, ids: &[JobId]) -> Result<u64> {
         if !ids.is_empty() {
-            self.set_meta("last_id", &self.last_id()?)?;
+            self.set_meta("last_id", &self.sql.last_id()?)?;
         }
         let mut count = 0;
         for id in ids.iter().copied() {

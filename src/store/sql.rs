@@ -86,6 +86,16 @@ pub trait Cached {
     fn one<T>(&self, sql: &str, params: impl Params, read: impl FnOnce(&Row<'_>) -> Result<T>) -> Result<Option<T>>;
     fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>>;
     fn each(&self, sql: &str, params: impl Params, read: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()>;
+
+    fn meta<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.one("SELECT value FROM meta WHERE key = ?", [key], |row| json(row, 0))?.flatten())
+    }
+
+    /// The highest id that the store has ever held.
+    fn last_id(&self) -> Result<JobId> {
+        let highest = self.one("SELECT id FROM jobs ORDER BY id DESC LIMIT 1", [], |row| row.get(0))?;
+        Ok(highest.max(self.meta("last_id")?).unwrap_or_default())
+    }
 }
 
 impl Cached for Connection {

@@ -12,6 +12,7 @@ use super::server::Server;
 use crate::job::JobId;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Leases, Request};
+use crate::store::Db;
 use crate::text::shorten;
 use manage::Action;
 
@@ -69,7 +70,9 @@ impl Server {
             Request::Heartbeat(heartbeat) => self.heartbeat(caller, &heartbeat)?,
             Request::Finish(finish) => self.finish(caller, finish)?,
             Request::Reload(_) => self.reload(Some(caller)),
-            Request::Backup(download) => self.backup(caller, &download)?,
+            Request::Backup(download) => self.download(caller, &download, Db::snapshot)?,
+            Request::Export(download) => self.download(caller, &download, Db::export)?,
+            Request::Import(upload) => self.upload(caller, upload)?,
         }
         Ok(())
     }

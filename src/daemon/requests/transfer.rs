@@ -7,20 +7,18 @@ use std::sync::Arc;
 
 use crate::daemon::clients::Caller;
 use crate::daemon::server::Server;
+use crate::daemon::start::Restored;
 use crate::job::Bytes;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Chunk, Download};
-use crate::store::{Db, StoreError};
+use crate::protocol::{Chunk, Done, Download, Imported, Upload};
+use crate::store::{Db, Import, StoreError};
+use crate::text::count;
 
 const CHUNK: u64 = 1 << 20;
 
 impl Server {
-    pub(super) fn backup(&mut self, caller: Caller, request: &Download) -> Result<(), Problem> {
-        self.download(caller, request, Db::snapshot)
-    }
-
     /// With no offset, `make` writes a new file for this connection. Each request reads a piece of it.
-    fn download(
+    pub(super) fn download(
         &mut self,
         caller: Caller,
         request: &Download,
@@ -62,5 +60,90 @@ impl Server {
             },
         );
         Ok(())
+    }
+
+    /// Gathers the pieces in a file with no name, and checks the whole once the last has come.
+    pub(super) fn upload(
+        &mut self,
+        caller: Caller,
+        Upload { offset, data, done, renumber }: Upload,
+    ) -> Result<(), Problem> {
+        let renumber = renumber.unwrap_or(false);
+        self.check_import(renumber, 0)?;
+        let begun = self
+            .clients
+            .connection(caller.client)
+            .and_then(|connection| connection.upload.take())
+            .filter(|_| offset > 0);
+        let folder = self.options.state_dir.clone();
+        let write = move || {
+            let cannot =
+                |error| Problem::new(Code::Internal, format!("cannot keep the export in the state folder: {error}"));
+            let file = begun.map_or_else(|| tempfile::tempfile_in(folder).map(Arc::new), Ok).map_err(cannot)?;
+            if file.metadata().map_err(cannot)?.len() != offset {
+                return Err(Problem::invalid(
+                    "offset",
+                    "offset must be the number of bytes that this connection has sent so far",
+                ));
+            }
+            file.write_all_at(&data.0, offset).map_err(cannot)?;
+            Ok((done.filter(|done| *done).map(|_| Import::check(Arc::clone(&file))).transpose()?, file))
+        };
+        self.clients.hold(caller);
+        self.offload(write, move |server, written| match written {
+            Ok((Some(import), _)) => server.alone(move |server| server.import(caller, import, renumber)),
+            Ok((None, file)) => {
+                server
+                    .clients
+                    .connection(caller.client)
+                    .into_iter()
+                    .for_each(|connection| connection.upload = Some(Arc::clone(&file)));
+                server.answer(caller, Ok(Done {}));
+            }
+            Err(problem) => server.answer(caller, Err::<Done, _>(problem)),
+        });
+        Ok(())
+    }
+
+    fn check_import(&self, renumber: bool, jobs: u64) -> Result<(), Problem> {
+        self.space.check()?;
+        let (last_id, limit) = (self.scheduler.last_id(), self.config.bounds.jobs);
+        if last_id.0 > 0 && !renumber {
+            let fix = "import into a new state folder, or give renumber to add these jobs under new ids";
+            Err(Problem::new(Code::WrongState, format!("this store has already used the ids up to {last_id}; {fix}")))
+        } else if self.scheduler.unfinished() + self.given_up + jobs > limit {
+            Err(Problem::new(
+                Code::Limit,
+                format!(
+                    "the daemon is limited to {limit} jobs that are unfinished, failed or expired; raise limits.jobs"
+                ),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The scheduler stands still while the store takes the jobs, and is then read anew.
+    fn import(&mut self, caller: Caller, import: Import, renumber: bool) {
+        if let Err(problem) = self.check_import(renumber, import.held) {
+            self.answer(caller, Err::<Done, _>(problem));
+            return self.end_errand();
+        }
+        let imported = Imported { count: import.jobs, offset: self.scheduler.last_id().0 };
+        let (config, anchor, now) = (self.config.clone(), self.scheduler.anchor(), self.clock.now());
+        self.stand_still();
+        let store = move |db: &mut Db| {
+            let config = config.remembering(import.definitions());
+            db.configure(&config)?;
+            db.import(&import, now)?;
+            Ok((Restored::read(db, &config, anchor, now)?, config))
+        };
+        self.ask(store, move |server, (restored, config)| {
+            log::info!("imported {}", count(imported.count, "job"));
+            server.config = config;
+            server.go_on_with(restored);
+            server.reply(caller, Ok(imported));
+            server.end_errand();
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Learns once, for all of a target's jobs, that it is down, and how much it takes when it is back.
 
+use super::window::Window;
 use crate::job::{JobId, Kind};
 use crate::outcome::Outcome;
 use crate::protocol::GateState;
@@ -9,20 +10,15 @@ use crate::time::{Instant, Span};
 /// An open gate holds after so many failures in a row, over at least so many jobs.
 const FAILURES_TO_HOLD: u32 = 20;
 const JOBS_TO_HOLD: usize = 5;
-/// A recovering gate holds again after so many rounds in a row that begin with a failure.
-const FAILURES_TO_RELAPSE: u32 = 5;
 /// With so many successes since the last probe, a relapse is a new outage.
 const SUCCESSES_TO_END_OUTAGE: u32 = 5;
 const FIRST_PROBE: Span = Span::from_secs(1);
 const SLOWEST_PROBE: Span = Span::from_secs(30);
 const LONGEST_RETRY_AFTER: Span = Span::from_secs(300);
-const FIRST_WINDOW: f64 = 2.0;
-const SHRINK: f64 = 0.8;
-const ROUNDS_PER_SLOT: f64 = 4.0;
 
 /// Numbers a target's attempts, so that an outcome can be told from those that came of older decisions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct Ticket(pub(super) u64);
 
 /// What an outcome says of the target.
 #[derive(Debug, Clone, PartialEq)]
@@ -68,21 +64,6 @@ enum Phase {
     Open { failures: u32, jobs: Vec<JobId>, error: Option<Outcome> },
     Holding { outage: Outage, probe: Option<Ticket>, wanted: Option<JobId> },
     Recovering { outage: Outage, window: Window },
-}
-
-/// How many attempts may run at once.
-struct Window {
-    size: f64,
-    /// Whether it has met a failure, and so no longer doubles.
-    wary: bool,
-    /// Attempts up to this one began before the last decision, and their failures are old news.
-    decided: Ticket,
-    failures: u32,
-    successes: u32,
-    /// The first attempt that began with the window at the target's concurrency.
-    full_from: Option<Ticket>,
-    /// Whether the next job should be one that is likely to succeed.
-    wants_fresh: bool,
 }
 
 pub struct Gate {
@@ -150,7 +131,7 @@ impl Gate {
         match &self.phase {
             Phase::Open { .. } => None,
             Phase::Holding { .. } => Some(1),
-            Phase::Recovering { window, .. } => Some(window.size as u32),
+            Phase::Recovering { window, .. } => Some(window.size()),
         }
     }
 
@@ -159,7 +140,7 @@ impl Gate {
             Phase::Open { .. } => Admit::Head,
             Phase::Holding { outage, probe: None, wanted } if outage.next_probe <= now => Admit::Probe(*wanted),
             Phase::Holding { .. } => Admit::Nothing,
-            Phase::Recovering { window, .. } if running >= window.size as u32 => Admit::Nothing,
+            Phase::Recovering { window, .. } if running >= window.size() => Admit::Nothing,
             Phase::Recovering { window, .. } if window.wants_fresh => Admit::Probe(None),
             Phase::Recovering { .. } => Admit::Head,
         }
@@ -234,42 +215,5 @@ impl Gate {
             }
             (phase, _) => phase,
         };
-    }
-}
-
-impl Window {
-    fn new(latest: Ticket, succeeded: bool) -> Self {
-        Self {
-            size: FIRST_WINDOW,
-            wary: false,
-            decided: latest,
-            failures: 0,
-            successes: succeeded.into(),
-            full_from: None,
-            wants_fresh: false,
-        }
-    }
-
-    /// Says whether the target is down again.
-    fn fail(&mut self, ticket: Ticket, latest: Ticket) -> bool {
-        // An overloaded target refuses many calls at once, which is one piece of news.
-        if ticket > self.decided {
-            self.size = (self.size * SHRINK).max(1.0);
-            (self.wary, self.decided, self.full_from, self.wants_fresh) = (true, latest, None, true);
-            self.failures += 1;
-        }
-        self.failures >= FAILURES_TO_RELAPSE
-    }
-
-    /// Says whether the target has taken a whole round at its full concurrency.
-    fn grow(&mut self, ticket: Ticket, latest: Ticket, succeeded: bool, concurrency: u32) -> bool {
-        self.failures = 0;
-        self.successes = self.successes.saturating_add(succeeded.into());
-        self.size += if self.wary { 1.0 / (ROUNDS_PER_SLOT * self.size.floor()) } else { 1.0 };
-        if self.size < f64::from(concurrency) {
-            return false;
-        }
-        self.size = concurrency.into();
-        ticket.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
     }
 }

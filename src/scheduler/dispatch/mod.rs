@@ -9,6 +9,7 @@ mod meter;
 mod queue;
 mod status;
 mod target;
+mod window;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -273,6 +274,11 @@ impl Dispatch {
     pub fn next_wake(&self, now: Instant) -> Instant {
         let stalls = self.stalls.iter().filter_map(|stall| stall.until).filter(|until| now < *until);
         stalls.fold(self.queues.next_wake(now).min(self.targets.next_wake()), Instant::min)
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.lanes.len() + self.lane_ids.len() + self.targets.iter().count()
     }
 
     pub fn queue_id(&self, name: &str) -> Option<QueueId> {

@@ -1,6 +1,6 @@
-//! `retryd backup`.
+//! `retryd backup`, `export` and `import`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -8,7 +8,11 @@ use serde_json::json;
 use super::print::{self, Format, PLAIN, paint};
 use super::{Context, Failure, Result};
 use crate::client::Client;
-use crate::protocol::{Chunk, Download, Request};
+use crate::job::Bytes;
+use crate::protocol::{Chunk, Done, Download, Imported, Request, Upload};
+use crate::text::count;
+
+const PIECE: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,8 +22,44 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result {
-    download(args, context, Request::Backup)
+#[derive(clap::Args)]
+pub struct ImportArgs {
+    /// What `export` wrote; - is stdin
+    file: PathBuf,
+    /// Add the jobs to a store that has had others, under new ids
+    #[arg(long)]
+    renumber: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn import(ImportArgs { file, renumber, format }: &ImportArgs, context: &Context) -> Result {
+    let cannot = Failure::at("read", file);
+    let source: Box<dyn Read> =
+        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file).map_err(&cannot)?) };
+    let mut text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    let (mut client, mut offset) = (context.client()?, 0);
+    let imported: Imported = loop {
+        let mut data = Vec::new();
+        let len = text.by_ref().take(PIECE).read_to_end(&mut data).map_err(&cannot)? as u64;
+        if offset == 0 && !data.trim_ascii_start().starts_with(b"{") {
+            return Err(cannot(std::io::Error::other("it is not what `retryd export` writes")));
+        }
+        let request =
+            Request::Import(Upload { offset, data: Bytes(data), done: Some(len < PIECE), renumber: Some(*renumber) });
+        if len < PIECE {
+            break client.call(&request)?;
+        }
+        client.call::<Done>(&request)?;
+        offset += len;
+    };
+    let moved =
+        if imported.offset > 0 { format!(", with {} added to each id", imported.offset) } else { String::new() };
+    Ok(if format.json {
+        print::json(&imported)
+    } else {
+        print::line(format_args!("imported {}{moved}", count(imported.count, "job")))
+    }?)
 }
 
 fn copy(client: &mut Client, request: fn(Download) -> Request, mut write: impl FnMut(&[u8]) -> Result) -> Result<u64> {
@@ -35,7 +75,7 @@ fn copy(client: &mut Client, request: fn(Download) -> Request, mut write: impl F
 }
 
 /// The file gets its name only once it is whole and on disk, so an older one is never half replaced.
-fn download(Args { file, format }: &Args, context: &Context, request: fn(Download) -> Request) -> Result {
+pub fn download(Args { file, format }: &Args, context: &Context, request: fn(Download) -> Request) -> Result {
     let mut client = context.client()?;
     if file == "-" {
         return copy(&mut client, request, |data| Ok(std::io::stdout().write_all(data)?)).map(drop);

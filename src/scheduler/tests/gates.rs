@@ -1,0 +1,102 @@
+use serde_json::json;
+
+use super::*;
+use crate::protocol::GateState::{self, Holding, Open, Recovering};
+
+fn calls(config: &str, count: u32) -> Rig {
+    let mut rig = Rig::new(&format!("[target.default]\nconcurrency = 4\n{config}"));
+    (0..count).for_each(|_| _ = rig.receipt(json!({"http": {"url": "http://down/"}})));
+    rig
+}
+
+fn states(rig: &Rig) -> Vec<GateState> {
+    rig.news.iter().filter_map(|news| if let News::Gate { state, .. } = news { Some(*state) } else { None }).collect()
+}
+
+fn probes(rig: &Rig) -> Vec<(u64, f64)> {
+    rig.starts.iter().copied().filter(|(_, secs)| *secs > 0.0).collect()
+}
+
+#[test]
+fn probes_slow_down_and_take_the_least_tried_job_newest_first() {
+    let mut rig = calls("", 100);
+    rig.run(100.0, |_, _| Some("http:503"));
+    assert_eq!(rig.starts.len() - probes(&rig).len(), 23);
+    assert_eq!(probes(&rig), [(100, 1.0), (99, 3.0), (98, 7.0), (97, 15.0), (96, 31.0), (95, 61.0), (94, 91.0)]);
+    assert_eq!((states(&rig), rig.waits_for(50)), (vec![Holding], WaitsFor::Gate));
+    rig.run(122.0, |_, _| Some("ok"));
+    assert_eq!((states(&rig), rig.scheduler.unfinished()), (vec![Holding, Recovering, Open], 0));
+}
+
+#[test]
+fn a_held_host_delays_no_other() {
+    let mut rig = calls("", 200);
+    rig.run(0.5, |_, _| Some("http:429"));
+    let healthy = rig.receipt(json!({"http": {"url": "http://up/"}})).id.0;
+    rig.turn();
+    assert_eq!((states(&rig), rig.times(healthy)), (vec![Holding], vec![0.5]));
+}
+
+#[test]
+fn one_stray_answer_costs_a_few_calls() {
+    let mut rig = calls("", 100);
+    rig.run(100.0, |_, _| Some("http:503"));
+    let before = rig.starts.len();
+    rig.run(150.0, |id, _| Some(if id == 93 { "http:500" } else { "http:503" }));
+    assert_eq!(states(&rig), [Holding, Recovering, Holding]);
+    assert!(rig.starts.len() - before <= 8 && rig.scheduler.next_wake() == at(151.0));
+}
+
+#[test]
+fn retry_after_holds_off_the_probe_for_up_to_five_minutes() {
+    let mut rig = calls("", 30);
+    rig.run(0.0, |_, _| Some("http:503"));
+    rig.wait(1.0);
+    rig.scheduler.report(
+        JobId(30),
+        Report { retry_after: Some(Span::from_secs(3600)), ..Report::new("http:429".parse().unwrap()) },
+        rig.now,
+    );
+    rig.run(4000.0, |_, _| Some("ok"));
+    assert_eq!((probes(&rig)[1].1, rig.times(30)), (301.0, vec![1.0, 3601.0]));
+}
+
+#[test]
+fn an_operator_can_probe_now_with_any_job() {
+    let mut rig = calls("", 30);
+    rig.run(100.0, |_, _| Some("connect"));
+    assert!(rig.scheduler.probe("DOWN:80", rig.now) && !rig.scheduler.probe("other:80", rig.now));
+    rig.run(101.0, |_, _| Some("connect"));
+    rig.scheduler.hurry(JobId(5), rig.now);
+    rig.turn();
+    assert_eq!((rig.starts[rig.starts.len() - 2].1, rig.starts[rig.starts.len() - 1]), (100.0, (5, 101.0)));
+}
+
+#[test]
+fn an_outage_expires_each_job_that_it_has_held_for_max_outage() {
+    let mut rig = calls("max_outage = '1h'", 100);
+    rig.run(600.0, |_, _| Some("connect"));
+    let late: Vec<_> = (0..100).map(|_| rig.receipt(json!({"http": {"url": "http://down/"}})).id.0).collect();
+    rig.run(10_000.0, |_, _| Some("connect"));
+    assert_eq!(rig.endings.len(), 200);
+    for (id, cause, secs) in rig.endings {
+        assert!(
+            cause == Cause::MaxOutage
+                && (0.0..5.0).contains(&(secs - if late.contains(&id) { 4200.0 } else { 3600.0 })),
+            "{id} {secs}"
+        );
+    }
+}
+
+#[test]
+fn only_failures_that_speak_of_the_target_count() {
+    for (config, outcome) in [("", "http:500"), ("", "tls"), ("", "lost"), ("gate = false", "connect")] {
+        let mut rig = calls(config, 100);
+        rig.run(0.0, |_, _| Some(outcome));
+        assert_eq!((states(&rig), rig.starts.len()), (vec![], 100), "{outcome}");
+    }
+    let mut rig = Rig::new("");
+    (0..30).for_each(|_| _ = rig.submit(json!({"target": "db"})));
+    rig.run(0.0, |_, _| Some("exit:1"));
+    assert_eq!(states(&rig), [Holding]);
+}

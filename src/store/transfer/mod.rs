@@ -1,0 +1,111 @@
+//! A whole store as JSON Lines. Every time in it is in UTC, so that it means the same anywhere.
+
+mod export;
+mod import;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark};
+use crate::policy::Cause;
+use crate::rules::Definitions;
+use crate::scheduler::Memo;
+use crate::time::{Anchor, Span, Timestamp};
+
+use super::Token;
+pub use import::Import;
+
+const FORMAT: u32 = 1;
+
+/// The header comes first and the count last. Jobs are in the order of their ids, each followed by
+/// its output.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Line {
+    Retryd(Header),
+    Job(Box<JobLine>),
+    Output(OutputLine),
+    Memo(Memo),
+    Key { key: KeyHash, id: JobId, until: Timestamp },
+    Token { token: Token, until: Timestamp },
+    End { jobs: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    last_id: JobId,
+    /// What the instants in memos are counted from.
+    anchor: Anchor,
+    definitions: Definitions,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JobLine {
+    id: JobId,
+    submitted_at: Timestamp,
+    spec: JobSpec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hook_of: Option<JobId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<Mark>,
+    /// Each parent that it has not seen end as it needs, and whether any ending will do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    awaits: Vec<(JobId, bool)>,
+    /// The number of the latest attempt.
+    last_attempt: u32,
+    attempts: Vec<Attempt>,
+    standing: Standing,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Standing {
+    Unfinished {
+        born: Option<Timestamp>,
+        next_event: Timestamp,
+        horizon: Option<Timestamp>,
+        previous: Span,
+        spent: u32,
+        at: Option<Timestamp>,
+        running: Option<Running>,
+    },
+    Final {
+        cause: Cause,
+        at: Timestamp,
+        culprit: Option<JobId>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Running {
+    started_at: Timestamp,
+    cancelled: bool,
+    lease: Option<LeaseLine>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LeaseLine {
+    mark: Mark,
+    duration: Span,
+    until: Timestamp,
+    timeout: Option<Timestamp>,
+}
+
+/// With none of the three, the attempt had output that is no longer kept.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OutputLine {
+    id: JobId,
+    attempt: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reply: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout: Option<super::output::Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr: Option<super::output::Whole>,
+}
