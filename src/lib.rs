@@ -46,5 +46,7 @@ pub use protocol::{
     Counted, Event, Finish, GateState, Happening, LeaseRequest, Leased, ListRequest, Logs, Output, Page, QueueStatus,
     Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
 };
+#[doc(hidden)]
+pub use simulate::Treadmill;
 pub use time::{Instant, Span, Timestamp};
 pub use timer::{ExponentialTimer, Tick};

@@ -1,6 +1,7 @@
 //! Drives the real scheduler through an outage, in virtual time.
 
 mod tally;
+mod treadmill;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,6 +19,7 @@ use crate::scheduler::{Change, Known, Scheduler, Start};
 use crate::time::{Anchor, Instant, Span};
 
 pub use tally::{Slice, Tally};
+pub use treadmill::Treadmill;
 
 const MAX_JOBS: u64 = 2_000_000;
 /// A policy that never gives up would otherwise run for ever.

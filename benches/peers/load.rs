@@ -1,0 +1,175 @@
+//! The load client: one thread, and connections that each wait for their replies before they go on.
+
+use std::io::{ErrorKind, Read, Write};
+use std::time::{Duration, Instant};
+
+use mio::net::UnixStream;
+use mio::{Events, Interest, Poll, Token};
+
+use crate::server::{Kind, Server};
+
+/// About 100 bytes, and JSON.
+const PAYLOAD: &str =
+    r#"{"to":"someone@example.com","template":"welcome","locale":"en","user":1234567,"campaign":"spring"}"#;
+const TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    /// So many jobs at once, with this delay in seconds. With `true`, each has a random priority.
+    Submit(u32, u32, bool),
+    Lease,
+    Finish,
+    Fail,
+}
+
+struct Client {
+    stream: UnixStream,
+    step: usize,
+    output: Vec<u8>,
+    input: Vec<u8>,
+    /// Lines of reply that are still to come.
+    owed: usize,
+}
+
+impl Client {
+    /// Queues a step's requests. What it needs of the last reply is still in `input`.
+    fn ask(&mut self, kind: Kind, step: Step, serial: &mut u64) {
+        let (reply, out) = (String::from_utf8_lossy(&self.input), &mut self.output);
+        let word = |separator, n| reply.split(separator).nth(n).unwrap_or_else(|| panic!("no job was leased: {reply}"));
+        self.owed = 1;
+        match (step, kind) {
+            (Step::Submit(count, delay, is_shuffled), _) => {
+                self.owed = count as usize * if kind == Kind::Redis { 2 } else { 1 };
+                (0..count).try_for_each(|_| {
+                    *serial += 1;
+                    submit(out, kind, *serial, delay, if is_shuffled { rand::random_range(1..1 << 30) } else { 0 })
+                })
+            }
+            (Step::Lease, Kind::Retryd) => writeln!(out, r#"{{"request":"lease","queue":"default","wait":5}}"#),
+            (Step::Finish, Kind::Retryd) => {
+                writeln!(out, r#"{{"request":"finish","lease":"{}","outcome":"ok"}}"#, word('"', 7))
+            }
+            (Step::Fail, Kind::Retryd) => writeln!(
+                out,
+                r#"{{"request":"finish","lease":"{}","outcome":"error:Busy","retry_after":3600}}"#,
+                word('"', 7)
+            ),
+            (Step::Lease, _) => {
+                self.owed = 2;
+                write!(out, "reserve\r\n")
+            }
+            (Step::Finish, _) => write!(out, "delete {}\r\n", word(' ', 1)),
+            (Step::Fail, _) => write!(out, "release {} 0 3600\r\n", word(' ', 1)),
+        }
+        .unwrap();
+        self.input.clear();
+    }
+
+    /// Says whether the step's replies have all come.
+    fn pump(&mut self, buffer: &mut [u8], may_read: bool) -> bool {
+        while !self.output.is_empty() {
+            match self.stream.write(&self.output) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                written => drop(self.output.drain(..written.unwrap())),
+            }
+        }
+        while may_read && self.owed > 0 {
+            match self.stream.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Ok(0) | Err(_) => panic!("the daemon has closed the connection"),
+                Ok(len) => {
+                    self.owed -= buffer[..len].iter().filter(|byte| **byte == b'\n').count();
+                    self.input.extend(&buffer[..len]);
+                }
+            }
+        }
+        self.owed == 0
+    }
+
+    fn check(&self) {
+        let good = ["{\"ok\":true", "+OK", ":1", "INSERTED", "RESERVED", "DELETED", "RELEASED", PAYLOAD];
+        let is_good = |line: &[u8]| good.iter().any(|start| line.starts_with(start.as_bytes()));
+        assert!(
+            self.input.split_inclusive(|byte| *byte == b'\n').all(is_good),
+            "refused: {}",
+            String::from_utf8_lossy(&self.input)
+        );
+    }
+}
+
+fn submit(out: &mut Vec<u8>, kind: Kind, serial: u64, delay: u32, priority: u32) -> std::io::Result<()> {
+    match kind {
+        Kind::Retryd if delay > 0 => {
+            writeln!(out, r#"{{"request":"submit","job":{{"task":{PAYLOAD},"delay":{delay}}}}}"#)
+        }
+        Kind::Retryd if priority > 0 => {
+            writeln!(out, r#"{{"request":"submit","job":{{"task":{PAYLOAD},"priority":{priority}}}}}"#)
+        }
+        Kind::Retryd => writeln!(out, r#"{{"request":"submit","job":{{"task":{PAYLOAD}}}}}"#),
+        Kind::Redis => {
+            let (key, due) = (format!("job:{serial}"), (1_800_000_000_000 + serial).to_string());
+            [&["SET", &key, PAYLOAD][..], &["ZADD", "due", &due, &key]].iter().try_for_each(|words| {
+                write!(out, "*{}\r\n", words.len())?;
+                words.iter().try_for_each(|word| write!(out, "${}\r\n{word}\r\n", word.len()))
+            })
+        }
+        Kind::Beanstalkd | Kind::HastyBeanstalkd => {
+            write!(out, "put {priority} {delay} 60 {}\r\n{PAYLOAD}\r\n", PAYLOAD.len())
+        }
+    }
+}
+
+/// Each client goes round `steps` while `goes_on` allows. Gives the rounds a second.
+fn drive(server: &Server, clients: usize, steps: &[Step], mut goes_on: impl FnMut(u64, Duration) -> bool) -> f64 {
+    static SERIAL: std::sync::Mutex<u64> = std::sync::Mutex::new(0);
+    let (mut poll, mut events, mut buffer, mut serial) =
+        (Poll::new().unwrap(), Events::with_capacity(64), vec![0; 1 << 16], SERIAL.lock().unwrap());
+    let connect = |i| {
+        let mut stream = UnixStream::connect(server.socket()).unwrap();
+        // Only a deep pipeline can fill the socket, and being told of room costs every side a wake-up.
+        let interest = if matches!(steps[0], Step::Submit(2.., ..)) {
+            Interest::READABLE | Interest::WRITABLE
+        } else {
+            Interest::READABLE
+        };
+        poll.registry().register(&mut stream, Token(i), interest).unwrap();
+        Client { stream, step: 0, output: Vec::new(), input: Vec::new(), owed: 0 }
+    };
+    let mut clients: Vec<_> = (0..clients).map(connect).collect();
+    let (began, mut rounds, mut busy) = (Instant::now(), 0, clients.len());
+    for client in &mut clients {
+        client.ask(server.kind, steps[0], &mut serial);
+        client.pump(&mut buffer, false);
+    }
+    while busy > 0 {
+        poll.poll(&mut events, Some(Duration::from_secs(60))).unwrap();
+        assert!(!events.is_empty(), "the daemon has stopped answering");
+        for event in &events {
+            let client = &mut clients[event.token().0];
+            if client.owed == 0 || !client.pump(&mut buffer, event.is_readable()) {
+                continue;
+            }
+            client.check();
+            client.step = (client.step + 1) % steps.len();
+            rounds += u64::from(client.step == 0);
+            if client.step == 0 && !goes_on(rounds, began.elapsed()) {
+                busy -= 1;
+                continue;
+            }
+            client.ask(server.kind, steps[client.step], &mut serial);
+            client.pump(&mut buffer, false);
+        }
+    }
+    rounds as f64 / began.elapsed().as_secs_f64()
+}
+
+pub fn rate(server: &Server, clients: usize, steps: &[Step]) -> f64 {
+    drive(server, clients, steps, |_, elapsed| elapsed < TIME)
+}
+
+/// Submits `jobs`, a multiple of 100, and gives the seconds that it took.
+pub fn fill(server: &Server, jobs: u32, delay: u32, is_shuffled: bool) -> f64 {
+    let depth = jobs.min(1000);
+    let rounds = u64::from(jobs / depth);
+    rounds as f64 / drive(server, 1, &[Step::Submit(depth, delay, is_shuffled)], |done, _| done < rounds)
+}

@@ -1,0 +1,151 @@
+//! The daemons, each on a Unix socket in a scratch folder on the build's disk.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const RETRYD: &str = env!("CARGO_BIN_EXE_retryd");
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Retryd,
+    Redis,
+    Beanstalkd,
+    /// With no syncs, only to be filled.
+    HastyBeanstalkd,
+}
+
+pub struct Server {
+    pub kind: Kind,
+    child: Child,
+    folder: TempDir,
+}
+
+pub fn scratch() -> TempDir {
+    // The usual temporary folder is often in memory, where a sync costs nothing.
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn spawn(kind: Kind, folder: &TempDir) -> Child {
+    let (program, args) = match kind {
+        Kind::Retryd => (RETRYD, "serve --socket s --state-dir state --config retryd.toml"),
+        Kind::Redis => ("redis-server", "--port 0 --unixsocket s --appendonly yes --appendfsync always"),
+        Kind::Beanstalkd => ("beanstalkd", "-l unix:s -b . -f0"),
+        Kind::HastyBeanstalkd => ("beanstalkd", "-l unix:s -b . -F"),
+    };
+    let log = std::fs::File::create(folder.path().join("log")).unwrap();
+    let spawned =
+        Command::new(program).args(args.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(log).spawn();
+    spawned.unwrap_or_else(|error| {
+        panic!("cannot run {program}: {error}; install beanstalkd, redis-server and task-spooler")
+    })
+}
+
+impl Server {
+    pub fn start(kind: Kind) -> Self {
+        Self::with_config(kind, "")
+    }
+
+    pub fn with_config(kind: Kind, config: &str) -> Self {
+        let folder = scratch();
+        std::fs::write(folder.path().join("retryd.toml"), config).unwrap();
+        let mut server = Self { kind, child: spawn(kind, &folder), folder };
+        server.await_answer();
+        server
+    }
+
+    /// Seconds from the start that follows a `kill -9` to the first answer.
+    pub fn restart(&mut self, kind: Kind) -> f64 {
+        self.kill();
+        drop(std::fs::remove_file(self.socket()));
+        let began = Instant::now();
+        (self.kind, self.child) = (kind, spawn(kind, &self.folder));
+        self.await_answer();
+        began.elapsed().as_secs_f64()
+    }
+
+    fn await_answer(&mut self) {
+        let (ask, ready) = match self.kind {
+            Kind::Retryd => (r#"{"request":"status"}"#, "{\"ok\":true"),
+            Kind::Redis => ("PING", "+PONG"),
+            Kind::Beanstalkd | Kind::HastyBeanstalkd => ("list-tube-used", "USING"),
+        };
+        while !UnixStream::connect(self.socket())
+            .is_ok_and(|stream| Line(BufReader::new(stream)).ask(ask).starts_with(ready))
+        {
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "a daemon has ended: {}",
+                std::fs::read_to_string(self.folder.path().join("log")).unwrap()
+            );
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join("s")
+    }
+
+    pub fn line(&self) -> Line {
+        Line(BufReader::new(UnixStream::connect(self.socket()).unwrap()))
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(RETRYD);
+        command.args(args).env("RETRYD_SOCKET", self.socket()).stdout(Stdio::null());
+        command
+    }
+
+    pub fn resident_bytes(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok())
+            .unwrap()
+            * 1024.0
+    }
+
+    /// Redis rewrites its log in a child, which would take a core from whoever is measured next.
+    pub fn settle(&self) {
+        let children = format!("/proc/{0}/task/{0}/children", self.child.id());
+        while self.kind == Kind::Redis && std::fs::read_to_string(&children).is_ok_and(|pids| !pids.is_empty()) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn kill(&mut self) {
+        self.settle();
+        drop(self.child.kill());
+        drop(self.child.wait());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A connection for single requests.
+pub struct Line(BufReader<UnixStream>);
+
+impl Line {
+    pub fn ask(&mut self, request: &str) -> String {
+        let mut reply = String::new();
+        drop(
+            self.0.get_mut().write_all(format!("{request}\r\n").as_bytes()).and_then(|()| self.0.read_line(&mut reply)),
+        );
+        reply
+    }
+
+    pub fn call(&mut self, request: &Value) -> Value {
+        let reply: Value = serde_json::from_str(&self.ask(&request.to_string())).unwrap();
+        assert_eq!(reply["ok"], true, "{reply}");
+        reply
+    }
+}

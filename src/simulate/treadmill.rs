@@ -1,0 +1,44 @@
+//! The scheduler alone, for its benchmark.
+
+use crate::backoff::Backoffs;
+use crate::config::Config;
+use crate::job::{JobSpec, Report};
+use crate::outcome::Outcome;
+use crate::rules::Admitted;
+use crate::scheduler::{Known, Scheduler};
+use crate::time::{Anchor, Instant, Span};
+
+/// A scheduler with no store and no workers.
+pub struct Treadmill {
+    scheduler: Scheduler,
+    now: Instant,
+}
+
+impl Treadmill {
+    /// With so many jobs that never fall due.
+    pub fn new(waiting: u32) -> Self {
+        let rules = Config::built_in(&Backoffs::new()).expect("the defaults are valid").rules;
+        let mut scheduler = Scheduler::new(rules, Anchor::default(), [0; 32]);
+        let job = Admitted::trusted(JobSpec { delay: Some(Span::LONGEST), ..JobSpec::command(["true"]) }, None, false);
+        for _ in 0..waiting {
+            scheduler.submit(job.clone(), &Known::default(), Instant::ZERO);
+            scheduler.take_changes();
+        }
+        Self { scheduler, now: Instant::ZERO }
+    }
+
+    /// Takes one job from its submit, through a failure, to its success. Counts the changes.
+    pub fn lap(&mut self) -> usize {
+        let id = self
+            .scheduler
+            .submit(Admitted::trusted(JobSpec::command(["true"]), None, false), &Known::default(), self.now)
+            .id;
+        for outcome in [Outcome::Exit(1), Outcome::Ok] {
+            self.scheduler.advance(self.now);
+            self.scheduler.report(id, Report::new(outcome), self.now);
+            self.now = self.now + Span::from_secs(1);
+        }
+        assert_eq!(self.scheduler.state(id), None);
+        self.scheduler.take_changes().len()
+    }
+}
