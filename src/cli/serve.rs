@@ -7,7 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use log::Level;
 
-use super::{Context, Result};
+use super::{Context, Failure, Result};
 use crate::config::ConfigFile;
 use crate::daemon::Daemon;
 use crate::text::printable;
@@ -26,7 +26,14 @@ pub fn run(context: &Context) -> Result {
         .with_backoffs(context.backoffs.clone())
         .serve();
     log.finish();
-    Ok(served?)
+    match served {
+        // With no level, `journalctl --priority err` would miss the line that matters most.
+        Err(error) if is_journal() => {
+            drop(writeln!(io::stderr(), "<3>{}", printable(&error.to_string())));
+            Err(Failure::Exit(1))
+        }
+        served => Ok(served?),
+    }
 }
 
 /// Passes lines to a thread, so that a log that nobody reads cannot stall the loop.

@@ -1,8 +1,9 @@
 //! `retryd service`.
 
-use std::fs;
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process;
 
@@ -10,7 +11,8 @@ use nix::unistd::{User, geteuid};
 
 use super::print::{self, PLAIN, paint};
 use super::{Context, Failure, Result};
-use crate::config::{Config, ConfigFile, Places, SERVICE_USER};
+use crate::config::{Config, ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
+use crate::store::Db;
 
 const UNITS: [&str; 2] = ["retryd.socket", "retryd.service"];
 const FOR_SYSTEM: [&str; 2] =
@@ -88,52 +90,84 @@ pub fn run(command: &Command, context: &Context) -> Result {
     }
 }
 
-fn install(manager: &Manager, context: &Context) -> Result {
-    let (places, flags, binary) = (context.own_places()?, &context.flags, std::env::current_exe()?);
-    Config::load(&ConfigFile { path: places.config.clone(), named: flags.config.is_some() }, &context.backoffs)?;
-    if let Some(closed) =
-        binary.ancestors().find(|path| manager.system && path.metadata().is_ok_and(|file| file.mode() & 0o001 == 0))
-    {
-        let fix = format!("copy it with `install {} /usr/local/bin/`, and run that one", binary.display());
-        return Err(Failure::Refused(format!(
-            "the user {SERVICE_USER} cannot run this binary, since {} is closed to others; {fix}",
-            closed.display()
-        )));
+/// The texts of [`UNITS`], for this binary and the places that were named.
+fn units(context: &Context, places: &Places, binary: &Path) -> Result<[String; 2]> {
+    let flags = &context.flags;
+    let [mut socket, mut service] = if flags.system { FOR_SYSTEM } else { FOR_USER }.map(str::to_owned);
+    // systemd does not see what a shell's profile exports, and would start on an empty store.
+    let is_moved = !flags.system && std::env::var_os("XDG_STATE_HOME").is_some();
+    let mut serve = format!("{PACKAGED} serve");
+    for (name, path, is_named) in [
+        ("config", &places.config, flags.config.is_some()),
+        ("state-dir", &places.state_dir, flags.state_dir.is_some() || is_moved),
+    ] {
+        if is_named {
+            serve += &format!(" --{name} \"{}\"", word(path)?);
+        }
     }
-    // First, so that nothing is written where there is no systemd to read it.
-    manager.ask(&["daemon-reload"])?;
-    let flag = |name: &str, given: &Option<PathBuf>| {
-        given.as_ref().map_or(Ok(String::new()), |path| word(path).map(|path| format!(" --{name} \"{path}\"")))
-    };
-    let [mut socket, mut service] = if manager.system { FOR_SYSTEM } else { FOR_USER }.map(str::to_owned);
-    service = service.replace(
-        &format!("{PACKAGED} serve"),
-        &format!("{PACKAGED} serve{}{}", flag("config", &flags.config)?, flag("state-dir", &flags.state_dir)?),
-    );
+    service = service.replace(&format!("{PACKAGED} serve"), &serve);
     if let Some(path) = flags.socket.as_deref().map(word).transpose()? {
-        let default = if manager.system { crate::config::SYSTEM_SOCKET } else { "%t/retryd/retryd.sock" };
+        let default = if flags.system { SYSTEM_SOCKET } else { "%t/retryd/retryd.sock" };
         socket = socket.replace(default, &path);
         service = service.replace(&format!("--socket {default}"), &format!("--socket \"{path}\""));
     }
-    service = service.replace(&format!("={PACKAGED} "), &format!("=\"{}\" ", word(&binary)?));
-    if manager.system && !User::from_name(SERVICE_USER).is_ok_and(|user| user.is_some()) {
-        write(Path::new(SYSUSERS.0), SYSUSERS.1)?;
-        call(process::Command::new("systemd-sysusers").arg(SYSUSERS.0))?;
+    Ok([socket, service.replace(&format!("={PACKAGED} "), &format!("=\"{}\" ", word(binary)?))])
+}
+
+fn check_open_to_all(binary: &Path) -> Result {
+    let Some(closed) = binary.ancestors().find(|path| path.metadata().is_ok_and(|file| file.mode() & 0o001 == 0))
+    else {
+        return Ok(());
+    };
+    let fix = format!("copy it with `install {} /usr/local/bin/`, and run that one", binary.display());
+    Err(Failure::Refused(format!(
+        "the user {SERVICE_USER} cannot run this binary, since {} is closed to others; {fix}",
+        closed.display()
+    )))
+}
+
+fn install(manager: &Manager, context: &Context) -> Result {
+    let (places, binary) = (context.own_places()?, std::env::current_exe()?);
+    let file = ConfigFile { path: places.config.clone(), named: context.flags.config.is_some() };
+    let config = Config::load(&file, &context.backoffs)?;
+    let (texts, paths) = (units(context, &places, &binary)?, UNITS.map(|name| manager.folder.join(name)));
+    if manager.system {
+        check_open_to_all(&binary)?;
     }
+    if let Some(link) = paths.iter().find(|path| path.is_symlink()) {
+        return Err(Failure::Refused(format!("{} is masked, or a link to another file; remove it", link.display())));
+    }
+    // First, so that nothing is written where there is no systemd to read it.
+    manager.ask(&["daemon-reload"])?;
     let was_active = manager.ask(&["is-active", "--quiet", UNITS[0]]).is_ok();
-    if !was_active && std::os::unix::net::UnixStream::connect(&places.socket).is_ok() {
+    if !was_active && UnixStream::connect(&places.socket).is_ok() {
         return Err(Failure::Refused(format!(
             "a daemon that was started by hand is listening on {}; stop it first",
             places.socket.display()
         )));
     }
-    UNITS.iter().zip([socket, service]).try_for_each(|(name, text)| write(&manager.folder.join(name), &text))?;
+    if !manager.system {
+        // With this folder there, a shell that has no runtime folder is never sent to the system's daemon.
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&places.state_dir);
+        made.map_err(Failure::at("create", &places.state_dir))?;
+    } else if !User::from_name(SERVICE_USER).is_ok_and(|user| user.is_some()) {
+        write(Path::new(SYSUSERS.0), SYSUSERS.1)?;
+        call(process::Command::new("systemd-sysusers").arg(SYSUSERS.0))?;
+    }
+    // systemd leaves a changed socket unit active, but without its socket.
+    if was_active && !fs::read_to_string(&paths[0]).is_ok_and(|old| old == texts[0]) {
+        manager.ask(&["stop", UNITS[0], UNITS[1]])?;
+    }
+    paths.iter().zip(&texts).try_for_each(|(path, text)| write(path, text))?;
     manager.ask(&["daemon-reload"])?;
     manager.ask(&["enable", UNITS[0], UNITS[1]])?;
+    // This fails only for units that are not loaded, and those have no failure to forget.
+    drop(manager.ask(&["reset-failed", UNITS[0], UNITS[1]]));
     manager.ask(&["start", UNITS[0]])?;
-    // Jobs that are stored already must not wait for a client to wake the daemon.
-    let has_jobs = crate::store::Db::file(&places.state_dir).exists() || places.config.exists();
-    manager.ask(&[if has_jobs { "restart" } else { "try-restart" }, UNITS[1]])?;
+    // Stored jobs and schedules must not wait for a client. The system's daemon runs as another
+    // user, so only a start shows that it can read its config and use its folder.
+    let starts = manager.system || Db::file(&places.state_dir).exists() || !config.rules.schedules.is_empty();
+    manager.ask(&[if starts { "restart" } else { "try-restart" }, UNITS[1]])?;
     print::line(paint(
         PLAIN,
         format_args!(
@@ -154,6 +188,7 @@ fn install(manager: &Manager, context: &Context) -> Result {
 fn write(path: &Path, text: &str) -> Result {
     fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| fs::write(path, text))
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
         .map_err(Failure::at("write", path))
 }
 

@@ -72,7 +72,7 @@ pub fn check_strangers_job(job: &JobSpec, peer: &Peer, rules: &Rules) -> Result<
             Err(forbidden(format!("only admins may give {key}; others may give params, name, delay, at and unique"))
                 .under(key))
         }
-        None => Ok(()),
+        None => job.name.as_ref().map_or(Ok(()), |label| template.check_name(label, rules)),
     }
 }
 

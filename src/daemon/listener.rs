@@ -10,7 +10,7 @@ use mio::net::{UnixListener, UnixStream};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rustix::fs::{Mode, inotify};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
 const MAX_PATH: usize = 107;
 
@@ -66,14 +66,23 @@ pub struct Listener {
 impl Listener {
     /// Takes the socket that systemd has passed, if it has.
     pub fn passed() -> io::Result<Option<Self>> {
-        let Some(fd) = sd_notify::listen_fds()?.next() else { return Ok(None) };
+        let mut fds = sd_notify::listen_fds()?;
+        let Some(fd) = fds.next() else { return Ok(None) };
         // SAFETY: systemd has passed this descriptor to this process, and nothing else here takes it.
         let socket = unsafe { std::os::unix::net::UnixListener::from_raw_fd(fd) };
+        let is_listening_stream =
+            sockopt::socket_type(&socket) == Ok(SocketType::STREAM) && sockopt::socket_acceptconn(&socket) == Ok(true);
+        // A client of a second socket would wait for ever.
+        if !is_listening_stream || fds.next().is_some() {
+            return Err(io::Error::other(
+                "the unit must have one ListenStream=, and no Accept=yes; in a drop-in, clear the old one with an empty ListenStream=",
+            ));
+        }
         socket.set_nonblocking(true)?;
         let path = socket
-            .local_addr()?
-            .as_pathname()
-            .map(Path::to_owned)
+            .local_addr()
+            .ok()
+            .and_then(|address| address.as_pathname().map(Path::to_owned))
             .ok_or_else(|| io::Error::other("ListenStream= must be a path"))?;
         Ok(Some(Self { socket: UnixListener::from_std(socket), path, own: None }))
     }

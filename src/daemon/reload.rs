@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::access::Role;
 use super::clients::Caller;
 use super::server::Server;
+use super::stop::Phase;
 use crate::config::Config;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Happening, Reloaded};
@@ -30,13 +31,19 @@ impl Server {
             return;
         }
         self.reloads.is_running = true;
-        self.notifier.reloading();
+        if self.phase == Phase::Running {
+            self.notifier.reloading();
+        }
         let callers = std::mem::take(&mut self.reloads.asked);
         let (options, old, in_use) =
             (self.options.clone(), Arc::clone(&self.config.rules), self.scheduler.own_backoffs());
+        let had_files = !self.config.files.is_empty();
         let load = move || {
             let config = options.load_config().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
             let mut warnings = config.warnings();
+            if let Some(file) = options.config.as_ref().filter(|_| had_files && config.files.is_empty()) {
+                warnings.push(format!("{} is gone, so the defaults hold now", file.path.display()));
+            }
             for name in &in_use {
                 warnings.extend(
                     config
@@ -65,7 +72,7 @@ impl Server {
                 .flatten()
                 .for_each(|caller| server.reply(caller, reloaded.clone().map(|warnings| Reloaded { warnings })));
             server.reloads.is_running = false;
-            if server.hindrance().is_none() {
+            if server.phase == Phase::Running {
                 server.notifier.ready();
             }
             server.next_reload();

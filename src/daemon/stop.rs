@@ -55,7 +55,9 @@ impl Server {
     pub fn mind_stop(&mut self) {
         let now = self.clock.now();
         if matches!(self.phase, Phase::Draining(until) if until <= now) {
-            log::info!("interrupting {}", count(self.attempts.running(), "attempt"));
+            if let running @ 1.. = self.attempts.running() {
+                log::info!("interrupting {}", count(running, "attempt"));
+            }
             self.phase = Phase::Ending(now + ENDING);
             self.interrupt_all();
         }

@@ -70,7 +70,7 @@ impl Notifier {
             let trouble = figures.3.as_ref().map(|trouble| format!("; {trouble}")).unwrap_or_default();
             notify(&[NotifyState::Status(&format!(
                 "{} waiting, {running} running, {given_up} failed or expired{trouble}",
-                figures.0 - running
+                figures.0.saturating_sub(running)
             ))]);
             (self.shown, self.next_status, self.is_stale) = (Some(figures), now + STATUS_PAUSE, false);
         }

@@ -9,6 +9,11 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];
 /// Programs that hand the argument after `-c` to a shell.
 const SHELL_CALLERS: &[&str] = &["su", "runuser", "flock", "script"];
+/// Programs that run a later argument, and pass their stdin on to it.
+const WRAPPERS: &[&str] = &[
+    "busybox", "chroot", "doas", "env", "flock", "ionice", "nice", "nohup", "runuser", "setsid", "ssh", "sudo",
+    "timeout",
+];
 /// Above any limit on a field, so that a small job cannot swell without bound.
 const MAX_FILLED: usize = 8 << 20;
 
@@ -40,9 +45,7 @@ struct Filler<'a> {
 pub fn fill(job: &mut JobSpec, params: &[Param<'_>]) -> Result<Vec<bool>, Problem> {
     let mut filler = Filler { params, used: vec![false; params.len()], filled: 0 };
     if let Some(command) = &mut job.command {
-        let script = shell_text(command);
-        let reads_script =
-            is_one_of(command.first(), SHELLS) && command[1..].iter().all(|arg| is_flag(arg) && !takes_script(arg));
+        let (script, reads_script) = (shell_text(command), runs_stdin(command));
         for (i, argument) in command.iter_mut().enumerate() {
             filler.bytes("command", argument, if script == Some(i) { Place::Shell } else { Place::Plain })?;
         }
@@ -85,26 +88,52 @@ fn is_flag(argument: &Bytes) -> bool {
     matches!(argument.0.as_slice(), [b'-' | b'+', ..])
 }
 
+fn has_letter(flag: &Bytes, letter: u8) -> bool {
+    matches!(flag.0.as_slice(), [b'-', letters @ ..] if !letters.starts_with(b"-") && letters.contains(&letter))
+}
+
 fn takes_script(flag: &Bytes) -> bool {
-    match flag.0.as_slice() {
-        [b'-', b'-', long @ ..] => long == b"command",
-        [b'-', letters @ ..] => letters.contains(&b'c'),
-        _ => false,
-    }
+    has_letter(flag, b'c') || flag.0 == b"--command"
+}
+
+fn holds_script(flag: &Bytes) -> bool {
+    flag.0.starts_with(b"--command=")
+}
+
+/// How many of a shell's arguments are its options and their values.
+fn count_options(arguments: &[Bytes]) -> usize {
+    let takes_value = |flag: &Bytes| match flag.0.as_slice() {
+        [b'-', b'-', long @ ..] => long == b"rcfile" || long == b"init-file",
+        short => is_flag(flag) && matches!(short.last(), Some(b'o' | b'O')),
+    };
+    (0..arguments.len()).take_while(|i| is_flag(&arguments[*i]) || (*i > 0 && takes_value(&arguments[i - 1]))).count()
 }
 
 /// The argument that a shell will read as a script, also behind `sudo`, `env` and the like.
 fn shell_text(command: &[Bytes]) -> Option<usize> {
-    (0..command.len()).find_map(|at| {
-        if is_one_of(command.get(at), SHELL_CALLERS) {
-            return (at + 1..command.len()).find(|i| takes_script(&command[*i])).map(|flag| flag + 1);
-        }
-        is_one_of(command.get(at), SHELLS).then_some(())?;
-        let is_option_name =
-            |i: usize| is_flag(&command[i - 1]) && matches!(command[i - 1].0.last(), Some(b'o' | b'O'));
-        let operand = (at + 1..command.len()).find(|i| !is_flag(&command[*i]) && !is_option_name(*i))?;
-        command[at + 1..operand].iter().any(takes_script).then_some(operand)
+    command.iter().enumerate().find_map(|(at, program)| {
+        let rest = &command[at + 1..];
+        let script = if is_one_of(Some(program), SHELL_CALLERS) {
+            let flag = rest.iter().position(|flag| takes_script(flag) || holds_script(flag))?;
+            flag + usize::from(takes_script(&rest[flag]))
+        } else {
+            is_one_of(Some(program), SHELLS).then_some(())?;
+            let options = &rest[..count_options(rest)];
+            options.iter().position(holds_script).or(options.iter().any(takes_script).then_some(options.len()))?
+        };
+        Some(at + 1 + script)
     })
+}
+
+/// Whether the command is a shell that takes its script from stdin.
+fn runs_stdin(command: &[Bytes]) -> bool {
+    let reach = if is_one_of(command.first(), WRAPPERS) { command.len() } else { 1 };
+    let Some(at) = command.iter().take(reach).position(|program| is_one_of(Some(program), SHELLS)) else {
+        return false;
+    };
+    let rest = &command[at + 1..];
+    let (options, operands) = rest.split_at(count_options(rest));
+    shell_text(command).is_none() && (operands.is_empty() || options.iter().any(|flag| has_letter(flag, b's')))
 }
 
 impl Filler<'_> {
@@ -218,12 +247,27 @@ mod tests {
             json!(["sh", "-c", "echo {x}"]),
             json!(["sudo", "/bin/bash", "-eo", "pipefail", "-c", "--", "{x}"]),
             json!(["su", "me", "-c", "{x}"]),
+            json!(["su", "me", "--command=echo {x}"]),
+            json!(["fish", "--command=echo {x}"]),
+            json!(["bash", "--rcfile", "rc", "-c", "{x}"]),
         ] {
             assert!(filled(json!({"command": command}), "v").unwrap_err().message.contains("$1"), "{command}");
         }
-        assert!(filled(json!({"command": ["sh"], "stdin": "echo {x}"}), "v").is_err());
         let job = filled(json!({"command": ["sh", "-c", "echo ${x} \"$1\"", "sh", "{x}"]}), "v").unwrap();
         assert_eq!(job["command"], json!(["sh", "-c", "echo ${x} \"$1\"", "sh", "v"]));
+    }
+
+    #[test]
+    fn stdin_takes_no_placeholder_if_it_is_the_script() {
+        let is_refused = |command: &str| {
+            filled(json!({"command": command.split(' ').collect::<Vec<_>>(), "stdin": "echo {x}"}), "v").is_err()
+        };
+        for command in ["sh", "sh -s -- a", "bash -o pipefail", "sudo -u me bash", "ssh host sh -e"] {
+            assert!(is_refused(command), "{command}");
+        }
+        for command in ["cat", "grep sh", "sh -c cat", "sh script.sh", "sudo sh -ec cat"] {
+            assert!(!is_refused(command), "{command}");
+        }
     }
 
     #[test]

@@ -6,8 +6,8 @@ use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Admitted, Table, Users};
-use crate::job::{JobId, JobSpec, Param, fill};
+use super::{Admitted, Rules, Table, Users};
+use crate::job::{JobId, JobSpec, Param, Profile, fill};
 use crate::policy::{List, bad_regex};
 use crate::problem::{Code, Problem, explain};
 use crate::text::{hint, shorten};
@@ -128,6 +128,17 @@ impl Template {
 
     pub fn has_unique(&self) -> bool {
         self.job.unique.is_some()
+    }
+
+    /// A job's name becomes a param of its hook, so one from a stranger is checked as a param is.
+    pub fn check_name(&self, name: &str, rules: &Rules) -> Result<(), Problem> {
+        let rule = rules.hook(&Profile::of(&self.job, None, false)).and_then(|hook| hook.params.get("name"));
+        let cause = match rule {
+            _ if name.starts_with('-') => "cannot start with '-'".to_owned(),
+            Some(rule) if !rule.whole.is_match(name) => format!("must match the whole of {}", rule.spec.pattern),
+            _ => return Ok(()),
+        };
+        Err(Problem::invalid("name", format!("name {cause}")))
     }
 
     /// The job with made-up values, to check all that does not depend on them.
