@@ -1,0 +1,2 @@
+# The binary prints its own completions, so these never go stale.
+retryd completions fish | source
