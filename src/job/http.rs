@@ -1,6 +1,6 @@
 //! An HTTP call as it is submitted, and the parts of a URL that may be shown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use http::{HeaderName, HeaderValue, Method, Uri};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -92,8 +92,9 @@ impl HttpSpec {
             .parse::<Uri>()
             .map_err(|error| wrong(&format!("is not valid ({error}); percent-encode spaces and the like")))?;
         let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
-        if uri.port_u16().is_none() && !uri.authority().is_some_and(|authority| authority.as_str().ends_with(host)) {
-            return Err(wrong("has a port that is not a number up to 65535"));
+        let has_port = split(&self.url).1.rsplit('@').next() != Some(host);
+        if has_port && uri.port_u16().is_none_or(|port| port == 0) {
+            return Err(wrong("has a port that is not a number from 1 to 65535"));
         }
         if !Method::from_bytes(self.method().as_bytes()).is_ok_and(|method| method != Method::CONNECT) {
             return Err(Problem::invalid(
@@ -101,15 +102,25 @@ impl HttpSpec {
                 format!("'{}' is not a method, such as PUT", shorten(&self.method(), 32)),
             ));
         }
+        if self.method() == "HEAD" && self.body.is_some() {
+            return Err(Problem::invalid("body", "a HEAD call has no body; remove it, or choose another method"));
+        }
+        let mut seen = HashSet::new();
         for (name, value) in &self.headers {
             let cause = match HeaderName::from_bytes(name.as_bytes()) {
                 Err(_) => "has a name with a space, a line break or the like",
-                Ok(_) if HeaderValue::from_str(value).is_err() => "holds a line break or another control character",
+                Ok(_) if HeaderValue::from_bytes(value.as_bytes()).is_err() => {
+                    "holds a line break or another control character"
+                }
                 Ok(name) if name == "content-length" || name == "transfer-encoding" => {
                     "is set from the body; remove it"
                 }
+                Ok(name) if (name == "host" || name == "authorization") && !value.is_ascii() => "must be ASCII",
+                Ok(name) if !seen.insert(name.clone()) => "is given twice; join its values with a comma",
                 Ok(_) => continue,
             };
+            // A whole line given as the name would show its value.
+            let name = name.split_inclusive([':', ' ', '\r', '\n']).next().unwrap_or_default();
             return Err(Problem::invalid("headers", format!("header '{}' {cause}", shorten(name, 64))));
         }
         if self.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() > MAX_HEADERS {
@@ -183,6 +194,8 @@ mod tests {
             ("file:///x", "http://"),
             ("http://a b/", "not valid"),
             ("http://h:99999/", "port"),
+            ("http://h:0/", "port"),
+            ("http://h:h/", "port"),
             ("http://:80/", "url"),
         ] {
             assert!(call(url).check().unwrap_err().message.contains(cause), "{url}");

@@ -1,0 +1,61 @@
+//! The head of an attempt's request: the job's own headers, its key and its signatures.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use http::{HeaderValue, Request};
+use sha2::Sha256;
+
+use crate::config::Signing;
+use crate::job::{HttpSpec, Mark};
+use crate::time::Timestamp;
+
+/// A `signing` section, with the secrets that its file held when it could last be read.
+pub struct Signer(Mutex<Signing>);
+
+impl Signer {
+    pub fn new(signing: &Signing) -> Self {
+        Self(Mutex::new(signing.clone()))
+    }
+
+    /// The file is read each time, so that a rotation needs no reload.
+    fn secrets(&self) -> Vec<Vec<u8>> {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(fresh) = Signing::load(last.file.clone()) {
+            *last = fresh;
+        }
+        last.secrets.clone()
+    }
+}
+
+pub fn build(spec: &HttpSpec, nonce: Mark, signers: &BTreeMap<String, Signer>) -> Result<Request<()>, String> {
+    let head = Request::builder().method(spec.method().as_str()).uri(&spec.url);
+    let head = spec.headers.iter().fold(head, |head, (name, value)| head.header(name, value.as_bytes()));
+    let mut request = head.body(()).map_err(|error| error.to_string())?;
+    let headers = request.headers_mut();
+    let value = |text: &str| HeaderValue::from_str(text).map_err(|error| error.to_string());
+    let key = headers.entry("idempotency-key").or_insert(value(&nonce.to_string())?).clone();
+    if spec.is_json() {
+        headers.entry("content-type").or_insert(HeaderValue::from_static("application/json"));
+    }
+    if let Some(name) = &spec.sign {
+        let signer = signers.get(name).ok_or_else(|| format!("the config no longer has [signing.{name}]"))?;
+        let id = headers.entry("webhook-id").or_insert(key).clone();
+        let timestamp = (Timestamp::now().as_micros() / 1_000_000).to_string();
+        let body = spec.body.as_ref().map_or(&[][..], |body| &body.0.0);
+        let sign = |secret: &Vec<u8>| signature(secret, id.as_bytes(), &timestamp, body);
+        headers.insert("webhook-signature", value(&signer.secrets().iter().map(sign).collect::<Vec<_>>().join(" "))?);
+        headers.insert("webhook-timestamp", value(&timestamp)?);
+    }
+    Ok(request)
+}
+
+/// As Standard Webhooks specifies it.
+fn signature(secret: &[u8], id: &[u8], timestamp: &str, body: &[u8]) -> String {
+    let mut mac = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
+    [id, b".", timestamp.as_bytes(), b".", body].iter().for_each(|part| mac.update(part));
+    format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes()))
+}
