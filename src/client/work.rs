@@ -1,20 +1,25 @@
 //! The client's side of tasks: leases, heartbeats, and a loop that does both.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::{Client, ClientError, Result};
-use crate::job::{JobId, Json};
+use crate::job::{JobId, Json, MAX_BODY};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases, Request};
+use crate::text::shorten;
 use crate::time::Span;
 
 const LEASE: Span = Span::from_secs(30);
 const BEAT: Duration = Duration::from_secs(1);
+/// Between requests that a full disk refuses.
+const PAUSE: Duration = Duration::from_millis(250);
+const MAX_MESSAGE: usize = 4096;
 
 /// One attempt at a task, as [`Client::work`] hands it out.
 #[derive(Debug)]
@@ -25,13 +30,18 @@ pub struct Task {
     pub attempt: u32,
     /// What was submitted.
     pub task: Json,
-    cancelled: AtomicBool,
+    /// Until when the work is wanted. Each heartbeat moves it on, and a cancel brings it to now.
+    wanted_until: Mutex<Instant>,
 }
 
 impl Task {
     /// Whether the job was cancelled, or the lease has run out, so that the work should stop.
     pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Ordering::Relaxed)
+        *self.wanted_until() <= Instant::now()
+    }
+
+    fn wanted_until(&self) -> MutexGuard<'_, Instant> {
+        self.wanted_until.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -55,10 +65,44 @@ impl<E: std::error::Error> From<E> for TaskError {
     }
 }
 
+fn panicked(panic: &(dyn Any + Send)) -> TaskError {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    TaskError::Failed { name: "Panic".to_owned(), message: text.unwrap_or("the worker panicked").to_owned() }
+}
+
+/// A `finish` that the daemon will take, whatever the handler gave.
+fn ending(lease: &str, handled: std::result::Result<Json, TaskError>) -> Finish {
+    let failed = |name: &str, message: &str| Finish {
+        message: Some(shorten(message, MAX_MESSAGE).into_owned()),
+        ..Finish::new(lease, format!("error:{name}").parse().unwrap_or(Outcome::Error("Error".into())))
+    };
+    match handled {
+        Ok(result) if result.as_str().len() > MAX_BODY => failed("ResultTooLarge", "a result is limited to 1 MiB"),
+        Ok(result) => Finish { result: Some(result), ..Finish::new(lease, Outcome::Ok) },
+        Err(TaskError::Failed { name, message }) => failed(&name, &message),
+        Err(TaskError::Later(wait)) => Finish {
+            retry_after: Some(wait.clamp(Span::ZERO, Span::LONGEST)),
+            count: Some(false),
+            ..failed("Later", "the worker put it off")
+        },
+    }
+}
+
 impl Client {
     /// Takes due tasks of a queue.
     pub fn lease(&mut self, request: LeaseRequest) -> Result<Vec<Leased>> {
-        self.call(&Request::Lease(request)).map(|leases: Leases| leases.leases)
+        let began = Instant::now();
+        loop {
+            let left = request.wait.map(|wait| Duration::from(wait).saturating_sub(began.elapsed()).into());
+            // Only a reply shows that the daemon is back, and so renews our patience for its next restart.
+            let wait = left.filter(|_| self.away.is_none());
+            let asked = self.send(&Request::Lease(LeaseRequest { wait, ..request.clone() }));
+            match asked.and_then(|()| self.receive()) {
+                Ok(Leases { leases }) if leases.is_empty() && wait != left => {}
+                Ok(Leases { leases }) => return Ok(leases),
+                Err(error) => self.bear(error)?,
+            }
+        }
     }
 
     /// Extends a lease, and says whether its job has been cancelled.
@@ -74,7 +118,8 @@ impl Client {
 
     /// Does a queue's tasks one at a time, with heartbeats, until the daemon stays away.
     ///
-    /// What `handle` returns is the attempt's result. If it panics, the attempt fails as `error:Panic`.
+    /// What `handle` returns is the attempt's result. If it panics, the attempt fails as `error:Panic`,
+    /// and with a result over 1 MiB as `error:ResultTooLarge`.
     ///
     /// ```no_run
     /// retryd::Client::connect("/run/retryd.sock")?.work("default", |task| {
@@ -96,7 +141,8 @@ impl Client {
                 .and_then(|leases| leases.into_iter().try_for_each(|leased| self.attempt(leased, &mut handle)));
             match done {
                 // The task goes to another worker, or to this one again.
-                Err(ClientError::Refused(Problem { code: Code::UnknownLease | Code::DiskFull, .. })) | Ok(()) => {}
+                Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. })) | Ok(()) => {}
+                Err(ClientError::Refused(Problem { code: Code::DiskFull, .. })) => std::thread::sleep(PAUSE),
                 Err(error) => return Err(error),
             }
         }
@@ -108,37 +154,33 @@ impl Client {
         handle: impl FnOnce(&Task) -> std::result::Result<T, TaskError>,
     ) -> Result<()> {
         let Leased { lease, id, attempt, task } = leased;
-        let task = Task { id, attempt, task, cancelled: AtomicBool::new(false) };
+        let task = Task { id, attempt, task, wanted_until: Mutex::new(Instant::now() + LEASE.into()) };
         let handled = std::thread::scope(|scope| {
             let (_working, done) = crossbeam_channel::bounded(0);
             let (client, lease, task) = (&mut *self, &lease, &task);
             scope.spawn(move || client.beat(lease, task, &done));
             catch_unwind(AssertUnwindSafe(|| Ok(Json::of(&handle(task)?)?)))
         });
-        let failed = |name: &str, message| Finish {
-            message: Some(message),
-            ..Finish::new(&lease, format!("error:{name}").parse().unwrap_or(Outcome::Error("Error".into())))
-        };
-        self.finish(match handled {
-            Ok(Ok(result)) => Finish { result: Some(result), ..Finish::new(&lease, Outcome::Ok) },
-            Ok(Err(TaskError::Failed { name, message })) => failed(&name, message),
-            Ok(Err(TaskError::Later(wait))) => Finish {
-                retry_after: Some(wait),
-                count: Some(false),
-                ..failed("Later", "the worker put it off".to_owned())
-            },
-            Err(_) => failed("Panic", "the worker panicked".to_owned()),
-        })
+        let finish = ending(&lease, handled.unwrap_or_else(|panic| Err(panicked(&*panic))));
+        loop {
+            match self.finish(finish.clone()) {
+                // The work is done, so it is worth offering for as long as the lease lasts.
+                Err(ClientError::Refused(Problem { code: Code::DiskFull, .. })) if !task.is_cancelled() => {
+                    std::thread::sleep(PAUSE);
+                }
+                finished => return finished,
+            }
+        }
     }
 
     fn beat(&mut self, lease: &str, task: &Task, done: &Receiver<()>) {
         while done.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
-            if matches!(
-                self.heartbeat(lease),
-                Ok(true) | Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. }))
-            ) {
-                task.cancelled.store(true, Ordering::Relaxed);
-            }
+            let sent = Instant::now();
+            *task.wanted_until() = match self.heartbeat(lease) {
+                Ok(false) => sent + LEASE.into(),
+                Ok(true) | Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. })) => sent,
+                Err(_) => continue,
+            };
         }
     }
 }

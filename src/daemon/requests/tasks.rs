@@ -7,12 +7,14 @@ use crate::job::{Grant, JobId, MAX_BODY, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases};
-use crate::store::StoreError;
+use crate::scheduler::Start;
+use crate::store::{Db, StoreError};
 use crate::text::shorten;
 use crate::time::Span;
 
 const LEASE: Span = Span::from_secs(60);
 const MAX_LEASES: u32 = 1000;
+const MAX_TASK_BYTES: usize = 8 * MAX_BODY;
 const MAX_MESSAGE: usize = 4096;
 
 fn check_duration(duration: Option<Span>) -> Result<Option<Span>, Problem> {
@@ -22,6 +24,20 @@ fn check_duration(duration: Option<Span>) -> Result<Option<Span>, Problem> {
         }
         duration => Ok(duration),
     }
+}
+
+/// As many of the granted tasks, from the first, as fit in one reply.
+fn read_tasks(db: &mut Db, granted: &[Start]) -> Result<Vec<Leased>, StoreError> {
+    let (mut leases, mut bytes) = (Vec::new(), 0);
+    for &Start { id, n, grant, .. } in granted {
+        let task = db.operation(id)?.0.task.ok_or_else(|| StoreError::Other(format!("job {id} has lost its task")))?;
+        bytes += task.as_str().len();
+        if bytes > MAX_TASK_BYTES {
+            break;
+        }
+        leases.push(Leased { lease: format!("{id}-{}", grant.mark), id, attempt: n, task });
+    }
+    Ok(leases)
 }
 
 impl Server {
@@ -56,19 +72,25 @@ impl Server {
         if granted.is_empty() {
             return false;
         }
-        let leases = move |db: &mut crate::store::Db| {
-            let leased = granted.iter().map(|start| {
-                let task = db
-                    .operation(start.id)?
-                    .0
-                    .task
-                    .ok_or_else(|| StoreError::Other(format!("job {} has lost its task", start.id)))?;
-                Ok(Leased { lease: format!("{}-{}", start.id, start.grant.mark), id: start.id, attempt: start.n, task })
-            });
-            leased.collect::<Result<_, _>>()
-        };
-        self.ask(leases, move |server, leases| server.answer(caller, Ok(Leases { leases })));
+        self.ask(
+            move |db| Ok((read_tasks(db, &granted)?, granted)),
+            move |server, (leases, granted)| server.hand_over(caller, leases, &granted),
+        );
         true
+    }
+
+    /// Grants that reach no worker are taken back, and cost their jobs nothing.
+    fn hand_over(&mut self, caller: Caller, mut leases: Vec<Leased>, granted: &[Start]) {
+        if !self.clients.is_listening(caller.client) {
+            leases.clear();
+        }
+        for start in &granted[leases.len()..] {
+            if self.scheduler.grant(start.id).is_some_and(|grant| grant.mark == start.grant.mark) {
+                self.scheduler.withdraw(start.id, self.clock.now());
+            }
+        }
+        self.absorb();
+        self.answer(caller, Ok(Leases { leases }));
     }
 
     pub(super) fn serve_lessees(&mut self) {
