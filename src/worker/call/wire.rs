@@ -202,15 +202,18 @@ impl Transport for Wire {
 
 #[cfg(test)]
 mod tests {
+    use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
     use super::*;
 
     #[test]
     fn an_address_that_refuses_gives_way_to_the_next() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let open = listener.local_addr().unwrap();
-        // The near end of a connection holds a port that nothing listens on.
-        let holder = std::net::TcpStream::connect(open).unwrap();
-        let shut = holder.local_addr().unwrap();
+        // It holds a port, and does not listen.
+        let holder = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        net::bind(&holder, &SocketAddr::new(open.ip(), 0)).unwrap();
+        let shut: SocketAddr = net::getsockname(&holder).unwrap().try_into().unwrap();
         assert_eq!(dial(&[shut, open]).unwrap().peer_addr().unwrap(), open);
         assert!(matches!(dial(&[shut]), Err(Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused));
     }
