@@ -114,8 +114,9 @@ impl Watcher for Keeper<'_> {
         }
     }
 
-    fn output(&mut self, stream: Stream, bytes: &[u8]) {
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
         self.recorder.write(stream, bytes);
+        true
     }
 }
 

@@ -28,6 +28,7 @@ const TAIL: usize = 4096;
 const TRAILING: Duration = Duration::from_millis(100);
 /// How many pipes are kept open for background children, which would die of a closed one.
 const MAX_DRAINED: usize = 128;
+const NO_INTERPRETER: &str = "its interpreter is missing; check its #! line, also for a Windows line end";
 
 pub struct Launch<'a> {
     pub argv: &'a [Bytes],
@@ -45,7 +46,8 @@ pub struct Launch<'a> {
 
 pub trait Watcher {
     fn spawned(&mut self, child: &mut Child, leader: Option<Leader>);
-    fn output(&mut self, stream: Stream, bytes: &[u8]);
+    /// With `false`, nobody reads that stream any more, and the command's pipe is closed.
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool;
 }
 
 pub fn run_process(launch: Launch<'_>, stop: &Stop, watcher: &mut impl Watcher) -> Result<Report, Trouble> {
@@ -96,26 +98,36 @@ pub fn run_process(launch: Launch<'_>, stop: &Stop, watcher: &mut impl Watcher) 
 /// On failure, also gives what could not be used.
 fn spawn(launch: Launch<'_>) -> Result<Child, (String, io::Error)> {
     let name = launch.argv.first().map(Bytes::as_os_str).unwrap_or_default();
+    // Under `sudo -u`, we may be in a directory that we could not enter.
+    let moves = launch.cwd != Path::new(".");
     let blame = |error: io::Error| match access(launch.cwd.join("."), Access::EXEC_OK) {
-        Err(cause) if !Trouble::is_shortage(&error) => (format!("cannot enter {}", launch.cwd.display()), cause.into()),
+        Err(cause) if moves && !Trouble::is_shortage(&error) => {
+            (format!("cannot enter {}", launch.cwd.display()), cause.into())
+        }
         _ => (format!("cannot run {}", name.display()), error),
     };
     // Given a bare name, `Command` would fork instead of using `posix_spawn`, and be far slower.
-    let mut command = Command::new(resolve(name, launch.env.get(OsStr::new("PATH")), launch.cwd).map_err(blame)?);
+    let program = resolve(name, launch.env.get(OsStr::new("PATH")), launch.cwd).map_err(blame)?;
+    let mut command = Command::new(&program);
     command
         .arg0(name)
         .args(launch.argv.iter().skip(1).map(Bytes::as_os_str))
         .env_clear()
         .envs(launch.env)
-        .current_dir(launch.cwd)
         .stdin(launch.stdin);
+    if moves {
+        command.current_dir(launch.cwd);
+    }
     if launch.capture {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
     }
     if launch.own_group {
         command.process_group(0);
     }
-    super::descriptors::with_own_limit(|| command.spawn()).map_err(blame)
+    super::descriptors::with_own_limit(|| command.spawn()).map_err(|error| match error.kind() {
+        ErrorKind::NotFound if program.is_file() => blame(io::Error::other(NO_INTERPRETER)),
+        _ => blame(error),
+    })
 }
 
 fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io::Result<PathBuf> {
@@ -123,7 +135,10 @@ fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io::Result<Pa
         return Ok(cwd.join(name));
     }
     let folders = std::env::split_paths(search.map_or(OsStr::new(super::command::STANDARD_PATH), OsString::as_os_str));
-    let mut missing = io::Error::other("no such program in the job's PATH");
+    let mut missing = io::Error::other(match name.as_encoded_bytes().contains(&b' ') {
+        true => "no such program in the job's PATH; give each argument on its own, or use --shell",
+        false => "no such program in the job's PATH",
+    });
     for path in folders.map(|folder| cwd.join(folder).join(name)).filter(|path| path.is_file()) {
         match access(&path, Access::EXEC_OK) {
             Ok(()) => return Ok(path),
@@ -201,7 +216,9 @@ impl<W: Watcher> Output<'_, W> {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Ok(0) | Err(_) => *slot = None,
                 Ok(len) => {
-                    self.watcher.output(*stream, &buffer[..len]);
+                    if !self.watcher.output(*stream, &buffer[..len]) {
+                        *slot = None;
+                    }
                     let tail = &mut self.tails[*stream as usize];
                     tail.extend(&buffer[len.saturating_sub(TAIL)..len]);
                     tail.drain(..tail.len().saturating_sub(TAIL));

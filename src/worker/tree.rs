@@ -9,7 +9,9 @@ use std::fs;
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, kill_process_group, pidfd_open, pidfd_send_signal, waitpid,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Trouble;
@@ -118,11 +120,17 @@ impl Tree {
     }
 
     fn signal(&self, living: &[Leader], signals: &[Signal]) {
+        // A signal to the group also reaches what was forked since the scan.
+        if let Some(group) = self.own_group {
+            let _ = signals.iter().try_for_each(|signal| kill_process_group(group, *signal));
+        }
         for process in living {
             let Some(Ok(handle)) = Pid::from_raw(process.pid).map(|pid| pidfd_open(pid, PidfdFlags::empty())) else {
                 continue;
             };
-            if stat(process.pid).is_ok_and(|now| now.id == *process) {
+            if stat(process.pid)
+                .is_ok_and(|now| now.id == *process && Some(now.group) != self.own_group.map(Pid::as_raw_pid))
+            {
                 let _ = signals.iter().try_for_each(|signal| pidfd_send_signal(&handle, *signal));
             }
         }
@@ -138,8 +146,8 @@ impl Tree {
                 None => settled = false,
                 Some(process) if process.is_kernel || process.id.started < oldest => {}
                 Some(process) if self.proven.contains(&process.id) => ours.push(process),
-                // The daemon's other children are other attempts.
-                Some(process) if process.parent == own_pid && self.leader.is_some() => {}
+                // Our other children are other attempts, unless we are a container's init and adopt orphans.
+                Some(process) if process.parent == own_pid && own_pid != 1 && self.leader.is_some() => {}
                 Some(process) => match unless_gone(fs::read(format!("/proc/{pid}/environ")))? {
                     Some(environment) if self.is_marked(&environment) => ours.push(process),
                     environment => {
@@ -152,7 +160,7 @@ impl Tree {
         // A group's number is not given out again while any process is in it.
         let stored_group =
             self.leader.map(|leader| leader.pid).filter(|group| ours.iter().any(|process| process.group == *group));
-        let group = self.own_group.map(|group| group.as_raw_nonzero().get()).or(stored_group);
+        let group = self.own_group.map(Pid::as_raw_pid).or(stored_group);
         ours.extend(others.extract_if(.., |process| Some(process.group) == group));
         let mut next = 0;
         while let Some(parent) = ours.get(next).map(|process| process.id) {
@@ -160,6 +168,12 @@ impl Tree {
                 others.extract_if(.., |process| process.parent == parent.pid && process.id.started >= parent.started),
             );
             next += 1;
+        }
+        // Nobody else will reap the orphans that we have adopted.
+        for process in ours.iter().filter(|process| process.is_dead && process.parent == own_pid) {
+            if self.leader.is_some_and(|leader| leader != process.id) {
+                let _ = Pid::from_raw(process.id.pid).map(|pid| waitpid(Some(pid), WaitOptions::NOHANG));
+            }
         }
         self.proven = ours.iter().map(|process| process.id).collect();
         Ok(Scan { living: ours.iter().filter(|process| !process.is_dead).map(|process| process.id).collect(), settled })

@@ -1,5 +1,6 @@
 //! `retryd run`: the daemon's scheduler and workers, for one job and in the foreground.
 
+mod offer;
 mod replay;
 mod signals;
 
@@ -9,6 +10,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::Child;
 use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
@@ -21,7 +24,7 @@ use crate::scheduler::{Change, Known, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
 use crate::worker::{Caller, Launch, Leader, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
-use replay::Replay;
+use replay::{Feed, Replay};
 use signals::Signals;
 
 const ATTEMPTS: u32 = 5;
@@ -132,17 +135,20 @@ impl Runner {
                             .attempt(&start)
                             .map_err(|Trouble(cause)| Failure::Refused(format!("cannot start the attempt: {cause}")))?;
                         if report.outcome != Outcome::Ok {
-                            self.signals.obey()?;
+                            self.signals.obey();
+                        }
+                        if has_lost_its_reader(&report.outcome) {
+                            return Err(Failure::Exit(report.outcome.exit_code()));
                         }
                         scheduler.report(start.id, report, clock.now());
                     }
-                    Change::Tried(tried) => last = Some(self.tell(*tried)),
+                    Change::Tried(tried) => last = Some(self.tell(*tried, scheduler.unfinished() > 0)),
                     Change::Finished(ending) => return self.conclude(ending.cause, ending.attempts, last),
                     _ => {}
                 }
             }
             if scheduler.unfinished() > 0 {
-                self.signals.obey()?;
+                self.signals.obey();
             }
         }
     }
@@ -175,18 +181,23 @@ impl Runner {
             own_group: !self.has_terminal,
             timeout: start.timeout,
         };
-        let report = run_process(launch, stop, &mut Through(&self.replay))?;
+        let report = run_process(launch, stop, &mut Through { replay: &self.replay, feed: None })?;
         self.replay.check().map(|()| report).map_err(Trouble::from)
     }
 
     /// Gives the outcome, with its message if the user has not seen that go by.
-    fn tell(&self, Tried { attempt, next_at, .. }: Tried) -> (Outcome, String) {
+    fn tell(&self, Tried { attempt, next_at, .. }: Tried, goes_on: bool) -> (Outcome, String) {
         let outcome = attempt.outcome.unwrap_or(Outcome::Lost);
         let message = attempt.message.filter(|_| !matches!(outcome, Outcome::Exit(_) | Outcome::Signal(_)));
         let story = message.map_or(outcome.to_string(), |message| format!("{outcome}: {message}"));
-        if let (Some(next), Some(ended), false) = (next_at, attempt.ended_at, self.quiet) {
+        if goes_on && !self.quiet {
+            let next = match next_at.zip(attempt.ended_at).map(|(next, ended)| next - ended) {
+                Some(Span::ZERO) => "trying again now".to_owned(),
+                Some(wait) => format!("trying again in {wait}"),
+                None => "no other fits within max_total_wait, which is left to run out".to_owned(),
+            };
             attempt.note.iter().for_each(|note| print::note(note));
-            print::note(&format!("attempt {} failed ({story}); trying again in {}", attempt.n, next - ended));
+            print::note(&format!("attempt {} failed ({story}); {next}", attempt.n));
         }
         (outcome, story)
     }
@@ -215,17 +226,29 @@ impl Runner {
     }
 }
 
-struct Through<'a>(&'a Replay);
+struct Through<'a> {
+    replay: &'a Replay,
+    feed: Option<Feed>,
+}
 
 impl Watcher for Through<'_> {
     fn spawned(&mut self, child: &mut Child, _: Option<Leader>) {
-        child.stdin.take().into_iter().for_each(|pipe| self.0.feed(pipe));
+        self.feed = child.stdin.take().and_then(|pipe| self.replay.feed(pipe));
     }
 
-    fn output(&mut self, stream: Stream, bytes: &[u8]) {
-        drop(match stream {
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
+        let written = match stream {
             Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
             Stream::Stderr => io::stderr().write_all(bytes),
-        });
+        };
+        !written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     }
+}
+
+/// Whether an attempt died of our reader's having seen enough, as every later one would.
+fn has_lost_its_reader(outcome: &Outcome) -> bool {
+    let stdout = io::stdout();
+    let mut fds = [PollFd::new(&stdout, PollFlags::empty())];
+    i32::from(outcome.exit_code()) == 128 + libc::SIGPIPE
+        && poll(&mut fds, Some(&Timespec::default())).is_ok_and(|broken| broken > 0)
 }

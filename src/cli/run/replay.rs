@@ -8,6 +8,7 @@ use std::process::{ChildStdin, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::offer::Offer;
 use crate::job::Bytes;
 
 pub enum Replay {
@@ -18,9 +19,11 @@ pub enum Replay {
     Spool(Arc<Spool>),
 }
 
-/// What has been read of a pipe so far. It is read only as fast as an attempt takes it, so a pipe
-/// that never ends holds nothing up.
+/// What has been read of a pipe so far. It is read only once an attempt reads it, and only as fast,
+/// so a pipe that never ends holds nothing up.
 pub struct Spool {
+    /// The source, if it can be looked into without taking from it.
+    fifo: Option<File>,
     /// With none, it has ended.
     source: Mutex<Option<Box<dyn Read + Send>>>,
     /// It has no name, and is made when the first byte comes.
@@ -52,8 +55,23 @@ impl Spool {
         self.file.get().map_or(Ok(0), |file| file.read_at(&mut buffer[..len], offset))
     }
 
-    fn feed(&self, mut pipe: ChildStdin) {
-        let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
+    /// Moves the bytes that an attempt has read of its offer from the source to the file.
+    fn settle(&self, offer: &Offer) {
+        offer.settle(|len| {
+            if let Some(Err(error)) = (len > 0).then(|| self.read_at(&mut vec![0; len], 0)) {
+                drop(self.trouble.set(error.to_string()));
+            }
+        });
+    }
+
+    fn feed(&self, mut pipe: ChildStdin, offer: &Offer) {
+        let untouched = self.fifo.as_ref().filter(|_| self.len.load(Ordering::Acquire) == 0);
+        let offered = untouched.and_then(|fifo| offer.make(fifo, &pipe)).map(|len| len as u64);
+        self.settle(offer);
+        if offered.is_some_and(|offered| offered == 0 || offered > self.len.load(Ordering::Acquire)) {
+            return;
+        }
+        let (mut buffer, mut offset) = (vec![0; 64 << 10], offered.unwrap_or(0));
         loop {
             match self.read_at(&mut buffer, offset) {
                 Ok(len) if len > 0 && pipe.write_all(&buffer[..len]).is_ok() => offset += len as u64,
@@ -65,11 +83,21 @@ impl Spool {
     }
 }
 
+/// One attempt's feeding. It must be dropped when the attempt has ended.
+pub struct Feed(Arc<Spool>, Arc<Offer>);
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.0.settle(&self.1);
+    }
+}
+
 impl Replay {
     /// `given` is a template's own stdin.
     pub fn new(given: Option<&Bytes>) -> io::Result<Self> {
         let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = stdin.metadata()?.file_type();
+        let fifo = (given.is_none() && kind.is_fifo()).then(|| stdin.try_clone()).transpose()?;
         let source: Box<dyn Read + Send> = match given {
             Some(bytes) => Box::new(io::Cursor::new(bytes.0.clone())),
             None if kind.is_fifo() || kind.is_socket() => Box::new(stdin),
@@ -77,6 +105,7 @@ impl Replay {
             None => return Ok(Self::Shared),
         };
         Ok(Self::Spool(Arc::new(Spool {
+            fifo,
             source: Mutex::new(Some(source)),
             file: OnceLock::new(),
             len: AtomicU64::new(0),
@@ -93,15 +122,14 @@ impl Replay {
         }
     }
 
-    pub fn feed(&self, pipe: ChildStdin) {
-        if let Self::Spool(spool) = self {
-            let feeder = Arc::clone(spool);
-            drop(
-                std::thread::Builder::new()
-                    .spawn(move || feeder.feed(pipe))
-                    .map_err(|error| spool.trouble.set(error.to_string())),
-            );
+    pub fn feed(&self, pipe: ChildStdin) -> Option<Feed> {
+        let Self::Spool(spool) = self else { return None };
+        let feed = Feed(Arc::clone(spool), Arc::default());
+        let (feeder, offer) = (Arc::clone(spool), Arc::clone(&feed.1));
+        if let Err(error) = std::thread::Builder::new().spawn(move || feeder.feed(pipe, &offer)) {
+            drop(spool.trouble.set(error.to_string()));
         }
+        Some(feed)
     }
 
     /// An attempt that got only part of its input must not pass for a success.

@@ -6,7 +6,6 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::cli::{Failure, Result};
 use crate::outcome::Outcome;
 use crate::time::Span;
 use crate::worker::Stop;
@@ -40,7 +39,7 @@ impl Signals {
                 let mut state = shared.lock();
                 let is_typed = shares_terminal && info.si_code == libc::SI_KERNEL && info.si_signo == SIGINT;
                 if state.at_once {
-                    drop(emulate_default_handler(info.si_signo));
+                    die_of(info.si_signo);
                 } else if state.caught.replace(info.si_signo).is_some() || !is_typed {
                     state.stop.ask(Outcome::Interrupted);
                 }
@@ -75,9 +74,17 @@ impl Signals {
     }
 
     /// Dies of the signal that has come, so that a calling shell stops too.
-    pub fn obey(&self) -> Result {
-        let Some(signal) = self.lock().caught else { return Ok(()) };
-        drop(emulate_default_handler(signal));
-        Err(Failure::Exit(128 + signal as u8))
+    pub fn obey(&self) {
+        if let Some(signal) = self.lock().caught {
+            die_of(signal);
+        }
     }
+}
+
+fn die_of(signal: i32) -> ! {
+    // A container's first process cannot signal itself.
+    if std::process::id() != 1 {
+        drop(emulate_default_handler(signal));
+    }
+    std::process::exit(128 + signal)
 }
