@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use crate::text::{serde_as_text, shorten, words};
 
 /// How an attempt ended. It has one spelling in records, rules and filters.
@@ -232,7 +234,23 @@ impl fmt::Display for Pattern {
     }
 }
 
-serde_as_text!(Pattern);
+impl Serialize for Pattern {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(from)? {
+            serde_json::Value::String(text) => text.parse(),
+            // It is refused too, but with the spellings that it may stand for.
+            serde_json::Value::Number(number) => number.to_string().parse(),
+            _ => Err("expected an outcome, such as \"exit:75\"".to_owned()),
+        }
+        .map_err(de::Error::custom)
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -66,7 +66,7 @@ impl Backoff for Builtin {
         let sleep = sleeps[(n as usize).clamp(1, sleeps.len()) - 1];
         let wait = this.min(match self {
             Self::Decorrelated => this.between(sleep, 3.0 * this.previous().max(sleep)),
-            _ => self.factor(n, this.args()) * sleep,
+            _ => (self.factor(n, this.args()) * sleep).min(f64::MAX),
         });
         Ok(if self.uses_jrc() { this.randomize(wait) } else { wait })
     }

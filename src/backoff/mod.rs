@@ -36,7 +36,7 @@ pub type BackoffError = Box<dyn std::error::Error + Send + Sync>;
 pub trait Backoff: Send + Sync {
     /// The seconds to wait after failure number `n`, counted from 1.
     ///
-    /// An error, or a result that is negative or not a number, gives way to the timer's doubling.
+    /// An error, or a result that is negative or not finite, gives way to the timer's doubling.
     fn wait(&self, n: u32, this: &BackoffBase) -> Result<f64, BackoffError>;
 }
 

@@ -78,6 +78,8 @@ impl Script {
             let others = ast.iter_functions().filter(|f| f.params.len() == 1).map(|f| f.name);
             return Err(format!("it has no `fn {function}(n)`; {}", text::hint(function, others)));
         }
+        // Statements outside any function run before each call, so if they fail, every call would.
+        ENGINE.run_ast(&ast).map_err(|error| error.to_string())?;
         Ok(Self { ast, function: function.to_owned() })
     }
 }
@@ -128,6 +130,11 @@ mod tests {
         assert_eq!(call(r#"if this.outcome == "http:503" { this.previous + this.elapsed } else { 0 }"#), Ok(43.0));
         assert_eq!(call("[1, 2, 3, 4, 5][n]"), Ok(5.0));
         assert_eq!(call("2.0 ** n + min(n, 1) + sqrt(4.0)"), Ok(19.0));
+    }
+
+    #[test]
+    fn a_script_whose_top_level_fails_is_not_loaded() {
+        assert!(Script::compile(r#"throw "oops"; fn F(n) { n }"#, "F").is_err_and(|error| error.contains("oops")));
     }
 
     #[test]

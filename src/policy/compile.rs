@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Policy, PolicySpec, Rule, RuleSpec, Strategy};
+use super::{List, Policy, PolicySpec, Rule, RuleSpec, Strategy, any};
 use crate::backoff::{Backoff, BackoffBase, BackoffError, Builtin, Catalog};
+use crate::outcome::{Outcome, Pattern};
 use crate::problem::Problem;
 use crate::time::Span;
 
@@ -52,10 +53,22 @@ impl Policy {
             max_total_wait: spec.max_total_wait,
             max_attempts: spec.attempt_limit()?,
             strategy,
-            stop_on: spec.stop_on.clone().map(|list| list.0).unwrap_or_default(),
-            retry_on: spec.retry_on.clone().map(|list| list.0),
+            stop_on: failures("stop_on", spec.stop_on.as_ref())?.unwrap_or_default(),
+            retry_on: failures("retry_on", spec.retry_on.as_ref())?,
             rules: rules.collect::<Result<_, _>>()?,
         })
+    }
+}
+
+/// A policy is asked only about failures, so a pattern for anything else would never match.
+fn failures(key: &str, patterns: Option<&List<Pattern>>) -> Result<Option<Vec<Pattern>>, Problem> {
+    let Some(List(patterns)) = patterns else { return Ok(None) };
+    match [Outcome::Ok, Outcome::Cancelled].iter().find(|outcome| any(patterns, outcome)) {
+        Some(outcome) => Err(Problem::invalid(
+            key,
+            format!("'{outcome}' has no effect in {key}, since it always ends the job; remove it"),
+        )),
+        None => Ok(Some(patterns.clone())),
     }
 }
 
@@ -115,7 +128,7 @@ fn check_builtin(spec: &PolicySpec, builtin: Builtin) -> Result<(), Problem> {
 }
 
 fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
-    if spec.outcome.is_none() && spec.output.is_none() {
+    if spec.outcome.as_ref().map_or(spec.output.is_none(), |list| list.0.is_empty()) {
         return Err(Problem::invalid("outcome", "an on rule needs an outcome or an output to match"));
     }
     let stop = spec.stop.unwrap_or(false);
@@ -127,7 +140,7 @@ fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
         .as_ref()
         .map(|pattern| regex::bytes::RegexBuilder::new(pattern).multi_line(true).size_limit(1 << 20).build());
     Ok(Rule {
-        outcomes: spec.outcome.clone().map(|list| list.0),
+        outcomes: failures("outcome", spec.outcome.as_ref())?,
         output: output.transpose().map_err(|error| bad_regex("output", &error))?,
         stop,
         sleep: spec.sleep,

@@ -162,7 +162,7 @@ impl Policy {
         let elapsed = failure.ended - failure.born;
         let this = base.clone().with_failure(failure.outcome.clone(), failure.previous, elapsed, failure.luck);
         let cause = match backoff.wait(failure.spent.saturating_add(1), &this) {
-            Ok(secs) if secs >= 0.0 => return (failure.ended + Span::from_secs_f64(secs), None),
+            Ok(secs) if secs.is_finite() && secs >= 0.0 => return (failure.ended + Span::from_secs_f64(secs), None),
             Ok(secs) => format!("it returned {secs}"),
             Err(error) => error.to_string(),
         };

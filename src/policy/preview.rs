@@ -59,6 +59,12 @@ impl Policy {
             let next = self.step_after(&step);
             steps.push(std::mem::replace(&mut step, next));
         }
+        // Waits that can all be zero would fill the list, so the longest ones end it then.
+        if let (None, None, Some(horizon)) = (wanted, self.max_attempts, self.max_total_wait)
+            && steps.len() == MAX_STEPS as usize
+        {
+            steps.truncate(steps.partition_point(|step| step.at[1] < horizon).max(WITHOUT_A_LIMIT as usize));
+        }
         steps.truncate(listed as usize);
         Preview { steps, gives_up }
     }

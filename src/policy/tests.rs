@@ -65,10 +65,16 @@ fn doubling_stays_at_a_small_cap() {
 #[test]
 fn an_uncapped_wait_stays_at_a_hundred_years() {
     for backoff in ["exponential", "exponentialjitter"] {
-        let waits = longest_waits(&policy(json!({"backoff": backoff, "sleep": 1})), 2000);
+        let waits = longest_waits(&policy(json!({"backoff": backoff, "sleep": 2})), 2000);
         assert!(waits[40..].iter().all(|wait| *wait == Span::LONGEST.as_secs_f64()));
     }
     assert_eq!(longest_waits(&policy(json!({"backoff": "exponential", "sleep": 0})), 2000)[1999], 0.0);
+}
+
+#[test]
+fn a_preview_whose_least_waits_never_reach_the_horizon_ends_with_the_longest() {
+    let preview = policy(json!({"backoff": "jitter", "sleep": 1, "max_total_wait": 30})).preview(None);
+    assert_eq!((preview.steps.len(), preview.gives_up), (30, GivesUp::MaxTotalWait));
 }
 
 #[test]
@@ -129,6 +135,10 @@ fn a_key_with_no_effect_is_refused() {
         (json!({"backoff": "linear", "sleep": [1, 2]}), "sleep"),
         (json!({"backoff": "exponential", "args": {"bsae": 3}}), "args.bsae"),
         (json!({"max_attempts": 0}), "max_attempts"),
+        (json!({"stop_on": ["exit:2", "ok"]}), "stop_on"),
+        (json!({"retry_on": "cancelled"}), "retry_on"),
+        (json!({"on": [{"outcome": "ok", "output": "error"}]}), "on.0.outcome"),
+        (json!({"on": [{"outcome": []}]}), "on.0.outcome"),
         (json!({"on": [{"output": "("}]}), "on.0.output"),
         (json!({"on": [{"outcome": "exit", "stop": true, "sleep": 1}]}), "on.0.stop"),
     ] {
@@ -139,7 +149,7 @@ fn a_key_with_no_effect_is_refused() {
 
 #[test]
 fn nonsense_from_a_custom_backoff_gives_way_to_doubling() {
-    for nonsense in [-1.0, f64::NAN] {
+    for nonsense in [-1.0, f64::NAN, f64::INFINITY] {
         let own = move |_: u32, _: &BackoffBase| -> Result<f64, BackoffError> { Ok(nonsense) };
         let catalog = Catalog::new(Backoffs::new().with("own", own), Vec::new());
         let policy = Policy::compile(&spec(json!({"backoff": "own", "sleep": 3})), &catalog).unwrap();
