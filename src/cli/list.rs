@@ -28,7 +28,14 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result {
     let (mut client, filter, json) = (context.client()?, args.filter.filter(), args.format.json);
-    let mut table = Table::new(&[">ID", "STATE", "?QUEUE", ">TRIES", "WHEN", "JOB", "?LAST ERROR"]);
+    let is_screen = !json && terminal_width().is_some();
+    let limit = args.limit.or((is_screen && !args.all).then_some(SCREENFUL));
+    // A listing that is printed a page at a time must know its columns before the first.
+    let error = if limit.is_some() { "?LAST ERROR" } else { "LAST ERROR" };
+    let mut table = Table::new(&[">ID", "STATE", "?QUEUE", ">TRIES", "WHEN", "JOB", error]);
+    // Only admins may ask for the status. Others always get the column.
+    let has_queues =
+        !json && !client.status().is_ok_and(|status| status.queues.iter().all(|queue| queue.name == DEFAULT));
     let mut listed = 0;
     let mut show = |jobs: Vec<Job>| -> Result {
         listed += jobs.len();
@@ -36,24 +43,25 @@ pub fn run(args: Args, context: &Context) -> Result {
             io::stdout().write_all(jobs.iter().map(print::json_line).collect::<io::Result<String>>()?.as_bytes())?;
         } else if !jobs.is_empty() {
             let now = Timestamp::now();
-            jobs.iter().for_each(|job| table.row(row(job, now)));
+            jobs.iter().for_each(|job| table.row(row(job, has_queues, now)));
             table.print()?;
         }
         Ok(())
     };
-    let is_screen = !json && terminal_width().is_some();
-    let Some(limit) = args.limit.or((is_screen && !args.all).then_some(SCREENFUL)) else {
-        return pages(&mut client, &filter, false, usize::MAX, show).map(drop);
-    };
-    let mut newest = Vec::new();
-    pages(&mut client, &filter, true, limit.saturating_add(1), |jobs| {
-        newest.extend(jobs);
-        Ok(())
-    })?;
-    let has_more = newest.len() > limit;
-    show(newest.into_iter().take(limit).rev().collect())?;
+    let mut has_more = false;
+    if let Some(limit) = limit {
+        let mut newest = Vec::new();
+        pages(&mut client, &filter, true, limit.saturating_add(1), |jobs| {
+            newest.extend(jobs);
+            Ok(())
+        })?;
+        has_more = newest.len() > limit;
+        show(newest.into_iter().take(limit).rev().collect())?;
+    } else {
+        pages(&mut client, &filter, false, usize::MAX, show)?;
+    }
     match (is_screen, has_more, listed) {
-        (true, true, _) => print::note(&format!("these are the newest {limit}; --all lists every job")),
+        (true, true, _) => print::note(&format!("these are the newest {listed}; --all lists every job")),
         (true, _, 0) => print::note(if filter.is_empty() {
             "no jobs yet; queue one with `retryd submit -- CMD`"
         } else {
@@ -64,7 +72,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     Ok(())
 }
 
-fn row(job: &Job, now: Timestamp) -> [Cell; 7] {
+fn row(job: &Job, has_queues: bool, now: Timestamp) -> [Cell; 7] {
     let last = job.attempts.last();
     let tries = last.map_or(0, |attempt| attempt.n);
     // The limit is shown only while every attempt has counted against it.
@@ -72,14 +80,18 @@ fn row(job: &Job, now: Timestamp) -> [Cell; 7] {
         job.max_attempts.filter(|_| job.spent == Some(tries - u32::from(job.state == State::Running && tries > 0)));
     let when = match (job.state, job.waits_for, job.next_at) {
         (State::Running, ..) => last.map(|attempt| print::relative(attempt.started_at, now)),
-        (State::Waiting, Some(WaitsFor::Backoff | WaitsFor::Delay), Some(next)) => Some(print::relative(next, now)),
+        (State::Waiting, Some(WaitsFor::Backoff | WaitsFor::Delay), Some(next)) => Some(format!(
+            "{}{}",
+            if job.expires_at == Some(next) { "expires " } else { "" },
+            print::relative(next, now)
+        )),
         (State::Waiting, Some(held), _) => Some(format!("held: {held}")),
         _ => job.ended_at.map(|ended| print::relative(ended, now)),
     };
     [
         Cell::plain(job.id),
         Cell::styled(print::state_style(job.state), job.state),
-        Cell::maybe(Some(&job.queue).filter(|queue| *queue != DEFAULT)),
+        Cell::plain(if has_queues { &job.queue } else { "" }),
         Cell::plain(limit.map_or(tries.to_string(), |limit| format!("{tries}/{limit}"))),
         Cell::styled(if job.state.is_final() { DIM } else { PLAIN }, when.unwrap_or_default()),
         Cell::plain(shorten(&job.name.clone().unwrap_or_else(|| print::operation(job)), 100)),

@@ -80,7 +80,7 @@ fn from_line(line: &[u8], flags: &JobSpec) -> std::result::Result<JobSpec, Probl
     let not_json = |error: serde_json::Error| {
         Problem::new(
             Code::Invalid,
-            format!("column {}: it is not a JSON object; give one whole job a line", error.column()),
+            format!("column {}: it is not a JSON object; give one whole job a line", error.column().max(1)),
         )
     };
     let mut job: JobSpec = match serde_json::from_slice(line) {

@@ -34,6 +34,10 @@ pub fn run(args: Args, context: &Context) -> Result {
             Ok(())
         })?;
     }
+    if ids.is_empty() {
+        print::note("no job matches, so there is nothing to wait for");
+        return Ok(());
+    }
     for_jobs(&mut client, &ids, args.timeout, args.format)
 }
 

@@ -15,6 +15,7 @@ pub fn local(time: Timestamp) -> String {
 pub fn relative(time: Timestamp, now: Timestamp) -> String {
     let whole = |span: Span| Span::from_secs((span.as_millis() + 500) / 1000);
     match (whole(time - now), whole(now - time)) {
+        (Span::ZERO, Span::ZERO) if time < now => "just now".to_owned(),
         (Span::ZERO, Span::ZERO) => "now".to_owned(),
         (Span::ZERO, ago) => format!("{ago} ago"),
         (ahead, _) => format!("in {ahead}"),
@@ -48,7 +49,10 @@ pub fn last_error(job: &Job) -> Option<String> {
     };
     match (outcome, message) {
         (Outcome::Ok | Outcome::Cancelled, _) => None,
-        (_, Some(message)) => Some(format!("{outcome} {message}")),
+        (Outcome::Exit(_) | Outcome::Signal(_) | Outcome::Http(_) | Outcome::Error(_), Some(message)) => {
+            Some(format!("{outcome} {message}"))
+        }
+        (_, Some(message)) => Some(format!("{outcome}: {message}")),
         (_, None) => Some(outcome.to_string()),
     }
 }
