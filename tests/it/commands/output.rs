@@ -21,7 +21,7 @@ fn a_gigabyte_of_output_keeps_its_head_and_tail_in_flat_memory() {
     site.wait(site.submit(&["echo", "warm"]));
     let before = daemon.figure("VmHWM");
     site.wait(site.submit(&["--shell", "printf head; head -c 1000000000 /dev/zero; printf tail"]));
-    assert!(daemon.figure("VmHWM") - before < 16 << 10);
+    assert!(daemon.figure("VmHWM") < before + (16 << 10));
     assert!(bytes_in(&site.path("state/logs")) < 9 << 20);
     let kept = site.run(&["logs", "2"]).ok();
     let (head, tail) = kept.split_once(&format!("\n[retryd: {} bytes cut]\n", 1_000_000_008 - (8 << 20))).unwrap();
