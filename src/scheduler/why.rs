@@ -60,9 +60,14 @@ impl Scheduler {
                 let is_first = job.spent == 0
                     && (job.timer.num_events() == 0
                         || next <= self.profiles[job.profile].policy.timer(job.born).next_event());
+                // These two may well outlast the wait, which alone would promise too much.
+                let besides = match self.dispatch.obstacle(self.profiles[job.profile].lane, now) {
+                    (WaitsFor::Pause | WaitsFor::Gate, why) => format!("; besides, {why}"),
+                    _ => String::new(),
+                };
                 match (is_first, next < horizon) {
-                    (true, true) => (WaitsFor::Delay, format!("it is delayed for another {}", next - now)),
-                    (false, true) => (WaitsFor::Backoff, format!("its backoff ends in {}", next - now)),
+                    (true, true) => (WaitsFor::Delay, format!("it is delayed for another {}{besides}", next - now)),
+                    (false, true) => (WaitsFor::Backoff, format!("its backoff ends in {}{besides}", next - now)),
                     (_, false) => (
                         WaitsFor::Backoff,
                         format!("its backoff outlasts its horizon, so it expires in {}", horizon - now),

@@ -61,9 +61,22 @@ pub struct Load {
 }
 
 enum Phase {
-    Open { failures: u32, jobs: Vec<JobId>, error: Option<Outcome> },
-    Holding { outage: Outage, probe: Option<Ticket>, wanted: Option<JobId> },
-    Recovering { outage: Outage, window: Window },
+    Open {
+        failures: u32,
+        jobs: Vec<JobId>,
+        error: Option<Outcome>,
+    },
+    Holding {
+        outage: Outage,
+        probe: Option<Ticket>,
+        wanted: Option<JobId>,
+    },
+    /// `interval` is the wait between probes that a relapse goes back to.
+    Recovering {
+        outage: Outage,
+        window: Window,
+        interval: Span,
+    },
 }
 
 pub struct Gate {
@@ -84,13 +97,27 @@ fn holding(mut outage: Outage, error: Outcome, retry_after: Option<Span>, now: I
     Phase::Holding { outage: Outage { error, ..outage }, probe: None, wanted: None }
 }
 
+/// Once the target has done a job, its outage is stored with no interval. That tells a restart to
+/// go on recovering, and not to expire the backlog for an outage that is over.
+fn recovering(mut outage: Outage, window: Window, interval: Span) -> Phase {
+    if window.successes > 0 {
+        outage.interval = Span::ZERO;
+    }
+    Phase::Recovering { outage, window, interval }
+}
+
 fn new_outage(error: &Outcome, now: Instant) -> Outage {
     Outage { since: now, interval: FIRST_PROBE, next_probe: now, error: error.clone() }
 }
 
 impl Gate {
+    /// Takes up a stored outage.
     pub fn holding(outage: Outage) -> Self {
-        Self { phase: Phase::Holding { outage, probe: None, wanted: None }, ..Self::default() }
+        let phase = match outage.interval == Span::ZERO {
+            true => recovering(outage, Window::new(Ticket::default(), true), FIRST_PROBE),
+            false => Phase::Holding { outage, probe: None, wanted: None },
+        };
+        Self { phase, ..Self::default() }
     }
 
     pub fn reset(&mut self) {
@@ -187,31 +214,32 @@ impl Gate {
                 ),
                 Sign::Success if load.backlog == 0 => OPEN,
                 Sign::Success | Sign::Answer => {
-                    Phase::Recovering { outage, window: Window::new(latest, sign == Sign::Success) }
+                    let interval = outage.interval;
+                    recovering(outage, Window::new(latest, sign == Sign::Success), interval)
                 }
             },
             (Phase::Holding { mut outage, probe, wanted }, Sign::Failure { retry_after: Some(wait), .. }) => {
                 outage.next_probe = outage.next_probe.max(now + wait.min(LONGEST_RETRY_AFTER));
                 Phase::Holding { outage, probe, wanted }
             }
-            (Phase::Recovering { outage, mut window }, Sign::Failure { outcome, retry_after }) => {
+            (Phase::Recovering { outage, mut window, interval }, Sign::Failure { outcome, retry_after }) => {
                 match window.fail(ticket, latest) {
-                    false => Phase::Recovering { outage, window },
+                    false => recovering(outage, window, interval),
                     true if window.successes >= SUCCESSES_TO_END_OUTAGE => {
                         holding(new_outage(&outcome, now), outcome, retry_after, now)
                     }
                     // A target that can do even one job is not one that `max_outage` is about.
                     true => holding(
-                        Outage { since: if window.successes > 0 { now } else { outage.since }, ..outage },
+                        Outage { since: if window.successes > 0 { now } else { outage.since }, interval, ..outage },
                         outcome,
                         retry_after,
                         now,
                     ),
                 }
             }
-            (Phase::Recovering { outage, mut window }, sign @ (Sign::Success | Sign::Answer)) => {
+            (Phase::Recovering { outage, mut window, interval }, sign @ (Sign::Success | Sign::Answer)) => {
                 let is_whole = window.grow(ticket, latest, sign == Sign::Success, load.concurrency);
-                if is_whole || load.backlog == 0 { OPEN } else { Phase::Recovering { outage, window } }
+                if is_whole || load.backlog == 0 { OPEN } else { recovering(outage, window, interval) }
             }
             (phase, _) => phase,
         };

@@ -100,3 +100,30 @@ fn only_failures_that_speak_of_the_target_count() {
     rig.run(0.0, |_, _| Some("exit:1"));
     assert_eq!(states(&rig), [Holding]);
 }
+
+#[test]
+fn a_restart_during_recovery_goes_on_recovering_and_expires_nothing() {
+    let config = "max_outage = '1m'";
+    let mut first = calls(config, 100);
+    first.run(0.0, |_, _| Some("connect"));
+    first.wait(1.0);
+    first.scheduler.report(JobId(100), Report::new("ok".parse().unwrap()), first.now);
+    let memos = first.scheduler.take_changes().into_iter();
+    let memos = memos.filter_map(|change| if let Change::Noted(memo) = change { Some(memo) } else { None });
+
+    let mut second = calls(config, 100);
+    second.now = at(120.0);
+    memos.for_each(|memo| second.scheduler.restore_memo(memo, second.now));
+    second.turn();
+    assert_eq!((second.scheduler.status(second.now).targets[0].state, second.starts.len()), (Recovering, 2));
+    second.run(121.0, |_, _| Some("ok"));
+    assert_eq!(second.endings.iter().filter(|(_, cause, _)| *cause == Cause::Ok).count(), 100);
+}
+
+#[test]
+fn a_job_in_its_backoff_tells_of_the_gate_too() {
+    let mut rig = calls("", 30);
+    rig.run(0.0, |_, _| Some("connect"));
+    let (waits_for, why) = rig.scheduler.why(JobId(1), rig.now).unwrap();
+    assert!(waits_for == WaitsFor::Backoff && why.contains("; besides, the gate of down:80 is holding"), "{why}");
+}
