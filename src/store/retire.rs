@@ -15,9 +15,11 @@ const ROUND: usize = 256;
 
 impl Db {
     /// Those of `ids` that are final, and every job that failed only for running after one of them.
-    /// They come in the order of their ids, and so parents first.
+    /// They come in the order of their ids, and so parents first. The search ends at a job that a
+    /// parent keeps from coming back, or a dead chain would be walked again for each of its pages.
     pub fn revivals(&self, ids: &[JobId]) -> Result<Vec<Revival>> {
         let (mut wanted, mut found): (BTreeSet<JobId>, _) = (ids.iter().copied().collect(), Vec::new());
+        let mut coming_back = BTreeSet::new();
         while let Some(id) = wanted.pop_first() {
             let select =
                 "SELECT attempts, owner, hook_of IS NOT NULL, spec FROM ends JOIN jobs USING (id) WHERE id = ?";
@@ -26,13 +28,26 @@ impl Db {
             let Some((attempts, owner, is_hook, AsJson(spec))) = row else { continue };
             let profile = Profile::of(&spec, owner, is_hook);
             let (links, priority) = (Links::of(&spec, &profile), spec.priority.unwrap_or_default());
-            found.push(Revival { id, profile, links, priority, attempts, parents: self.parents(id)? });
-            if self.has_edges {
+            let parents = self.parents(id)?;
+            let leads_on = self.has_edges && self.may_all_succeed(&parents, &coming_back)?;
+            found.push(Revival { id, profile, links, priority, attempts, parents });
+            if leads_on {
+                coming_back.insert(id);
                 let children = "SELECT child FROM edges JOIN ends ON child = id WHERE parent = ? AND cause = 'after'";
                 wanted.extend(self.sql.all(children, [id], |row| row.get::<_, JobId>(0))?);
             }
         }
         Ok(found)
+    }
+
+    /// Whether each parent that has to succeed is unfinished, or about to be.
+    fn may_all_succeed(&self, parents: &[Parent], coming_back: &BTreeSet<JobId>) -> Result<bool> {
+        for parent in parents.iter().filter(|parent| !parent.any && !coming_back.contains(&parent.id)) {
+            if self.sql.one("SELECT 1 FROM timers WHERE id = ?", [parent.id], |_| Ok(()))?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub(super) fn parents(&self, child: JobId) -> Result<Vec<Parent>> {

@@ -1,6 +1,8 @@
 //! `cancel`, `retry` and `remove`. They work through their jobs a page at a time, so that a million
 //! of them hold up no other client and no due job.
 
+use std::collections::BTreeSet;
+
 use super::unknown_job;
 use crate::daemon::access::Role;
 use crate::daemon::clients::Caller;
@@ -36,18 +38,38 @@ struct Sweep {
     action: Action,
     by_id: bool,
     tally: Counted,
+    /// Jobs of later pages that have come back with a parent, and must not be retried again.
+    early: BTreeSet<JobId>,
 }
 
 /// What the store has found or done for one page.
 struct Found {
     ids: Vec<JobId>,
     revivals: Vec<Revival>,
+    /// Those of `revivals` that a later page would select, in order.
+    later: Vec<JobId>,
     removed: u64,
     rest: Option<Rest>,
 }
 
-fn find(db: &mut Db, action: Action, rest: Rest) -> Result<Found, StoreError> {
-    let (ids, rest) = match rest {
+impl Rest {
+    /// Those of `ids` that are still to come. Both are in order.
+    fn selects(&self, db: &Db, mut ids: Vec<JobId>) -> Result<Vec<JobId>, StoreError> {
+        match self {
+            Self::Ids(rest) => {
+                ids.retain(|id| rest.binary_search_by(|other| id.cmp(other)).is_ok());
+                Ok(ids)
+            }
+            Self::Matches(query) => ids.chunks(PAGE).try_fold(Vec::new(), |mut matches, page| {
+                matches.extend(db.scan(&Query { among: Some(page.to_vec()), ..(**query).clone() })?.0);
+                Ok(matches)
+            }),
+        }
+    }
+}
+
+fn find(db: &mut Db, action: Action, rest: Rest, early: &BTreeSet<JobId>) -> Result<Found, StoreError> {
+    let (mut ids, rest): (Vec<_>, _) = match rest {
         Rest::Ids(mut ids) => {
             (ids.drain(ids.len().saturating_sub(PAGE)..).rev().collect(), (!ids.is_empty()).then_some(Rest::Ids(ids)))
         }
@@ -56,9 +78,12 @@ fn find(db: &mut Db, action: Action, rest: Rest) -> Result<Found, StoreError> {
             (ids, cursor.map(|_| Rest::Matches(Box::new(Query { cursor, ..*query }))))
         }
     };
+    ids.retain(|id| !early.contains(id));
     let revivals = if action == Action::Retry { db.revivals(&ids)? } else { Vec::new() };
+    let others = revivals.iter().map(|job| job.id).filter(|id| ids.binary_search(id).is_err()).collect();
+    let later = rest.as_ref().map(|rest| rest.selects(db, others)).transpose()?.unwrap_or_default();
     let removed = if action == Action::Remove { db.remove(&ids)? } else { 0 };
-    Ok(Found { ids, revivals, removed, rest })
+    Ok(Found { ids, revivals, later, removed, rest })
 }
 
 /// Narrows a filter to the states that the action can change.
@@ -88,7 +113,8 @@ impl Server {
         action: Action,
         selection: Selection,
     ) -> Result<(), Problem> {
-        let sweep = Sweep { caller, action, by_id: selection.ids.is_some(), tally: Counted::default() };
+        let sweep =
+            Sweep { caller, action, by_id: selection.ids.is_some(), tally: Counted::default(), early: BTreeSet::new() };
         match (selection.ids, selection.filter.filter(|filter| !filter.is_empty())) {
             (Some(ids), None) if ids.len() > MAX_IDS => {
                 return Err(Problem::limit("ids", format!("one request is limited to {MAX_IDS} ids")));
@@ -112,7 +138,7 @@ impl Server {
         let is_seen = move |server: &Self, id: &JobId| {
             server.scheduler.profile(*id).is_some_and(|profile| role.sees(profile.owner))
         };
-        let seen: std::collections::BTreeSet<_> = ids.iter().copied().filter(|id| is_seen(self, id)).collect();
+        let seen: BTreeSet<_> = ids.iter().copied().filter(|id| is_seen(self, id)).collect();
         let others: Vec<_> = ids.iter().copied().filter(|id| !seen.contains(id)).collect();
         let check = move |server: &mut Self, known: Known, _| {
             let unfinished = ids
@@ -135,13 +161,14 @@ impl Server {
     }
 
     fn sweep(&mut self, mut sweep: Sweep, rest: Rest) {
-        let action = sweep.action;
+        let (action, early) = (sweep.action, std::mem::take(&mut sweep.early));
         self.errand(
-            move |db| find(db, action, rest),
-            move |server, found, ended| {
+            move |db| Ok((find(db, action, rest, &early)?, early)),
+            move |server, (mut found, early), ended| {
+                sweep.early = early;
                 match action {
                     Action::Cancel => found.ids.iter().for_each(|id| server.cancel(*id, &mut sweep)),
-                    Action::Retry => server.retry(&found.ids, found.revivals, &ended, &mut sweep.tally),
+                    Action::Retry => server.retry(&mut found, &ended, &mut sweep),
                     Action::Remove => sweep.tally.count += found.removed,
                 }
                 match found.rest {
@@ -152,7 +179,7 @@ impl Server {
         );
     }
 
-    fn end_sweep(&mut self, Sweep { caller, action, by_id, tally }: Sweep) {
+    fn end_sweep(&mut self, Sweep { caller, action, by_id, tally, .. }: Sweep) {
         if action == Action::Remove && tally.count > 0 {
             self.publish(Happening::Removed { count: tally.count });
         }
@@ -171,28 +198,30 @@ impl Server {
         }
     }
 
-    /// `ids` are in order. `revivals` also has the jobs that failed for running after them.
-    fn retry(&mut self, ids: &[JobId], revivals: Vec<Revival>, ended: &Known, tally: &mut Counted) {
+    /// `revivals` also has the jobs that failed for running after those of this page.
+    fn retry(&mut self, Found { ids, revivals, later, .. }: &mut Found, ended: &Known, sweep: &mut Sweep) {
+        let Sweep { tally, early, .. } = sweep;
         let now = self.clock.now();
         let mut skipped = Vec::new();
-        for id in ids {
+        for id in &*ids {
             match self.scheduler.state(*id) {
                 Some(State::Running) => skipped.push(format!("job {id} is running")),
                 Some(_) => tally.count += u64::from(self.scheduler.hurry(*id, now)),
                 None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
             }
         }
-        for mut job in revivals {
+        for mut job in revivals.drain(..) {
             job.parents.retain(|parent| ended.get(&parent.id) != Some(&State::Succeeded));
             let id = job.id;
             match (self.scheduler.revive(job, now), ids.binary_search(&id).is_ok()) {
-                (Ok(()), is_selected) => tally.count += u64::from(is_selected),
+                (Ok(()), true) => tally.count += 1,
+                (Ok(()), false) => tally.count += u64::from(later.binary_search(&id).is_ok() && early.insert(id)),
                 (Err(Refused::KeyHeld(holder)), _) => {
                     skipped.push(format!("job {id} cannot come back while job {holder} holds its unique key"))
                 }
-                (Err(Refused::After(parent)), true) => {
-                    skipped.push(format!("job {id} runs after job {parent}, which did not succeed; retry that one"))
-                }
+                (Err(Refused::After(parent)), true) => skipped.push(format!(
+                    "job {id} runs after job {parent}, which did not succeed; retry that one, unless it is gone"
+                )),
                 (Err(Refused::After(_)), false) => {}
             }
         }
