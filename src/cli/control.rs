@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::print::{self, Format, PLAIN, paint};
 use super::{Context, Result};
-use crate::protocol::{Reloaded, Request};
+use crate::protocol::{GateState, Reloaded, Request};
 
 #[derive(clap::Args)]
 pub struct Queue {
@@ -37,8 +37,20 @@ pub fn pause(Queue { queue, format }: &Queue, paused: bool, context: &Context) -
 }
 
 pub fn probe(Target { target, format }: &Target, context: &Context) -> Result {
-    context.client()?.probe(target)?;
-    tell(*format, &json!({"target": target}), format!("the next due job of {target} goes at once"))
+    let mut client = context.client()?;
+    let before = client.status()?.targets.into_iter().find(|known| known.name.eq_ignore_ascii_case(target));
+    client.probe(target)?;
+    let text = match before {
+        Some(held) if held.state == GateState::Holding => match (held.next_probe, held.backlog) {
+            (None, _) => format!("a probe of {target} is already under way"),
+            (_, 0) => format!("no job of {target} is due; the next one probes it, and `retryd retry ID` makes one due"),
+            _ => format!("probing {target} now"),
+        },
+        Some(_) => format!("the gate of {target} is not holding, so it needs no probe"),
+        // `status` leaves out idle targets, and those past its limit.
+        None => format!("the next due job of {target} waits for no probe"),
+    };
+    tell(*format, &json!({"target": target}), text)
 }
 
 pub fn reload(format: Format, context: &Context) -> Result {

@@ -35,6 +35,10 @@ fn in_zone(schedule: &Schedule, run: Timestamp) -> String {
 pub fn run(command: Command, context: &Context) -> Result {
     let (rules, now) = (context.config()?.rules, Timestamp::now());
     match command {
+        Command::List(format) if rules.schedules.is_empty() && !format.json => {
+            print::note("the config has no [schedule.NAME] section");
+            Ok(())
+        }
         Command::List(format) => {
             let mut table = Table::new(&["SCHEDULE", "WHEN", "NEXT RUN", ""]);
             for (name, schedule) in &rules.schedules {

@@ -14,6 +14,14 @@ use crate::time::{Span, Timestamp};
 
 const DAY: i64 = Span::from_secs(86_400).as_micros();
 const SHORTEST: Span = Span::from_millis(100);
+/// Cron's fields, each with the values that it takes.
+const FIELDS: [(&str, &str); 5] = [
+    ("minute", "0 to 59"),
+    ("hour", "0 to 23"),
+    ("day", "1 to 31"),
+    ("month", "1 to 12 or jan to dec"),
+    ("weekday", "0 to 7 or sun to sat"),
+];
 
 words! {
     /// What becomes of a run while the last one is unfinished.
@@ -149,7 +157,17 @@ fn cron(text: &str) -> Result<Beat, Problem> {
         .seconds(Seconds::Disallowed)
         .year(Year::Disallowed)
         .dom_and_dow(day.starts_with('*') || weekday.starts_with('*'))
-        .fixed_time_rule(if fixed_time { FixedTimeRule::All } else { FixedTimeRule::NoWildcard });
-    let cron = parser.build().parse(&fields.join(" ")).map_err(|error| wrong(format!("is not cron: {error}")))?;
+        .fixed_time_rule(if fixed_time { FixedTimeRule::All } else { FixedTimeRule::NoWildcard })
+        .build();
+    // The parser does not say which field is at fault, so each is tried alone.
+    for (i, (name, values)) in FIELDS.into_iter().enumerate() {
+        let mut alone = ["*"; 5];
+        alone[i] = fields[i];
+        if parser.parse(&alone.join(" ")).is_err() {
+            let fix = "as a list (1,3), a rising range (1-5) or with a step (*/2, 1-5/2)";
+            return Err(wrong(format!("is not cron: its {name} takes {values}, also {fix}")));
+        }
+    }
+    let cron = parser.parse(&fields.join(" ")).map_err(|error| wrong(format!("is not cron: {error}")))?;
     Ok(Beat::Cron { cron: Box::new(cron), fixed_time })
 }

@@ -15,6 +15,7 @@ use crate::job::{HttpSpec, JobSpec};
 use crate::outcome::Outcome;
 use crate::rules::Rate;
 use crate::simulate::{Scenario, Slice, Tally, simulate};
+use crate::text::count;
 use crate::time::Span;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -101,11 +102,23 @@ impl Run {
     }
 }
 
-fn caption(scenario: &Scenario) -> String {
-    let Scenario { rate, outage, capacity, latency, .. } = scenario;
-    format!(
-        "Jobs arrive at {rate}. The target is down for {outage}, and then takes {capacity} calls at once, at {latency} each."
-    )
+/// The scenario in words, a line at a time.
+fn caption(scenario: &Scenario) -> Vec<String> {
+    let &Scenario { rate, before, outage, after, backlog, bad_jobs, capacity, latency, error_rate, .. } = scenario;
+    let sentences = |parts: &[(bool, String)]| {
+        parts.iter().filter(|(applies, _)| *applies).map(|(_, text)| text.as_str()).collect::<Vec<_>>().join(" ")
+    };
+    let down = if outage > Span::ZERO { format!("is down for {outage}, and then ") } else { String::new() };
+    let usual = sentences(&[
+        (before + outage + after > Span::ZERO, format!("Jobs arrive at {rate}.")),
+        (true, format!("The target {down}takes {} at once, at {latency} each.", count(capacity, "call"))),
+    ]);
+    let unusual = sentences(&[
+        (error_rate > 0.0, format!("A share of {error_rate} of those calls fail.")),
+        (backlog > 0, format!("It starts with a backlog of {}.", count(backlog, "job"))),
+        (bad_jobs > 0, format!("It has {} that will always get {}.", count(bad_jobs, "job"), scenario.bad_outcome)),
+    ]);
+    [usual, unusual].into_iter().filter(|line| !line.is_empty()).collect()
 }
 
 pub fn run(args: Args, context: &Context) -> Result {
@@ -126,6 +139,9 @@ pub fn run(args: Args, context: &Context) -> Result {
     } = args;
     if !(0.0..=1.0).contains(&error_rate) {
         return Err(Failure::usage("--error-rate must be from 0 to 1; for one call in ten, give 0.1"));
+    }
+    if [&outage_outcome, &bad_outcome].contains(&&Outcome::Ok) {
+        return Err(Failure::usage("--outage-outcome and --bad-outcome take a failure, such as connect or http:503"));
     }
     let scenario = Scenario {
         seed,
@@ -172,7 +188,7 @@ pub fn run(args: Args, context: &Context) -> Result {
         None if args.format.json => return Ok(print::json(&json!({"scenario": scenario, "runs": runs}))?),
         None => {}
     }
-    print::line(format_args!("{}\n", caption(&scenario)))?;
+    print::line(format_args!("{}\n", caption(&scenario).join("\n")))?;
     table(&runs)?;
     chart(&scenario, &runs, "Unfinished jobs", BUSY, |slice, _| slice.backlog as f64)?;
     chart(&scenario, &runs, "Failed attempts a second", BAD, |slice, span| slice.failed as f64 / span.as_secs_f64())

@@ -11,6 +11,8 @@ const PLOT_WIDTH: f64 = 780.0;
 const PLOT_HEIGHT: f64 = 140.0;
 const PANEL: f64 = 205.0;
 const ROW: f64 = 20.0;
+/// With no more runs than these, the area under each is shaded, and each panel names them.
+const TINTS: [&str; 2] = ["#cfe4f1", "#f9dfca"];
 /// These can be told apart with any kind of colour blindness.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"];
 
@@ -37,17 +39,21 @@ fn round_up(least: f64) -> f64 {
 }
 
 pub fn draw(scenario: &Scenario, runs: &[Run]) -> String {
-    let legend = 48.0 + 2.0 * PANEL;
+    let caption = caption(scenario);
+    let top = 46.0 + ROW * caption.len() as f64;
+    let legend = top - 18.0 + 2.0 * PANEL;
     let height = legend + ROW * (runs.len() as f64 + 1.5);
     let mut parts = vec![
         format!(
-            r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="#222">"##
+            r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="#222">"##
         ),
         r##"<rect width="100%" height="100%" rx="6" fill="#fff"/>"##.to_owned(),
-        text(LEFT, 26.0, r#"font-size="14""#, &caption(scenario)),
     ];
-    parts.extend(panel(scenario, runs, 66.0, "Unfinished jobs", |slice, _| slice.backlog as f64));
-    parts.extend(panel(scenario, runs, 66.0 + PANEL, "Failed attempts a second", |slice, span| {
+    parts.extend(
+        caption.iter().enumerate().map(|(i, line)| text(LEFT, 26.0 + ROW * i as f64, r#"font-size="14""#, line)),
+    );
+    parts.extend(panel(scenario, runs, top, "Unfinished jobs", |slice, _| slice.backlog as f64));
+    parts.extend(panel(scenario, runs, top + PANEL, "Failed attempts a second", |slice, span| {
         slice.failed as f64 / span.as_secs_f64()
     }));
     let columns = [430.0, 560.0, 700.0, LEFT + PLOT_WIDTH];
@@ -109,12 +115,21 @@ fn panel(scenario: &Scenario, runs: &[Run], top: f64, title: &str, value: fn(&Sl
             &Span::from_secs_f64(secs).to_string(),
         ));
     }
-    // The first run is drawn last, and so on top.
-    for (i, Run { tally, .. }) in runs.iter().enumerate().rev() {
+    let points = |Run { tally, .. }: &Run| {
         let points = (0..).zip(&tally.slices).map(|(n, slice)| {
             format!("{:.1},{:.1}", x(tally.slice.as_secs_f64() * (f64::from(n) + 0.5)), y(value(slice, tally.slice)))
         });
-        parts.push(format!(r#"<polyline points="{}" {}/>"#, points.collect::<Vec<_>>().join(" "), stroke(i)));
+        points.collect::<Vec<_>>().join(" ")
+    };
+    // The first run is drawn last, and so on top.
+    let layers = || runs.iter().enumerate().rev();
+    for (i, run) in layers().filter(|_| runs.len() <= TINTS.len()) {
+        let (right, style) =
+            (LEFT + PLOT_WIDTH, format!(r#"text-anchor="end" font-weight="bold" fill="{}""#, COLOURS[i]));
+        let outline = format!("{LEFT},{bottom} {} {right},{bottom}", points(run));
+        parts.push(format!(r#"<polygon points="{outline}" fill="{}" fill-opacity="0.85"/>"#, TINTS[i]));
+        parts.push(text(right, top + 16.0 * (i as f64 + 1.0) - 2.0, &style, &run.label()));
     }
+    parts.extend(layers().map(|(i, run)| format!(r#"<polyline points="{}" {}/>"#, points(run), stroke(i))));
     parts
 }
