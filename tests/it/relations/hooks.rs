@@ -1,0 +1,67 @@
+//! `on_failure`.
+
+use serde_json::json;
+
+use super::{attempt, lease, list, task};
+use crate::support::{Site, until_some};
+
+#[test]
+fn a_hook_is_queued_exactly_once_though_a_crash_follows_the_failure_at_once() {
+    let site = Site::new("[queue.alerts]\n[template.alert]\ntask = { job = '{id}' }\nqueue = 'alerts'");
+    for (round, awaits_reply) in [true, false, false, true].into_iter().enumerate() {
+        let (daemon, mut link) = (site.serve(), site.link());
+        let id = link.submit(task(json!({"on_failure": "alert"})));
+        let failure = json!({"request": "finish", "lease": lease(&mut link)["lease"], "outcome": "error:down"});
+        link.send(&failure);
+        if awaits_reply {
+            link.read();
+        }
+        daemon.kill();
+
+        let (_daemon, mut link) = (site.serve(), site.link());
+        let has_failed = link.show(id)["state"] == "failed";
+        assert!(has_failed || !awaits_reply);
+        assert_eq!(list(&mut link, json!({"queue": "alerts"})).len(), round + usize::from(has_failed));
+        link.try_call(&failure).unwrap();
+        let hooks = list(&mut link, json!({"queue": "alerts"}));
+        assert_eq!((hooks.len(), &hooks[round]["hook_of"]), (round + 1, &json!(id)));
+    }
+}
+
+#[test]
+fn a_hook_gets_the_failure_as_data() {
+    let site = Site::new(
+        r#"
+        [template.alert]
+        command = ["sh", "-c", '''printf '%s|' "$@" "$RETRYD_FAILED_ID" "$RETRYD_FAILED_NAME" "$RETRYD_FAILED_OUTCOME" "$RETRYD_FAILED_OUTPUT"''',
+                   "sh", "{id}", "{name}", "{outcome}", "{output}"]
+        "#,
+    );
+    let _daemon = site.serve();
+    let (name, output) = ("a b; echo {id}", "$(echo no) `echo no` \"'\nline");
+    let script = r#"printf %s "$1" >&2; exit 3"#;
+    let id = site.submit(&["--name", name, "--on-failure", "alert", "-n", "1", "--shell", script, output]);
+    site.wait(id);
+    assert_eq!(site.wait(id + 1)["hook_of"], id);
+    assert_eq!(site.run(&["logs", &(id + 1).to_string()]).ok(), format!("{id}|{name}|exit:3|{output}|").repeat(2));
+}
+
+#[test]
+fn a_queues_hook_follows_failure_and_expiry_but_no_cancel_and_no_hook() {
+    let site = Site::new(
+        "[queue.default]\non_failure = 'alert'\n\
+         [template.alert]\ncommand = ['false']\nname = 'alert {id} {outcome}'\nretry = { max_attempts = 1 }",
+    );
+    let (_daemon, mut link) = (site.serve(), site.link());
+    let cancelled = link.submit(task(json!({})));
+    link.ok(json!({"request": "cancel", "ids": [cancelled]}));
+    let failed = link.submit(task(json!({})));
+    attempt(&mut link, failed, "error:down");
+    let expired = link.submit(task(json!({"retry": {"max_total_wait": "10ms"}})));
+    let hooks = until_some("both hooks have failed", || {
+        Some(list(&mut link, json!({"name": "alert *", "state": "failed"}))).filter(|hooks| hooks.len() >= 2)
+    });
+    let names: Vec<_> = hooks.iter().map(|hook| hook["name"].as_str().unwrap()).collect();
+    assert_eq!(names, [format!("alert {failed} error:down"), format!("alert {expired} max_total_wait")]);
+    assert_eq!(list(&mut link, json!({"queue": "default"})).len(), 5);
+}
