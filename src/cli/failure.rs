@@ -10,6 +10,8 @@ use crate::config::{ConfigError, SYSTEM_SOCKET};
 use crate::daemon::DaemonError;
 use crate::problem::Problem;
 
+const SERVICE: &str = "if it is a service, `systemctl [--user] status retryd` says what is wrong";
+
 #[derive(Debug)]
 pub enum Failure {
     Refused(String),
@@ -57,9 +59,9 @@ impl From<ClientError> for Failure {
                     true => "start the machine's with `systemctl start retryd.socket`, or your own with `retryd serve`",
                     false => "start one with `retryd serve`, or as a service with `retryd service install`",
                 };
-                Self::NoDaemon(format!("no daemon at {}{cause}; {start}", socket.display()))
+                Self::NoDaemon(format!("no daemon at {}{cause}; {start}; {SERVICE}", socket.display()))
             }
-            ClientError::Lost(_) => Self::NoDaemon(error.to_string()),
+            ClientError::Lost(_) => Self::NoDaemon(format!("{error}; {SERVICE}")),
             _ => Self::Refused(error.to_string()),
         }
     }

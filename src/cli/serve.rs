@@ -86,13 +86,14 @@ pub fn start_log() -> io::Result<Log> {
         inbox.iter().take_while(|line| !line.is_empty()).for_each(|line| drop(io::stderr().write_all(&line)));
     })?;
     let is_journal = is_journal();
-    let mut logger = env_logger::Builder::new();
-    logger.filter_module("retryd", log::LevelFilter::Info).parse_default_env().parse_env("RETRYD_LOG");
-    // At its lowest levels the HTTP client would log whole URLs and headers.
-    logger
-        .filter_module("ureq", log::LevelFilter::Off)
-        .target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));
+    let variable = if std::env::var_os("RETRYD_LOG").is_some() { "RETRYD_LOG" } else { "RUST_LOG" };
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or(variable, "retryd=info"));
+    logger.target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));
     logger.format(move |out, record| {
+        // At their lowest levels these would log whole URLs, headers and jobs.
+        if ["ureq", "tokio_postgres"].iter().any(|library| record.target().starts_with(library)) {
+            return Ok(());
+        }
         let message = record.args().to_string();
         let priority = match record.level() {
             Level::Error => 3,

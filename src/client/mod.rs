@@ -144,12 +144,15 @@ impl Client {
     fn read_line(&mut self) -> Result<()> {
         self.line.clear();
         let link = self.link.as_mut().ok_or(ClientError::Lost(ErrorKind::NotConnected.into()))?;
+        let began = Instant::now();
         let read = link.read_until(b'\n', &mut self.line);
         if self.line.ends_with(b"\n") {
             self.away = None;
             return Ok(());
         }
         self.link = None;
+        // A daemon that has held a blocked request this long was back, though it never answered.
+        self.away.take_if(|_| began.elapsed() > self.patience / 2);
         Err(ClientError::Lost(read.err().unwrap_or_else(|| io::Error::other("it closed the connection"))))
     }
 

@@ -158,7 +158,7 @@ impl Server {
         }
     }
 
-    /// A command is ended by its worker. A call cannot be, and ends with the process.
+    /// A call is reported at once, since one that waits for DNS cannot be hung up.
     pub fn interrupt_all(&mut self) {
         self.attempts.live.values().for_each(|live| live.stop.ask(Outcome::Interrupted));
         let calls: Vec<_> =

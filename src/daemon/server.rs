@@ -123,6 +123,7 @@ impl Server {
         if self.is_serving() {
             self.accept();
             self.read_requests();
+            self.scheduler.most_jobs = self.config.bounds.jobs.saturating_sub(self.given_up);
             self.scheduler.advance(self.clock.now());
             self.serve_waiting();
             self.mind_retention();

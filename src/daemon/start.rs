@@ -135,7 +135,7 @@ pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
     }
     server.reap().map_err(|trouble| DaemonError::of("cannot start the workers", trouble.0))?;
     server.errands.prune_by(now);
-    server.config.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+    server.config.warnings().iter().for_each(|warning| log::info!("{warning}"));
     let (socket, unfinished) =
         (server.sources.listener.path.display(), count(server.scheduler.unfinished(), "unfinished job"));
     log::info!(

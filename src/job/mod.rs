@@ -9,13 +9,12 @@ mod spec;
 mod view;
 
 use std::fmt;
-use std::num::ParseIntError;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Cause;
-use crate::text::words;
+use crate::text::{shorten, words};
 
 pub use bytes::{Bytes, Json};
 pub use fill::{Param, fill};
@@ -45,10 +44,13 @@ impl fmt::Display for JobId {
 }
 
 impl FromStr for JobId {
-    type Err = ParseIntError;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        text.trim().parse().map(Self)
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| format!("'{}' is not a job's id; give a number from `retryd list`", shorten(text, 40)))
     }
 }
 

@@ -31,6 +31,7 @@ keys! {
     /// A job to submit. It has one of `command`, `http`, `task` and `template`.
     pub struct JobSpec {
         /// The program and its arguments.
+        #[serde(default, deserialize_with = "arguments")]
         pub command: Vec<Bytes>,
         /// The command's directory.
         pub cwd: Bytes,
@@ -80,6 +81,15 @@ keys! {
         /// A template to queue if it fails or expires.
         pub on_failure: String,
     }
+}
+
+fn arguments<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<Bytes>>, D::Error> {
+    let arguments = match <Value as serde::Deserialize>::deserialize(from)? {
+        Value::Null => return Ok(None),
+        Value::Array(arguments) => arguments.into_iter().map(Bytes::from_value).collect(),
+        _ => Err(r#"expected a list, such as ["echo", "hello"], or ["sh", "-c", "…"] for a shell"#.to_owned()),
+    };
+    arguments.map(Some).map_err(serde::de::Error::custom)
 }
 
 impl JobSpec {

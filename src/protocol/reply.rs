@@ -48,7 +48,7 @@ pub struct Counted {
     /// Why others could not be retried, for the first 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
-    /// Cancelled commands that are still being ended.
+    /// Cancelled commands and calls that are still being ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ending: Vec<JobId>,
 }

@@ -58,7 +58,12 @@ impl Scheduler {
         let job = &self.jobs[id];
         let shared = &self.profiles[job.profile];
         let is_retried = !matches!(verdict, Verdict::GiveUp(Cause::StopOn | Cause::NotRetried));
-        let sign = Sign::of(shared.profile.kind, &outcome, is_retried, report.retry_after);
+        // A task that is put off has not failed.
+        let sign = if report.count {
+            Sign::of(shared.profile.kind, &outcome, is_retried, report.retry_after)
+        } else {
+            Sign::Silent
+        };
         self.dispatch.ended(shared.lane, run.ticket, id, sign, now, &mut self.changes);
         let retry = if let Verdict::Retry(retry) = &verdict { Some(retry) } else { None };
         let attempt = Attempt {

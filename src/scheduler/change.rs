@@ -132,7 +132,7 @@ impl Memo {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     pub since: Instant,
-    /// The wait between probes.
+    /// The wait between probes, or zero while the gate is recovering.
     pub interval: Span,
     pub next_probe: Instant,
     pub error: Outcome,

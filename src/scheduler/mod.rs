@@ -35,6 +35,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::job::{JobId, Report, Timing};
+use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::rules::Rules;
 use crate::time::{Anchor, Instant, Span, Timestamp};
@@ -68,6 +69,8 @@ pub struct Scheduler {
     schedules: Schedules,
     /// Jobs whose first attempt is set by the wall clock, and is still to come.
     pinned: HashMap<JobId, Timestamp>,
+    /// Schedules queue nothing while so many jobs are unfinished.
+    pub most_jobs: u64,
     /// What is left of [`BUDGET`] in the latest call.
     budget: u32,
     /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
@@ -91,6 +94,7 @@ impl Scheduler {
             relations: Relations::default(),
             schedules: Schedules::default(),
             pinned: HashMap::default(),
+            most_jobs: u64::MAX,
             budget: BUDGET,
             advanced: Instant::ZERO,
             changes: Vec::new(),
@@ -101,9 +105,14 @@ impl Scheduler {
     pub fn advance(&mut self, now: Instant) {
         (self.budget, self.advanced) = (BUDGET, now);
         while let Some((id, outcome)) = self.running.lapsed(now).filter(|_| self.spend()) {
-            self.report(id, Report::saying(outcome, "the worker did not finish in time"), now);
+            let message = if outcome == Outcome::Lost {
+                "its lease ran out with no heartbeat"
+            } else {
+                "the worker did not finish in time"
+            };
+            self.report(id, Report::saying(outcome, message), now);
         }
-        while let Some(run) = self.schedules.due(self.anchor.wall(now), &self.jobs, &mut self.changes) {
+        while let Some(run) = self.schedules.due(self.anchor.wall(now), &self.jobs, self.most_jobs, &mut self.changes) {
             let receipt = self.submit(run.job.job.clone(), &Known::default(), now);
             self.schedules.queued(&run.name, receipt, &mut self.changes);
         }

@@ -73,7 +73,7 @@ impl Schedules {
     }
 
     /// The next run to queue. Tell [`queued`](Self::queued) what became of it.
-    pub fn due(&mut self, now: Timestamp, jobs: &Table, changes: &mut Vec<Change>) -> Option<Run> {
+    pub fn due(&mut self, now: Timestamp, jobs: &Table, most_jobs: u64, changes: &mut Vec<Change>) -> Option<Run> {
         loop {
             self.next().filter(|at| *at <= now)?;
             let (at, name) = self.agenda.pop_first()?;
@@ -95,6 +95,7 @@ impl Schedules {
             match slot.mark.last_job.filter(|id| schedule.overlap == Overlap::Skip && jobs.get(*id).is_some()) {
                 _ if is_dropped => slot.skip(&name, "its time was missed".to_owned(), changes),
                 Some(last) => slot.skip(&name, format!("job {last} is unfinished"), changes),
+                None if jobs.len() >= most_jobs => slot.skip(&name, "the daemon is at limits.jobs".to_owned(), changes),
                 None => return Some(Run { name, job: schedule }),
             }
         }

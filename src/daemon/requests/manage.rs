@@ -192,7 +192,7 @@ impl Server {
         let Some(cancelled) = self.scheduler.cancel(id, self.clock.now()) else { return };
         sweep.tally.count += 1;
         if let (Cancelled::Running(kind), Some(grant)) = (cancelled, self.scheduler.grant(id)) {
-            sweep.tally.ending.extend((kind == Kind::Command).then_some(id));
+            sweep.tally.ending.extend((kind != Kind::Task).then_some(id));
             // Only once the cancel is on disk, since until then it can still be refused.
             self.ask(|_| Ok(()), move |server, ()| server.attempts.stop(grant.mark, Outcome::Cancelled));
         }

@@ -118,7 +118,9 @@ impl Server {
     fn queue(&mut self, submission: &mut Submission, known: &Known) -> Result<Vec<Receipt>, Problem> {
         let now = self.clock.now();
         if let Some((key, jobs)) = submission.token {
-            let is_full = self.tokens.len() >= MAX_TOKENS;
+            // Strangers cannot use them all up.
+            let most = if submission.role == Role::Admin { MAX_TOKENS } else { MAX_TOKENS / 2 };
+            let is_full = self.tokens.len() >= most;
             match self.tokens.get(key, now) {
                 Some(first) if first.jobs == jobs => {
                     // Only a job that has succeeded is likely to be gone this soon.
@@ -136,7 +138,7 @@ impl Server {
                     ));
                 }
                 None if is_full => {
-                    return Err(Problem::limit("token", format!("tokens are limited to {MAX_TOKENS} in 10 minutes")));
+                    return Err(Problem::limit("token", format!("tokens are limited to {most} in 10 minutes")));
                 }
                 None => {}
             }

@@ -92,9 +92,13 @@ impl Default for Gate {
     }
 }
 
-fn holding(mut outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Phase {
-    outage.next_probe = now + outage.interval.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
-    Phase::Holding { outage: Outage { error, ..outage }, probe: None, wanted: None }
+fn put_off(outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Outage {
+    let next_probe = now + outage.interval.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
+    Outage { error, next_probe, ..outage }
+}
+
+fn holding(outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Phase {
+    Phase::Holding { outage: put_off(outage, error, retry_after, now), probe: None, wanted: None }
 }
 
 /// Once the target has done a job, its outage is stored with no interval. That tells a restart to
@@ -112,7 +116,7 @@ fn new_outage(error: &Outcome, now: Instant) -> Outage {
 
 impl Gate {
     /// Takes up a stored outage.
-    pub fn holding(outage: Outage) -> Self {
+    pub fn restored(outage: Outage) -> Self {
         let phase = match outage.interval == Span::ZERO {
             true => recovering(outage, Window::new(Ticket::default(), true), FIRST_PROBE),
             false => Phase::Holding { outage, probe: None, wanted: None },
@@ -177,7 +181,7 @@ impl Gate {
         self.latest.0 += 1;
         match &mut self.phase {
             Phase::Open { .. } => {}
-            Phase::Holding { probe, wanted, .. } => (*probe, *wanted) = (Some(self.latest), None),
+            Phase::Holding { probe, .. } => *probe = Some(self.latest),
             Phase::Recovering { window, .. } => window.wants_fresh = false,
         }
         self.latest
@@ -206,12 +210,12 @@ impl Gate {
             (Phase::Open { .. }, Sign::Success | Sign::Answer) => OPEN,
             (Phase::Holding { outage, probe, wanted }, sign) if probe == Some(ticket) => match sign {
                 Sign::Silent => Phase::Holding { outage, probe: None, wanted },
-                Sign::Failure { outcome, retry_after } => holding(
-                    Outage { interval: outage.interval.times(2).min(SLOWEST_PROBE), ..outage },
-                    outcome,
-                    retry_after,
-                    now,
-                ),
+                Sign::Failure { outcome, retry_after } => {
+                    let outage = Outage { interval: outage.interval.times(2).min(SLOWEST_PROBE), ..outage };
+                    // A target that puts off each job's first call would never let a new one through.
+                    let wanted = Some(job).filter(|_| retry_after.is_some() && wanted != Some(job));
+                    Phase::Holding { outage: put_off(outage, outcome, retry_after, now), probe: None, wanted }
+                }
                 Sign::Success if load.backlog == 0 => OPEN,
                 Sign::Success | Sign::Answer => {
                     let interval = outage.interval;

@@ -233,7 +233,7 @@ impl Targets {
             let load = Load { backlog: target.held, concurrency: target.concurrency() };
             target.watch(changes, |target| target.gate.ended(ticket, job, sign, load, now));
         }
-        if target.expiry(Instant::ZERO) != before {
+        if target.expiry(Instant::ZERO) != before || !self.expiries.times.contains_key(&id) {
             self.expiries.set(id, target.expiry(Instant::ZERO));
         }
     }
@@ -242,8 +242,11 @@ impl Targets {
         self.alarms.pop(now)
     }
 
+    /// Passes over a target whose probe is overdue, as after a pause or a restart: it may be back.
+    /// That probe's failure sets its alarm again.
     pub fn next_expiry(&mut self, now: Instant) -> Option<TargetId> {
-        self.expiries.pop(now)
+        std::iter::from_fn(|| self.expiries.pop(now))
+            .find(|id| self.all[id.0].gate.next_probe().is_some_and(|next| now < next))
     }
 
     /// Of the held jobs, each with its timer's creation, those that the outage has outlasted.
@@ -278,7 +281,7 @@ impl Targets {
         let target = &mut self.all[id.0];
         (target.meter.last_start, target.noted) = (last_start, true);
         if let Some(outage) = outage.filter(|_| target.has_gate) {
-            target.gate = Gate::holding(outage);
+            target.gate = Gate::restored(outage);
         }
         self.expiries.set(id, target.expiry(Instant::ZERO));
         self.rest_if_idle(id, now);

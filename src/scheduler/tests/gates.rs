@@ -127,3 +127,35 @@ fn a_job_in_its_backoff_tells_of_the_gate_too() {
     let (waits_for, why) = rig.scheduler.why(JobId(1), rig.now).unwrap();
     assert!(waits_for == WaitsFor::Backoff && why.contains("; besides, the gate of down:80 is holding"), "{why}");
 }
+
+#[test]
+fn an_outage_expires_nothing_until_a_fresh_probe_has_failed() {
+    for (outcome, cause) in [("ok", Cause::Ok), ("connect", Cause::MaxOutage)] {
+        let mut rig = calls("max_outage = '1m'", 30);
+        rig.run(0.0, |_, _| Some("connect"));
+        rig.scheduler.pause("default", true);
+        rig.wait(600.0);
+        assert_eq!(rig.endings, []);
+        rig.scheduler.pause("default", false);
+        rig.run(610.0, |_, _| Some(outcome));
+        assert_eq!(rig.endings.iter().filter(|ending| ending.1 == cause).count(), 30);
+    }
+}
+
+#[test]
+fn a_target_that_puts_off_every_first_call_still_gets_its_jobs() {
+    let mut rig = calls("", 200);
+    for second in 0..60 {
+        rig.wait(second.into());
+        while let Some((id, _)) = rig.scheduler.grants().pop() {
+            let put_off = Report { retry_after: Some(Span::from_secs(1)), ..Report::new("http:429".parse().unwrap()) };
+            rig.scheduler.report(
+                id,
+                if rig.scheduler.attempts(id) == 1 { put_off } else { Report::new(Outcome::Ok) },
+                rig.now,
+            );
+            rig.turn();
+        }
+    }
+    assert!(!rig.endings.is_empty());
+}

@@ -60,3 +60,11 @@ fn a_clock_step_makes_a_schedule_catch_up_once_at_most_and_never_stalls_it() {
     rig.run(3600.0, |_, _| Some("ok"));
     assert_eq!(times(&rig), [60.0]);
 }
+
+#[test]
+fn runs_are_skipped_at_the_limit_on_jobs() {
+    let mut rig = every("every = 1\noverlap = 'allow'");
+    rig.scheduler.most_jobs = 3;
+    rig.wait(10.0);
+    assert_eq!((rig.scheduler.unfinished(), rig.news.len()), (3, 7));
+}
