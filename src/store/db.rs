@@ -32,9 +32,12 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         let cause = error.to_string();
         match error.sqlite_error().map(|error| error.extended_code.get()) {
-            // A quota or a limit on file sizes shows as a failed write.
-            Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE) => Self::Full { cause, maybe_logged: false },
-            Some(ffi::SQLITE_IOERR_SHMSIZE) => Self::Full { cause, maybe_logged: true },
+            Some(ffi::SQLITE_FULL) => Self::Full { cause, maybe_logged: false },
+            // SQLite calls these only I/O errors.
+            Some(code @ (ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE)) => Self::Full {
+                cause: "a write failed: the disk is full or faulty, or a quota or size limit is reached".to_owned(),
+                maybe_logged: code == ffi::SQLITE_IOERR_SHMSIZE,
+            },
             Some(ffi::SQLITE_IOERR_FSYNC | ffi::SQLITE_IOERR_DIR_FSYNC) => {
                 Self::Other("a sync to disk failed".to_owned())
             }
@@ -73,12 +76,17 @@ impl Db {
         folder.join(FILE)
     }
 
+    /// The write-ahead log, which is there for as long as the store is open.
+    pub fn log_file(folder: &Path) -> PathBuf {
+        Self::file(folder).with_extension("db-wal")
+    }
+
     /// Opens the folder's store, or makes one if it has never had any. A store that cannot be
     /// trusted is refused, and left as it is.
     pub fn open(folder: Folder) -> Result<Self> {
-        let path = Self::file(folder.path());
+        let (path, log) = (Self::file(folder.path()), Self::log_file(folder.path()));
         folder.free_reserve_if_full();
-        let has_log = fs::metadata(path.with_extension("db-wal")).is_ok_and(|log| log.len() > 0);
+        let has_log = fs::metadata(&log).is_ok_and(|log| log.len() > 0);
         if !path.try_exists()? {
             if has_log {
                 return Err(damaged("its log is there, but the database is gone"));
@@ -89,6 +97,11 @@ impl Db {
         let is_short = is_short(&path)?;
         if is_short && !has_log {
             return Err(damaged("the file is truncated"));
+        }
+        if has_log {
+            // The last daemon may have died between a write and its sync, and replies will vouch for that write.
+            let synced = File::open(&log)?.sync_all();
+            synced.map_err(|error| StoreError::Other(format!("a sync to disk failed: {error}")))?;
         }
         let sql = connect(&path)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
