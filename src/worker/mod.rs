@@ -110,10 +110,21 @@ fn carry_out(work: &Work, slot: &mut Slot) -> Result<Report, Trouble> {
             Ok(command::reap(work, *leader, Report::saying(Outcome::Lost, "the daemon died during this attempt")))
         }
         Order::Attempt { spec, nonce } => match (&spec.http, nonce) {
-            (Some(http), Some(nonce)) => work.setup.caller.call(http, *nonce, work.start.timeout, &work.stop),
+            (Some(http), Some(nonce)) => {
+                work.setup.caller.call(http, *nonce, work.start.timeout, &work.stop).and_then(unless_starved)
+            }
             _ => command::run(work, spec, slot),
         },
     }
+}
+
+/// With no descriptor to read its settings through, the C library says that a name is not known.
+/// Nothing was sent then, so the attempt can be taken back.
+fn unless_starved(report: Report) -> Result<Report, Trouble> {
+    if report.message.as_ref().is_some_and(|message| message.starts_with("failed to lookup address")) {
+        std::io::pipe()?;
+    }
+    Ok(report)
 }
 
 /// A panic is retryd's own bug, so it costs the job no attempt, and leaves nothing running.
@@ -123,4 +134,40 @@ fn survive(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, Trouble>
         Ok(command::reap(work, None, Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }))
     });
     Done { mark: work.start.grant.mark, result }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+    use crate::backoff::Backoffs;
+    use crate::config::Config;
+    use crate::job::{Grant, JobId};
+    use crate::store::Logs;
+    use crate::time::{Instant, Span, Timestamp};
+
+    #[test]
+    fn a_panic_is_an_interruption_and_leaves_nothing_running() {
+        let folder = tempfile::tempdir().unwrap();
+        let host = Host::new(&folder.path().join("socket"), folder.path(), "boot", Logs::of(folder.path()), 0);
+        let setup = Arc::new(Setup { host, caller: Caller::new(&Config::built_in(&Backoffs::new()).unwrap()) });
+        let mark = Mark(rand::random());
+        let grant = Grant { mark, started: Instant::ZERO, started_at: Timestamp::now(), lease: None, cancelled: false };
+        let start = Start { id: JobId(1), n: 1, kind: Kind::Command, grant, timeout: None, late: Span::ZERO };
+        let work = Work { start, order: Order::Reap(None), stop: Arc::default(), setup };
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo; read -r _"]).env(MARK_VARIABLE, mark.to_string());
+        let piped = std::process::Stdio::piped;
+        let mut child = command.stdin(piped()).stdout(piped()).spawn().unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+
+        let done = survive(&work, |_| panic!("a bug in the worker"));
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+        let report = done.result.unwrap();
+        assert_eq!((done.mark, report.outcome), (mark, Outcome::Interrupted));
+        assert!(report.message.unwrap().contains("panicked"));
+        assert!(report.retry_after > Some(Span::ZERO), "a panic in every attempt would spin");
+    }
 }
