@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::access::Role;
 use super::connection::{Connection, Input};
+use crate::job::JobId;
 use crate::problem::{Code, Problem};
 use crate::protocol::{self, Happening, MAX_LINE};
 use crate::rules::Peer;
@@ -34,7 +35,7 @@ pub struct ClientId(usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Caller {
     pub client: ClientId,
-    slot: u64,
+    pub slot: u64,
 }
 
 impl Caller {
@@ -146,13 +147,17 @@ impl Clients {
         std::mem::take(&mut self.readers)
     }
 
-    fn allowance(&self, role: Role) -> (usize, usize) {
+    /// How much it may have in unread replies, and in one line.
+    pub fn allowance(&self, role: Role) -> (usize, usize) {
         if role == Role::Admin && self.memory < TOTAL { (ALLOWANCE, MAX_LINE) } else { (SMALL, SMALL) }
     }
 
     pub fn next(&mut self, id: ClientId) -> Input {
         let Some((allowance, max_line)) = self.role(id).map(|role| self.allowance(role)) else { return Input::Nothing };
         let Some(client) = self.all.get_mut(&id) else { return Input::Nothing };
+        if let Some(input) = client.connection.take_put_off() {
+            return input;
+        }
         // What a client that has left can still have sent is bounded by the socket's buffer.
         if (!client.has_left && client.connection.unread() > allowance) || !client.connection.may_have_input() {
             return Input::Nothing;
@@ -192,6 +197,13 @@ impl Clients {
     pub fn reply(&mut self, caller: Caller, line: Vec<u8>, after: Seq) {
         if let Some(connection) = self.connection(caller.client) {
             connection.fill(caller.slot, line, after);
+            self.writers.insert(caller.client);
+        }
+    }
+
+    pub fn put_off(&mut self, caller: Caller, id: JobId) {
+        if let Some(connection) = self.connection(caller.client) {
+            connection.put_off(caller.slot, id);
             self.writers.insert(caller.client);
         }
     }
@@ -264,7 +276,8 @@ impl Clients {
                 continue;
             }
             self.uncommitted.extend(flushed.is_ok_and(|waits| waits).then_some(id));
-            self.readers.extend((connection.may_have_input() && !is_stuck).then_some(id));
+            self.readers
+                .extend(((connection.may_have_input() && !is_stuck) || connection.has_caught_up()).then_some(id));
         }
         ended
     }

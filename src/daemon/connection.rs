@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mio::net::UnixStream;
 
+use crate::job::JobId;
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
 use crate::rules::Peer;
@@ -17,7 +19,15 @@ const KEPT_BUFFER: usize = 64 << 10;
 /// What a reply costs beside its bytes.
 const SLOT: usize = 64;
 
+/// A request whose reply is a job.
+#[derive(Clone, Copy)]
+pub enum Asked {
+    Show(JobId),
+    Wait(JobId),
+}
+
 /// The place of one reply.
+#[derive(Default)]
 struct Slot {
     /// With none, it is still being worked out.
     line: Option<Vec<u8>>,
@@ -26,11 +36,18 @@ struct Slot {
     /// The memory that it holds, or is expected to.
     weight: usize,
     is_event: bool,
+    is_wait: bool,
+    /// Its part of [`Connection::fetched`].
+    fetched: usize,
+    /// The job that it will hold, once the client has taken the replies before it.
+    put_off: Option<JobId>,
 }
 
 pub enum Input {
     /// With the length of its line.
     Request(Result<Request, Problem>, usize),
+    /// The reply with this number was put off, and its turn has come.
+    PutOff(u64, Asked),
     /// Part of a line has come, and there may be more.
     Partial,
     Nothing,
@@ -56,6 +73,11 @@ pub struct Connection {
     weight: usize,
     output: Vec<u8>,
     written: usize,
+    /// The size of the jobs that were read for this client, and that it has not taken. The store's
+    /// thread adds to it, since no request tells how large its job is.
+    pub fetched: Arc<AtomicUsize>,
+    /// The part of that which is in `output`.
+    fetched_out: usize,
     /// No request is read until this one has its reply.
     pub held_for: Option<u64>,
     /// What `backup` or `export` has made for this client.
@@ -81,6 +103,8 @@ impl Connection {
             weight: 0,
             output: Vec::new(),
             written: 0,
+            fetched: Arc::default(),
+            fetched_out: 0,
             held_for: None,
             download: None,
             upload: None,
@@ -106,7 +130,7 @@ impl Connection {
 
     /// The next request. It reads at most once, into `scratch`.
     pub fn next(&mut self, max_line: usize, scratch: &mut [u8]) -> Input {
-        let end = self.input[self.searched..].iter().position(|byte| *byte == b'\n').map(|at| self.searched + at);
+        let end = line_break(&self.input[self.searched..]).map(|at| self.searched + at);
         self.searched = end.map_or(self.input.len(), |end| end + 1);
         let line = &self.input[self.start..end.unwrap_or(self.searched)];
         let input = match () {
@@ -150,24 +174,56 @@ impl Connection {
 
     /// Makes room for a reply, and gives its number.
     pub fn open_slot(&mut self, weight: usize) -> u64 {
-        self.slots.push_back(Slot { line: None, after: Seq::default(), weight: weight + SLOT, is_event: false });
+        self.slots.push_back(Slot { weight: weight + SLOT, ..Slot::default() });
         self.weight += weight + SLOT;
         self.first + self.slots.len() as u64 - 1
     }
 
+    fn unfilled(&mut self, n: u64) -> Option<&mut Slot> {
+        self.slots.get_mut(n.checked_sub(self.first)? as usize).filter(|slot| slot.line.is_none())
+    }
+
     /// A slot takes only the first reply that it is given.
     pub fn fill(&mut self, n: u64, line: Vec<u8>, after: Seq) {
-        let slot = n.checked_sub(self.first).and_then(|at| self.slots.get_mut(at as usize));
-        if let Some(slot) = slot.filter(|slot| slot.line.is_none()) {
-            self.weight += line.len();
-            (slot.weight, slot.after, slot.line) = (slot.weight + line.len(), after, Some(line));
-            self.held_for.take_if(|held| *held == n);
-        }
+        let (Some(slot), len) = (self.unfilled(n), line.len()) else { return };
+        (slot.weight, slot.after, slot.line) = (slot.weight + len, after, Some(line));
+        self.weight += len;
+        self.held_for.take_if(|held| *held == n);
+    }
+
+    pub fn note_wait(&mut self, n: u64) {
+        self.unfilled(n).into_iter().for_each(|slot| slot.is_wait = true);
+    }
+
+    /// `size` is what the store has added to `fetched` for this reply.
+    pub fn note_fetched(&mut self, n: u64, size: usize) {
+        self.unfilled(n).into_iter().for_each(|slot| slot.fetched = size);
+    }
+
+    pub fn put_off(&mut self, n: u64, id: JobId) {
+        self.unfilled(n).into_iter().for_each(|slot| slot.put_off = Some(id));
+    }
+
+    /// Whether the client has taken all that comes before a reply that was put off.
+    pub fn has_caught_up(&self) -> bool {
+        self.output.is_empty() && self.slots.front().is_some_and(|slot| slot.put_off.is_some())
+    }
+
+    pub fn take_put_off(&mut self) -> Option<Input> {
+        let slot = self.slots.front_mut().filter(|_| self.output.is_empty())?;
+        let id = slot.put_off.take()?;
+        Some(Input::PutOff(self.first, if slot.is_wait { Asked::Wait(id) } else { Asked::Show(id) }))
     }
 
     pub fn push_event(&mut self, line: Vec<u8>, after: Seq) {
         self.weight += line.len() + SLOT;
-        self.slots.push_back(Slot { weight: line.len() + SLOT, line: Some(line), after, is_event: true });
+        self.slots.push_back(Slot {
+            weight: line.len() + SLOT,
+            line: Some(line),
+            after,
+            is_event: true,
+            ..Slot::default()
+        });
     }
 
     /// Puts `refusal` in the place of every reply that is not already backed by `committed`.
@@ -175,13 +231,15 @@ impl Connection {
         for slot in self.slots.iter_mut().filter(|slot| slot.line.is_none() || slot.after > committed) {
             (slot.line, slot.after) = (Some(if slot.is_event { Vec::new() } else { refusal.to_vec() }), committed);
         }
-        self.held_for = None;
+        self.slots.iter_mut().for_each(|slot| (slot.fetched, slot.put_off) = (0, None));
+        (self.held_for, self.fetched, self.fetched_out) = (None, Arc::default(), 0);
     }
 
     /// Writes the replies that may go out. Says whether the next one waits only for a commit.
     pub fn flush(&mut self, committed: Seq) -> io::Result<bool> {
         while let Some(slot) = self.slots.pop_front_if(|slot| slot.line.is_some() && slot.after <= committed) {
             (self.first, self.weight) = (self.first + 1, self.weight - slot.weight);
+            self.fetched_out += slot.fetched;
             self.output.extend(slot.line.unwrap_or_default());
         }
         while self.written < self.output.len() {
@@ -196,6 +254,7 @@ impl Connection {
         }
         if self.written * 2 >= self.output.len() {
             self.output.drain(..std::mem::take(&mut self.written));
+            self.fetched.fetch_sub(std::mem::take(&mut self.fetched_out), Ordering::Relaxed);
             self.output.shrink_to(KEPT_BUFFER.max(self.output.len() * 2));
         }
         Ok(self.slots.front().is_some_and(|slot| slot.line.is_some()))
@@ -205,6 +264,12 @@ impl Connection {
     pub fn is_drained(&self) -> bool {
         self.at_end && self.input.is_empty() && self.held_for.is_none()
     }
+}
+
+/// `skip_until` searches a word at a time.
+fn line_break(bytes: &[u8]) -> Option<usize> {
+    let last = (&mut &*bytes).skip_until(b'\n').ok()?.checked_sub(1)?;
+    (bytes[last] == b'\n').then_some(last)
 }
 
 fn too_long(max_line: usize) -> Problem {

@@ -77,10 +77,13 @@ pub struct Sources {
     pub listener: Listener,
     /// When to look for new connections without being told of any.
     pub accept_at: Instant,
+    /// Whether the last try failed, and the log has said so.
+    pub accept_fails: bool,
     pub signals: Signals,
     pub alarm: Alarm,
     pub watch: Option<Watch>,
     pub database: Pinned,
+    pub log: Pinned,
 }
 
 impl Server {
@@ -97,7 +100,9 @@ impl Server {
                 break Err(error.into());
             }
         };
-        self.shut_down(ended.is_ok());
+        // A deleted log is still open, and closing the store saves its commits into the database.
+        let must_close = ended.is_ok() || (self.sources.log.is_gone() && !self.sources.database.is_gone());
+        self.shut_down(must_close);
         ended
     }
 
@@ -211,11 +216,16 @@ impl Server {
             return;
         }
         for _ in 0..ACCEPTS {
-            let stream = match self.sources.listener.socket.accept() {
+            let accepted = self.sources.listener.socket.accept();
+            let has_failed = std::mem::take(&mut self.sources.accept_fails);
+            let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return self.sources.accept_at = Instant::NEVER,
                 Err(error) => {
-                    log::warn!("cannot accept a connection, and will try again: {error}");
+                    if !has_failed {
+                        log::warn!("cannot accept a connection, and will keep trying: {error}");
+                    }
+                    self.sources.accept_fails = true;
                     return self.sources.accept_at = now + Span::from_millis(250);
                 }
             };
@@ -239,6 +249,7 @@ impl Server {
                         bytes += len;
                         self.on_request(client, request, len);
                     }
+                    Input::PutOff(slot, asked) => self.show_at_last(Caller { client, slot }, asked),
                     Input::Partial => bytes += BYTES / 16,
                     Input::Nothing => break,
                 }
@@ -250,13 +261,16 @@ impl Server {
     }
 
     fn check_files(&mut self) -> Result<(), DaemonError> {
-        let Sources { watch: Some(watch), database, listener, poll, accept_at, .. } = &mut self.sources else {
+        // Clients in the backlog of a deleted socket would go with it.
+        self.sources.accept_at = self.clock.now();
+        self.accept();
+        let Sources { watch: Some(watch), database, log, listener, poll, accept_at, .. } = &mut self.sources else {
             return Ok(());
         };
         watch.drain();
-        if database.is_gone() {
+        if let Some(file) = [database, log].into_iter().find(|file| file.is_gone()) {
             return Err(DaemonError::of(
-                database.path.display(),
+                file.path.display(),
                 "the store was deleted or replaced, so nothing more can be kept; stopping",
             ));
         }

@@ -90,7 +90,8 @@ pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
         Pinned::at(&file)?,
         Watch::new(registry, WATCH).inspect_err(|error| log::debug!("cannot watch files: {error}")).ok(),
     );
-    watch.iter().for_each(|watch| listener.own.iter().chain([&database]).for_each(|file| watch.add(file)));
+    let log = Pinned::at(&Db::log_file(&options.state_dir))?;
+    watch.iter().for_each(|watch| listener.own.iter().chain([&database, &log]).for_each(|file| watch.add(file)));
     let (sender, inbox) = crossbeam_channel::unbounded();
     let mailbox = Mailbox { sender, waker: Arc::new(Waker::new(registry, MAILBOX)?) };
     let attempts = Attempts::new(&mailbox);
@@ -105,9 +106,11 @@ pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
             inbox,
             listener,
             accept_at: now,
+            accept_fails: false,
             signals,
             watch,
             database,
+            log,
         },
         setup: Arc::new(Setup { host, caller: Caller::new(&config) }),
         own_uid: rustix::process::geteuid().as_raw(),

@@ -1,8 +1,12 @@
 //! The requests that change nothing.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
 use super::unknown_job;
 use crate::daemon::access::Role;
 use crate::daemon::clients::Caller;
+use crate::daemon::connection::Asked;
 use crate::daemon::journal::Answer;
 use crate::daemon::server::Server;
 use crate::job::{Filter, Job, JobId, State};
@@ -14,6 +18,19 @@ use crate::time::Span;
 const PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
 
+/// About how much memory the parts of a job take that can be large.
+fn size(job: &Job) -> usize {
+    let json = [&job.task, &job.result].into_iter().flatten().map(|json| json.as_str().len());
+    let arguments = job.command.iter().flatten().map(|argument| argument.0.len());
+    let variables = job.env.iter().flatten().map(|(name, _)| name.len());
+    let call = job.http.iter().flat_map(|http| http.headers.keys().chain([&http.url])).map(String::len);
+    let parents = [&job.after, &job.after_any].into_iter().flatten().map(|ids| size_of_val(ids.as_slice()));
+    let attempts =
+        job.attempts.iter().map(|attempt| size_of_val(attempt) + attempt.message.as_ref().map_or(0, String::len));
+    let parts = json.chain(arguments).chain(variables).chain(call).chain(parents).chain(attempts);
+    parts.map(|len| len + size_of::<String>()).sum()
+}
+
 impl Server {
     fn describe(&self, job: &mut Job, role: Role) {
         self.scheduler.describe(job, self.clock.now());
@@ -23,11 +40,38 @@ impl Server {
     }
 
     pub fn show(&mut self, caller: Caller, role: Role, id: JobId) {
+        self.fetch(caller, role, id, self.clients.allowance(role).0);
+    }
+
+    /// Takes up a request that [`fetch`](Self::fetch) has put off.
+    pub fn show_at_last(&mut self, caller: Caller, asked: Asked) {
+        let Some(role) = self.clients.role(caller.client) else { return };
+        self.absorb();
+        match asked {
+            // It has been retried meanwhile.
+            Asked::Wait(id) if self.scheduler.state(id).is_some() => self.wait(caller, role, id, None),
+            Asked::Wait(id) | Asked::Show(id) => self.fetch(caller, role, id, usize::MAX),
+        }
+    }
+
+    /// Answers with a job. A few bytes can ask for megabytes, so while the client has more than
+    /// `allowance` of jobs to take, the job is not even read.
+    fn fetch(&mut self, caller: Caller, role: Role, id: JobId, allowance: usize) {
+        let Some(connection) = self.clients.connection(caller.client) else { return };
+        let fetched = Arc::clone(&connection.fetched);
         // This is also called while changes are being absorbed, so it goes to the journal itself.
         self.journal.ask(move |db| {
+            if fetched.load(Ordering::Relaxed) > allowance {
+                return Ok(Answer::Then(Box::new(move |server| server.clients.put_off(caller, id))));
+            }
             // To a stranger, another's job looks like none at all.
             let job = db.job(id)?.filter(|job| role.sees(job.owner));
+            let size = job.as_ref().map_or(0, size);
+            fetched.fetch_add(size, Ordering::Relaxed);
             Ok(Answer::Then(Box::new(move |server| {
+                if let Some(connection) = server.clients.connection(caller.client) {
+                    connection.note_fetched(caller.slot, size);
+                }
                 let shown = job.ok_or_else(|| unknown_job(id)).map(|mut job| {
                     server.describe(&mut job, role);
                     Shown { job }
@@ -38,6 +82,9 @@ impl Server {
     }
 
     pub(super) fn wait(&mut self, caller: Caller, role: Role, id: JobId, timeout: Option<Span>) {
+        if let Some(connection) = self.clients.connection(caller.client) {
+            connection.note_wait(caller.slot);
+        }
         match self.scheduler.profile(id).filter(|profile| role.sees(profile.owner)) {
             Some(_) => self.waiters.add(caller, role, id, self.clock.now() + timeout.unwrap_or(Span::FOREVER)),
             None => self.show(caller, role, id),
