@@ -122,7 +122,8 @@ fn carry_out(work: &Work, slot: &mut Slot) -> Result<Report, Trouble> {
 /// Nothing was sent then, so the attempt can be taken back.
 fn unless_starved(report: Report) -> Result<Report, Trouble> {
     if report.message.as_ref().is_some_and(|message| message.starts_with("failed to lookup address")) {
-        std::io::pipe()?;
+        // As many as the call held, and as many again for the look-up itself.
+        drop((std::io::pipe()?, std::io::pipe()?));
     }
     Ok(report)
 }

@@ -55,18 +55,6 @@ fn with_no_descriptors_jobs_wait() {
 }
 
 #[test]
-fn with_no_descriptors_to_look_a_name_up_a_call_waits() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(200).header("Connection", "close")));
-    let daemon = site.serve();
-    let mut link = site.link();
-    // The C library reads its settings at the first look-up, and so fails in another way then.
-    for _ in 0..2 {
-        let job = call(format!("http://localhost:{}/", web.address.port()));
-        assert_held_then_run(&daemon, &mut link, Resource::Nofile, &[job]);
-    }
-}
-
-#[test]
 fn with_no_descriptors_a_new_client_waits() {
     let site = Site::new("");
     let daemon = site.serve();
@@ -80,24 +68,37 @@ fn with_no_descriptors_a_new_client_waits() {
     assert_eq!(site.read("log").matches("cannot accept").count(), 1);
 }
 
-/// One daemon for each count, so that each step of a start is the one that fails in one of them.
-#[test]
-fn with_too_few_descriptors_a_command_runs_once_or_waits() {
+/// One daemon for each count of spare descriptors, so that each step is the one that fails in some.
+fn assert_runs_once_or_waits(job: &Value) {
     let try_with = |spare: usize| {
         let site = Site::new("");
         let daemon = site.serve();
         let mut link = site.link();
         link.status();
+        assert_rests(&daemon);
         relimit(&daemon, Resource::Nofile, Some((descriptors(&daemon) + spare) as u64));
-        let id = link.submit(once(json!({"command": ["cat"], "stdin": "x"})));
+        let id = link.submit(job.clone());
         until("it is held back, or has run", || {
             let job = link.show(id);
             job["waits_for"] == "daemon" || job["cause"].is_string()
         });
         relimit(&daemon, Resource::Nofile, None);
-        assert_eq!(outcomes(&link.wait(id)), ["ok"], "with {spare} to spare");
+        let job = link.wait(id);
+        assert_eq!(outcomes(&job), ["ok"], "with {spare} to spare: {job}");
     };
     std::thread::scope(|scope| (0..10).for_each(|spare| drop(scope.spawn(move || try_with(spare)))));
+}
+
+#[test]
+fn with_too_few_descriptors_a_command_runs_once_or_waits() {
+    assert_runs_once_or_waits(&once(json!({"command": ["cat"], "stdin": "x"})));
+}
+
+#[test]
+fn with_too_few_descriptors_to_look_a_name_up_a_call_runs_once_or_waits() {
+    let web = Web::new(|_| Reply::new(200));
+    assert_runs_once_or_waits(&call(format!("http://localhost:{}/", web.address.port())));
+    assert_eq!(web.calls().len(), 10);
 }
 
 /// The limit on processes does not bind root, so under root the daemon runs as another user.
