@@ -89,8 +89,13 @@ impl Server {
     /// resent submit queued the first time.
     fn look_up(&mut self, submission: Submission) {
         let resent = submission.token.and_then(|(key, _)| self.tokens.get(key, self.clock.now())).map(Token::ids);
-        let ids: Vec<_> = resent
-            .unwrap_or_else(|| submission.jobs.iter().flat_map(JobSpec::parents).map(|parent| parent.id).collect());
+        let ids = resent.unwrap_or_else(|| {
+            // Each costs the store a query, and the jobs have not been checked against any limit yet.
+            let (named, last_id) = (submission.jobs.iter().flat_map(JobSpec::parents), self.scheduler.last_id());
+            let mut parents = BTreeSet::new();
+            parents.extend(named.map(|parent| parent.id).filter(|id| *id <= last_id));
+            parents.into_iter().collect()
+        });
         if ids.iter().all(|id| self.scheduler.state(*id).is_some()) {
             return self.conclude(submission, &Known::default());
         }
