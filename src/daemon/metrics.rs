@@ -8,6 +8,7 @@ use prometheus::{
 };
 
 use crate::job::{Kind, State};
+use crate::outcome::Class;
 use crate::protocol::{GateState, Status};
 use crate::scheduler::Change;
 use crate::time::{Span, Timestamp};
@@ -107,6 +108,7 @@ impl Metrics {
             set(&paused, &[name], u8::from(queue.paused).into());
             // A counter that begins at its first failure would hide that one from `increase`.
             State::FINAL.iter().for_each(|state| self.finished.with_label_values(&[name, state.as_str()]).inc_by(0));
+            Class::ALL.iter().for_each(|class| self.attempts.with_label_values(&[name, class.as_str()]).inc_by(0));
             self.submitted.with_label_values(&[name]).inc_by(0);
         }
         let gates = gauge(

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::State;
-use crate::outcome::Pattern;
+use crate::outcome::{Outcome, Pattern};
 use crate::policy::{Cause, List, keys};
 use crate::time::{Span, Timestamp};
 
@@ -44,9 +44,9 @@ keys! {
         pub queue: String,
         /// This name, in which `*` stands for any text.
         pub name: String,
-        /// This target.
+        /// This target. Beside `cause` or `outcome`, an empty one stands for none.
         pub target: String,
-        /// A last outcome that one of these matches.
+        /// A last outcome that one of these matches. Beside `cause`, an empty list stands for none.
         pub outcome: List<Pattern>,
         /// Final with this cause.
         pub cause: Cause,
@@ -64,6 +64,23 @@ impl Filter {
         self.state.as_ref().map_or(State::ALL, |states| &states.0)
     }
 
+    /// An empty target by itself takes nothing, since it is more likely a script's unset variable.
+    pub(crate) fn takes_target(&self, target: Option<&str>) -> bool {
+        match (&self.target, target) {
+            (None, _) => true,
+            (Some(wanted), Some(target)) => target.eq_ignore_ascii_case(wanted),
+            (Some(wanted), None) => wanted.is_empty() && (self.cause.is_some() || self.outcome.is_some()),
+        }
+    }
+
+    pub(crate) fn takes_outcome(&self, last: Option<&Outcome>) -> bool {
+        match (&self.outcome, last) {
+            (None, _) => true,
+            (Some(patterns), Some(last)) => patterns.0.iter().any(|pattern| pattern.matches(last)),
+            (Some(patterns), None) => patterns.0.is_empty() && self.cause.is_some(),
+        }
+    }
+
     pub(crate) fn takes_name(&self, name: Option<&str>) -> bool {
         let Some(pattern) = &self.name else { return true };
         let mut parts = pattern.split('*');
@@ -76,6 +93,17 @@ impl Filter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn empty_values_stand_for_none_only_beside_a_cause() {
+        let bare = Filter { target: Some(String::new()), ..Filter::default() };
+        assert!(!bare.takes_target(None));
+        let bare = Filter { outcome: Some(List(Vec::new())), ..bare };
+        assert!(!bare.takes_outcome(None));
+        let group = Filter { cause: Some(Cause::After), ..bare };
+        assert!(group.takes_target(None) && group.takes_outcome(None));
+        assert!(!group.takes_target(Some("db")) && !group.takes_outcome(Some(&Outcome::Tls)));
+    }
 
     #[test]
     fn a_name_is_matched_whole_but_for_stars() {

@@ -69,6 +69,14 @@ impl Policy {
         Preview { steps, gives_up }
     }
 
+    /// The rest of a job's schedule. Its next attempt follows `spent` others and a wait of
+    /// `previous`, and comes `elapsed` after its timer's creation.
+    pub fn rest(&self, spent: u32, previous: Span, elapsed: Span) -> impl Iterator<Item = Step> {
+        let next = Step { n: spent.saturating_add(1), wait: [previous; 2], at: [elapsed; 2], note: None };
+        let limit = self.max_attempts.unwrap_or(u32::MAX);
+        std::iter::successors(Some(next), move |step| (step.n < limit).then(|| self.step_after(step)))
+    }
+
     fn step_after(&self, step: &Step) -> Step {
         let [(short, note), (long, other_note)] = [0, 1].map(|side| {
             let now = Instant::ZERO + step.at[side];

@@ -61,10 +61,7 @@ impl Query {
         Ok(filter.states().contains(&state)
             && filter.queue.as_deref().is_none_or(|wanted| Some(wanted) == queue)
             && filter.takes_name(name)
-            && filter
-                .target
-                .as_deref()
-                .is_none_or(|wanted| target.is_some_and(|target| target.eq_ignore_ascii_case(wanted)))
+            && filter.takes_target(target)
             && (self.owner.is_none() || self.owner == row.get(4)?)
             && (filter.cause.is_none() || filter.cause == cause)
             && self.since.is_none_or(|since| since <= latest))
@@ -114,10 +111,7 @@ impl Db {
         if self.sql.one(select, [id], |row| query.matches(row))? != Some(true) {
             return Ok(false);
         }
-        let Some(patterns) = &query.filter.outcome else { return Ok(true) };
-        Ok(self
-            .last_outcome(id, u32::MAX)?
-            .is_some_and(|outcome| patterns.0.iter().any(|pattern| pattern.matches(&outcome))))
+        Ok(query.filter.outcome.is_none() || query.filter.takes_outcome(self.last_outcome(id, u32::MAX)?.as_ref()))
     }
 
     pub fn page(&self, query: &Query) -> Result<Page> {

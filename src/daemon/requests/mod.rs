@@ -1,5 +1,6 @@
 //! What the daemon does for each request.
 
+mod forecast;
 mod manage;
 mod read;
 mod submit;
@@ -56,6 +57,9 @@ impl Server {
             Request::Status(_) => self.status(caller),
             Request::Metrics(_) => self.metrics(caller),
             Request::Failures(_) => self.failures(caller),
+            Request::Policies(_) => self.policies(caller),
+            Request::Schedules(_) => self.schedules(caller),
+            Request::Tries(of) => self.tries(caller, of.id),
             Request::Events(_) => {
                 self.reply(caller, Ok(Done {}));
                 self.clients.subscribe(caller.client);
