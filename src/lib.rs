@@ -29,6 +29,7 @@ mod testing;
 mod text;
 mod time;
 mod timer;
+mod web;
 mod worker;
 
 pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};

@@ -25,6 +25,7 @@ mod status;
 mod submit;
 mod transfer;
 mod wait;
+mod web;
 
 use std::process::ExitCode;
 
@@ -87,6 +88,8 @@ enum Command {
     Status(print::Format),
     /// Print what happens, as it happens
     Events(print::Format),
+    /// Serve the dashboard and the metrics over HTTP
+    Web(web::Args),
     /// Print the daemon's figures in Prometheus's format
     Metrics(print::Format),
     /// Check the config, with no daemon
@@ -143,6 +146,7 @@ pub fn main(backoffs: Backoffs) -> ExitCode {
         Command::Probe(args) => control::probe(&args, context),
         Command::Status(format) => status::run(format, context),
         Command::Events(format) => events::run(format, context),
+        Command::Web(args) => web::run(args, context),
         Command::Metrics(format) => metrics::run(format, context),
         Command::Check(format) => check::run(format, context),
         Command::Reload(format) => control::reload(format, context),

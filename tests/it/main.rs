@@ -12,3 +12,4 @@ mod relations;
 mod service;
 mod support;
 mod tasks;
+mod web;

@@ -1,0 +1,71 @@
+// Talks to `retryd web`. The token is kept in localStorage, which unlike a cookie belongs to one port.
+
+const KEY = "retryd-token";
+// Longer than the server waits for the daemon.
+const PATIENCE = 15_000;
+
+/** `code` is the daemon's, or `token`, `away` (no daemon) or `offline` (no server). */
+export class Refusal extends Error {
+  constructor(code, message) {
+    super(message);
+    this.code = code;
+  }
+}
+
+// Storage can be switched off. The link then works until the page is reloaded.
+function stored(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+let linked = new URLSearchParams(location.search).get("token")?.replace(/\W/g, "");
+if (location.search) history.replaceState(null, "", location.pathname + location.hash);
+let skew = 0;
+
+/** The server's time. A browser at the far end of a tunnel may have another. */
+export const now = () => Date.now() + skew;
+
+async function send(path, options) {
+  const token = linked ?? stored((storage) => storage.getItem(KEY)) ?? "";
+  let response, reply;
+  try {
+    response = await fetch(`api/${path}`, { ...options, headers: { Authorization: `Bearer ${token}` } });
+    reply = await response.json();
+  } catch {
+    throw new Refusal("offline", "retryd web does not answer");
+  }
+  // The header has whole seconds, so a small difference says nothing.
+  const ahead = Date.parse(response.headers.get("Date")) - Date.now();
+  skew = Math.abs(ahead) > 3000 ? ahead : 0;
+  // An old link must not replace a token that works.
+  if (linked === token && reply.error?.code === "token") {
+    linked = null;
+    return send(path, options);
+  }
+  if (linked === token) stored((storage) => storage.setItem(KEY, token));
+  if (!response.ok) throw new Refusal(reply.error?.code, reply.error?.message ?? response.statusText);
+  return reply;
+}
+
+const get = (path) => send(path, { signal: AbortSignal.timeout(PATIENCE) });
+
+export const read = (name, fields) => get(fields ? `${name}?fields=${encodeURIComponent(JSON.stringify(fields))}` : name);
+export const series = (range) => get(range ? `history?range=${encodeURIComponent(range)}` : "history");
+export const change = (name, fields) => send(name, { method: "POST", body: JSON.stringify(fields) });
+
+/** Looks up what a recent job of a filter last said, and remembers it for a while. */
+export function messages() {
+  const known = new Map();
+  return async (filter) => {
+    const key = JSON.stringify(filter);
+    if (!(known.get(key)?.until > Date.now())) {
+      const { jobs } = await read("list", { filter, limit: 1, newest_first: true });
+      const message = jobs[0]?.attempts.findLast((attempt) => attempt.outcome)?.message;
+      known.set(key, { message: message ?? known.get(key)?.message, until: Date.now() + (jobs.length ? 30_000 : 6000) });
+    }
+    return known.get(key).message;
+  };
+}

@@ -1,0 +1,120 @@
+// Picks the page for the address, and keeps it fresh.
+//
+// A page is a function of `{id, query, draw}`. It gives its `title`, a `load(status, isAsked)` that
+// fetches, and a `view(status)` that builds. `isAsked` is false for a refresh that nobody caused.
+
+import { now, read } from "./api.js";
+import { h, patch } from "./dom.js";
+import { compact, moment, sentence } from "./format.js";
+import { empty, heading } from "./parts.js";
+import { failures } from "./pages/failures.js";
+import { job } from "./pages/job.js";
+import { jobs } from "./pages/jobs.js";
+import { overview } from "./pages/overview.js";
+import { policies } from "./pages/policies.js";
+import { schedules } from "./pages/schedules.js";
+
+const PERIOD = 2000;
+const PAGES = new Map(Object.entries({ overview, failures, jobs, schedules, policies }));
+const OUTAGES = {
+  away: ["Daemon away", "The daemon is away."],
+  offline: ["Offline", "The dashboard's server is away."],
+};
+const $ = (selector) => document.querySelector(selector);
+const main = $("main");
+
+const missing = () => ({
+  title: "Not found",
+  load() {},
+  view: () => [heading("Not found"), empty("There is no such page", h("a", { href: "#/" }, "Go to the overview"))],
+});
+
+const locked = () => [
+  heading("This dashboard needs its link"),
+  empty(
+    "Open the link that retryd web printed when it started",
+    ["Each start makes a new one. Under systemd it is in ", h("code", "/run/retryd-web/link"), ", or for a user's service in "],
+    [h("code", "$XDG_RUNTIME_DIR/retryd-web/link"), "."],
+  ),
+];
+
+// The page on the screen, with the `status` and time of its last load, and what `refused` the latest.
+let shown;
+let timer;
+let round = 0;
+
+function drawFrame({ status, refused, loadedAt }) {
+  const outage = OUTAGES[refused?.code];
+  const isLocked = refused?.code === "token";
+  document.body.classList.toggle("locked", isLocked);
+  main.classList.toggle("stale", Boolean(outage && status));
+  $("#pulse").className = outage ? "bad" : "good";
+  patch($("#pulse"), outage?.[0] ?? "Live");
+  if (status) {
+    const givenUp = status.counts.failed + status.counts.expired;
+    patch($("#given-up"), givenUp > 0 && compact(givenUp));
+  }
+  const asOf = status && ` This page shows how things stood at ${moment(loadedAt)}.`;
+  patch($("#banner"), outage
+    ? h("p", h("strong", outage[1]), ` ${sentence(refused.message)}.`, asOf)
+    : status?.trouble && h("p", h("strong", "The daemon is in trouble."), ` ${sentence(status.trouble)}.`));
+}
+
+function content({ page, status, refused }) {
+  if (refused?.code === "token") return locked();
+  if (status && (!refused || OUTAGES[refused.code])) return page.view(status);
+  if (OUTAGES[refused.code]) return [heading(page.title), empty("Nothing to show yet", "This page fills in by itself.")];
+  return [heading(page.title), empty("This cannot be shown", `${sentence(refused.message)}.`)];
+}
+
+function draw() {
+  if (!shown.status && !shown.refused) return;
+  const focused = document.activeElement;
+  drawFrame(shown);
+  patch(main, content(shown));
+  main.removeAttribute("aria-busy");
+  // Moving or removing a node drops its focus, which would send the keyboard back to the top.
+  if (document.activeElement === focused) return;
+  const heir = focused.isConnected ? focused : (document.getElementsByName(focused.name)[0] ?? main);
+  heir.focus({ preventScroll: true });
+}
+
+async function refresh(isAsked) {
+  clearTimeout(timer);
+  const [own, view] = [++round, shown];
+  let outcome;
+  try {
+    const status = await read("status");
+    await view.page.load(status, isAsked || !view.status);
+    outcome = { status, refused: null, loadedAt: now() };
+  } catch (refused) {
+    outcome = { refused };
+  }
+  if (own !== round) return;
+  Object.assign(view, outcome);
+  timer = setTimeout(() => document.hidden || refresh(false), PERIOD);
+  draw();
+}
+
+function navigate() {
+  const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)/s);
+  const [name, id] = (path || "overview").split("/");
+  const make = id ? name === "jobs" && /^\d+$/.test(id) && job : PAGES.get(name);
+  const page = (make || missing)({ id: Number(id), query: new URLSearchParams(search), draw });
+  if (shown && shown.path !== path) {
+    main.replaceChildren();
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+  shown = { page, path };
+  main.setAttribute("aria-busy", "true");
+  document.title = `${page.title} · retryd`;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.page === name ? "page" : null;
+  refresh(true);
+}
+
+$("#skip").onclick = () => main.focus();
+addEventListener("hashchange", navigate);
+addEventListener("changed", () => refresh(true));
+document.addEventListener("visibilitychange", () => document.hidden || refresh(false));
+navigate();

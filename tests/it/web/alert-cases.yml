@@ -1,0 +1,36 @@
+# For `promtool test rules`. Queue and target "well" must raise nothing.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="retryd"}', values: 0x70 }
+      - { series: retryd_trouble, values: 1x70 }
+      - { series: 'retryd_gate{target="db",state="holding"}', values: "_x60 1 stale 1 stale 1 stale 1 stale 1 stale 1" }
+      - { series: 'retryd_gate{target="db",state="recovering"}', values: "_x61 1 stale 1 stale 1 stale 1 stale 1 stale" }
+      - { series: 'retryd_gate{target="well",state="recovering"}', values: 1x70 }
+      - { series: 'retryd_oldest_due_seconds{queue="late"}', values: 0+60x70 }
+      - { series: 'retryd_oldest_due_seconds{queue="paused"}', values: 0+60x70 }
+      - { series: 'retryd_oldest_due_seconds{queue="well"}', values: 5x70 }
+      - { series: 'retryd_queue_paused{queue="late"}', values: 0x70 }
+      - { series: 'retryd_queue_paused{queue="paused"}', values: 1x70 }
+      - { series: 'retryd_due_jobs{queue="paused"}', values: 3x70 }
+      - { series: 'retryd_finished_total{queue="late",state="expired"}', values: 0x60 1x10 }
+      - { series: 'retryd_finished_total{queue="well",state="succeeded"}', values: 0+9x70 }
+      - { series: 'retryd_attempts_total{queue="late",outcome="http"}', values: 0+9x70 }
+      - { series: 'retryd_attempts_total{queue="late",outcome="ok"}', values: 0+1x70 }
+      - { series: 'retryd_attempts_total{queue="well",outcome="http"}', values: 0+9x70 }
+      - { series: 'retryd_attempts_total{queue="well",outcome="ok"}', values: 0+90x70 }
+      - { series: 'retryd_commit_duration_seconds_bucket{le="1.6384"}', values: 0+1x70 }
+      - { series: 'retryd_commit_duration_seconds_bucket{le="+Inf"}', values: 0+2x70 }
+    promql_expr_test:
+      - expr: count by (alertname, queue, target) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - { labels: '{alertname="RetrydDown"}', value: 1 }
+          - { labels: '{alertname="RetrydInTrouble"}', value: 1 }
+          - { labels: '{alertname="RetrydTargetDown",target="db"}', value: 1 }
+          - { labels: '{alertname="RetrydJobsPilingUp",queue="late"}', value: 1 }
+          - { labels: '{alertname="RetrydQueueLeftPaused",queue="paused"}', value: 1 }
+          - { labels: '{alertname="RetrydJobsGaveUp",queue="late"}', value: 1 }
+          - { labels: '{alertname="RetrydMostAttemptsFail",queue="late"}', value: 1 }
+          - { labels: '{alertname="RetrydSlowCommits"}', value: 1 }
