@@ -26,7 +26,8 @@ function confirmed({ question, detail, verb }, isHarmful) {
   $("#no").onclick = () => dialog.close();
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  // The event for an earlier question can come after this one has opened.
+  return new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve(dialog.returnValue === "yes")));
 }
 
 async function send(name, fields, report) {

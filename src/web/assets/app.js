@@ -33,8 +33,11 @@ const locked = () => [
   heading("This dashboard needs its link"),
   empty(
     "Open the link that retryd web printed when it started",
-    ["Each start makes a new one. Under systemd it is in ", h("code", "/run/retryd-web/link"), ", or for a user's service in "],
-    [h("code", "$XDG_RUNTIME_DIR/retryd-web/link"), "."],
+    "Each start makes a new one. Under systemd it is in ",
+    h("code", "/run/retryd-web/link"),
+    ", or for a user's service in ",
+    h("code", "$XDG_RUNTIME_DIR/retryd-web/link"),
+    ".",
   ),
 ];
 

@@ -40,9 +40,11 @@ export function bars({ label, layers, hints, across }) {
     const y = Math.min(height(value, top), SIZE - 1.5);
     return value > 0 ? `M${(at + 0.12) * width} ${SIZE}V${y}h${0.76 * width}V${SIZE}z` : "";
   };
-  const unseen = hints.map((hint, at) => (hint ? "" : `M${at * width} 0h${width}V${SIZE}h${-width}z`)).join("");
+  // The last point may only be waiting for its first sample.
+  const unseen = hints.slice(0, -1).map((hint, at) => (hint ? "" : `M${at * width} 0h${width}V${SIZE}h${-width}z`));
   const marks = layers.map(({ tone, values }) => svg(`path.bars.${tone}`, { d: values.map(bar).join("") }));
-  return frame({ label, top, show: compact, across }, [svg("path.unseen", { d: unseen }), marks, strips(hints)]);
+  const shade = svg("path.unseen", { d: unseen.join("") }, svg("title", "No samples: retryd web or the daemon was not running"));
+  return frame({ label, top, show: compact, across }, [shade, marks, strips(hints)]);
 }
 
 /** The wait before each of a policy's retries, as a band from the least to the most. */

@@ -21,7 +21,8 @@ fn busy(site: &Site) -> Daemon {
     for program in ["true", "false"] {
         site.wait(link.submit(json!({"command": [program], "retry": {"max_attempts": 1}})));
     }
-    let call = json!({"http": {"url": target.url("/secret")}, "queue": "calls", "target": r#"a"b\c"#, "retry": {"sleep": "1h"}});
+    let http = json!({"url": target.url("/secret")});
+    let call = json!({"http": http, "queue": "calls", "target": r#"a"b\c"#, "retry": {"sleep": "1h"}});
     let ids = link.submit_all(vec![call; 20]);
     until("the gate holds", || link.status()["targets"][0]["state"] == "holding");
     assert_eq!(site.show(ids[0])["state"], "waiting");

@@ -72,6 +72,12 @@ fn someone_who_is_paged_finds_the_outage_and_replays_what_failed() {
 
     // The shop is mended. The jobs that are still retrying are not wanted any more.
     is_up.store(true, Ordering::SeqCst);
+    // A report fades by itself, so each is noted as it appears.
+    browser.eval(
+        "(window.reports = []), new MutationObserver(() => reports.push(toast.textContent))
+            .observe(toast, {childList: true})",
+    );
+    let reported = |text: &str| until(text, || browser.eval("reports").as_array().unwrap().contains(&json!(text)));
     browser.choose("Failures", "");
     browser.sees("tbody tr", &["17", &target, "Cancel all"]);
     browser.choose("Cancel all", &target);
@@ -81,12 +87,12 @@ fn someone_who_is_paged_finds_the_outage_and_replays_what_failed() {
     assert_eq!(link.status()["counts"]["cancelled"], 0);
     browser.press(ENTER);
     browser.choose("Cancel jobs", "");
-    browser.sees("#toast", &["Cancelled 17 jobs"]);
+    reported("Cancelled 17 jobs.");
 
     browser.choose("Retry all", &target);
     browser.sees("dialog[open]", &["Retry 3 jobs?", &target, "http:503"]);
     browser.choose("Retry jobs", "");
-    browser.sees("#toast", &["Retried 3 jobs"]);
+    reported("Retried 3 jobs.");
     for id in &lost {
         assert_eq!(outcomes(&link.wait(*id)), ["http:503", "ok"]);
     }
@@ -105,7 +111,8 @@ fn someone_who_is_paged_finds_the_outage_and_replays_what_failed() {
     assert_eq!(browser.complaints(), [json!(null); 0]);
     browser.open(&neighbour.url("/"));
     assert!(!format!("{:?}", neighbour.calls()).contains(&web.token));
-    let retry = json!({"method": "POST", "body": json!({"ids": [other]}).to_string(), "headers": {"Authorization": format!("Bearer {}", web.token)}});
+    let (body, token) = (json!({"ids": [other]}).to_string(), format!("Bearer {}", web.token));
+    let retry = json!({"method": "POST", "body": body, "headers": {"Authorization": token}});
     let fetched = format!("fetch('http://{}/api/retry', {retry}).then(() => 'let in', () => 'refused')", web.address);
     assert_eq!(browser.eval(&fetched), "refused");
     assert_eq!(web.send("GET /api/list", &[&super::bearer(&web.token), "Host: other.example"], "").status, 403);

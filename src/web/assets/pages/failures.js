@@ -89,7 +89,7 @@ export function failures() {
       [givenUp, waiting] = [groups, sample];
     },
     view: ({ counts }) => [
-      heading("Failures", "Grouped by cause. Mend the cause, then retry its group."),
+      heading("Failures", "Mend a cause, then retry its whole group."),
       section(
         "Gave up",
         givenUp.length > 0 && dim(count(counts.failed + counts.expired, "job"), givenUp.length >= GROUPS && `; the ${GROUPS} largest groups`),

@@ -3,7 +3,7 @@
 import { manage } from "../actions.js";
 import { now, read } from "../api.js";
 import { h } from "../dom.js";
-import { count, lastEnded, number, operation, sentence, shorten } from "../format.js";
+import { count, lastEnded, operation, sentence, shorten } from "../format.js";
 import {
   STATES, badge, button, buttons, dim, empty, heading, jobLink, linkButton, none, outcome, table, when,
 } from "../parts.js";
@@ -28,7 +28,7 @@ function filterOf(query) {
 }
 
 const inWords = (filter) =>
-  Object.entries(filter).map(([key, value]) => (String(value) ? `${key} ${value}` : `no ${key}`)).join("; ");
+  Object.entries(filter).map(([key, value]) => (String(value) ? `${key} ${[value].flat().join(" or ")}` : `no ${key}`)).join("; ");
 
 function address(query, cursor) {
   const next = new URLSearchParams(query);
@@ -164,7 +164,7 @@ export function jobs({ query, draw }) {
     view(status) {
       const total = Object.values(status.counts).reduce((sum, n) => sum + n);
       return [
-        heading("Jobs", isFiltered ? `With ${inWords(filter)}` : `${number(total)} in all`, isFiltered && found?.jobs.length > 0 && bulk(filter)),
+        heading("Jobs", isFiltered ? `With ${inWords(filter)}` : count(total, "job"), isFiltered && found?.jobs.length > 0 && bulk(filter)),
         form(query, status),
         results(),
         !mistake && pager(),

@@ -110,7 +110,7 @@ function targets(status) {
 }
 
 function summary({ version, started_at, commands, http }) {
-  const workers = `${commands.busy} of ${commands.limit} command workers and ${http.busy} of ${http.limit} HTTP workers busy`;
+  const workers = `Busy workers: ${commands.busy} of ${commands.limit} for commands, ${http.busy} of ${http.limit} for HTTP`;
   return `retryd ${version}, up ${distance(started_at)} · ${workers}`;
 }
 
