@@ -43,7 +43,15 @@ pub fn import(ImportArgs { file, renumber, format }: &ImportArgs, context: &Cont
         let mut data = Vec::new();
         let len = text.by_ref().take(PIECE).read_to_end(&mut data).map_err(&cannot)? as u64;
         if offset == 0 && !data.trim_ascii_start().starts_with(b"{") {
-            return Err(cannot(std::io::Error::other("it is not what `retryd export` writes")));
+            let cause = match data.as_slice() {
+                [] => "it is empty",
+                [0, b'{', ..] => "it holds NUL bytes; save the file as UTF-8",
+                backup if backup.starts_with(b"SQLite format") => {
+                    "it is a backup; import reads what `retryd export` writes"
+                }
+                _ => "it is not what `retryd export` writes",
+            };
+            return Err(cannot(std::io::Error::other(cause)));
         }
         let request =
             Request::Import(Upload { offset, data: Bytes(data), done: Some(len < PIECE), renumber: Some(*renumber) });

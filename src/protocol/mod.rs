@@ -13,7 +13,9 @@ pub use event::{Event, Happening};
 pub use reply::{
     Chunk, Counted, Done, Heard, Imported, Leased, Leases, Measured, Output, Page, Receipt, Receipts, Reloaded, Shown,
 };
-pub use request::{Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, Request, Selection, Submit, Upload};
+pub use request::{
+    Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, Request, Selection, Submit, Upload,
+};
 pub use status::{FailureGroup, Failures, GateState, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers};
 
 /// The longest request, without its line break.

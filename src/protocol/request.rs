@@ -14,7 +14,8 @@ use crate::problem::{Code, Problem, explain};
 use crate::text::{hint, shorten};
 use crate::time::Span;
 
-const MAX_BATCH: usize = 100_000;
+/// The most jobs in one submit.
+pub const MAX_BATCH: usize = 100_000;
 
 /// Declares a request's fields. Those that are `Option`s may be left out.
 macro_rules! fields {

@@ -109,7 +109,7 @@ impl Server {
         self.space.check()?;
         let (last_id, limit) = (self.scheduler.last_id(), self.config.bounds.jobs);
         if last_id.0 > 0 && !renumber {
-            let fix = "import into a new state folder, or give renumber to add these jobs under new ids";
+            let fix = "import into a new state folder, or give --renumber to add these jobs under new ids";
             Err(Problem::new(Code::WrongState, format!("this store has already used the ids up to {last_id}; {fix}")))
         } else if self.scheduler.unfinished() + self.given_up + jobs > limit {
             Err(Problem::new(
@@ -133,16 +133,24 @@ impl Server {
         let (config, anchor, now) = (self.config.clone(), self.scheduler.anchor(), self.clock.now());
         self.stand_still();
         let store = move |db: &mut Db| {
+            if let Some(id) = db.rival(&import)? {
+                let cause = "is running, and so was a job of the export with the same order key";
+                let message = format!("job {id} {cause}; import once its attempt has ended");
+                return Ok((Restored::read(db, &config, anchor, now)?, Err(Problem::new(Code::WrongState, message))));
+            }
             let config = config.remembering(import.definitions());
             db.configure(&config)?;
             db.import(&import, now)?;
-            Ok((Restored::read(db, &config, anchor, now)?, config))
+            Ok((Restored::read(db, &config, anchor, now)?, Ok(config)))
         };
         self.ask(store, move |server, (restored, config)| {
-            log::info!("imported {}", count(imported.count, "job"));
-            server.config = config;
+            let reply = config.map(|config| {
+                log::info!("imported {}", count(imported.count, "job"));
+                server.config = config;
+                imported
+            });
             server.go_on_with(restored);
-            server.reply(caller, Ok(imported));
+            server.reply(caller, reply);
             server.end_errand();
         });
     }

@@ -1,153 +1,27 @@
-//! Reads an export in: first all of it is checked, and then all of it is stored in one commit.
+//! Stores an export that has been checked, all in one commit.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
-use super::{FORMAT, Header, JobLine, Line, OutputLine, Standing};
-use crate::job::{Attempt, Grant, JobId, Kept, Kind, Lease, Links, Mark, Parent, Profile, Record, Stream, Timing};
-use crate::problem::{Code, Problem};
-use crate::rules::Definitions;
+use super::check::lines;
+use super::{Header, Import, JobLine, Line, OutputLine, Standing};
+use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, State, Stream, Timing};
 use crate::scheduler::{Change, Ending, Memo};
 use crate::store::db::{Db, Result, StoreError};
-use crate::store::sql::Cached;
-use crate::text::shorten;
+use crate::store::sql::{AsJson, Cached};
 use crate::time::{Instant, Timestamp};
 
-const MAX_LINE: u64 = 256 << 20;
-/// Far more than any store reaches, and far from overflow when ids are added up.
-const MAX_ID: JobId = JobId(1 << 53);
-
-/// An export that has been checked.
-pub struct Import {
-    file: Arc<File>,
-    header: Header,
-    pub jobs: u64,
-    /// Those that count against the limit on jobs.
-    pub held: u64,
-}
-
-fn lines(
-    mut file: &File,
-    mut take: impl FnMut(Line) -> std::result::Result<(), String>,
-) -> std::result::Result<(), String> {
-    file.rewind().map_err(|error| error.to_string())?;
-    let (mut reader, mut text) = (BufReader::new(file), Vec::new());
-    for number in 1.. {
-        text.clear();
-        let read = match reader
-            .by_ref()
-            .take(MAX_LINE)
-            .read_until(b'\n', &mut text)
-            .map_err(|error| error.to_string())? as u64
-        {
-            0 => break,
-            MAX_LINE => Err("a line is limited to 256 MiB".to_owned()),
-            _ if text.trim_ascii().is_empty() => Ok(()),
-            _ => serde_json::from_slice(&text)
-                .map_err(|error| format!("it is not a line of an export: {}", shorten(&error.to_string(), 200)))
-                .and_then(&mut take),
-        };
-        read.map_err(|cause| format!("line {number}: {cause}"))?;
-    }
-    Ok(())
-}
-
-/// What the lines so far have held.
-#[derive(Default)]
-struct Checker {
-    header: Option<Header>,
-    last: JobId,
-    /// Those of the latest job that no output has been given for.
-    attempts: BTreeSet<u32>,
-    unfinished: BTreeSet<JobId>,
-    jobs: u64,
-    held: u64,
-    has_ended: bool,
-}
-
-impl Checker {
-    fn take(&mut self, line: Line) -> std::result::Result<(), String> {
-        let wrong = match (line, self.header.as_ref().map(|header| header.last_id)) {
-            (Line::Retryd(Header { format: FORMAT, .. }), _) if self.header.is_some() => {
-                "a second export begins here; import each on its own"
-            }
-            (Line::Retryd(header), _) if header.format == FORMAT && header.last_id <= MAX_ID => {
-                self.header = Some(header);
-                return Ok(());
-            }
-            (Line::Retryd(_), _) => "a newer retryd wrote this export; upgrade retryd",
-            (_, None) => "an export begins with a line that has the key 'retryd'",
-            _ if self.has_ended => "the export has already ended",
-            (Line::Job(job), Some(last_id)) if self.last < job.id && job.id <= last_id => return self.job(&job),
-            (Line::Job(_), _) => "jobs must be in the order of their ids, up to the header's last_id",
-            (Line::Output(output), _) if output.id != self.last || !self.attempts.remove(&output.attempt) => {
-                "this output is not of an attempt of the job before it"
-            }
-            (Line::End { jobs }, _) if jobs != self.jobs => {
-                "the count of jobs is off; if you have taken jobs out, change it to match"
-            }
-            (line, _) => {
-                self.has_ended = matches!(line, Line::End { .. });
-                return Ok(());
-            }
-        };
-        Err(wrong.to_owned())
-    }
-
-    fn job(&mut self, job: &JobLine) -> std::result::Result<(), String> {
-        job.spec.check().map_err(|problem| problem.message)?;
-        let (is_unfinished, running) = match &job.standing {
-            Standing::Unfinished { running, .. } => (true, running.as_ref()),
-            Standing::Final { .. } => (false, None),
-        };
-        let numbers = job.attempts.iter().map(|attempt| attempt.n).chain(running.map(|_| job.last_attempt));
-        let is_whole = job.attempts.iter().all(|attempt| attempt.ended_at.is_some() && attempt.outcome.is_some())
-            && numbers.clone().is_sorted_by(|a, b| a < b)
-            && numbers.max().unwrap_or(0) == job.last_attempt
-            && job.last_attempt < u32::MAX / 2
-            && job.idempotency_key.is_some() == (job.spec.kind() == Kind::Http)
-            && job.spec.queue.as_ref().is_none_or(|queue| !queue.is_empty())
-            && running.is_none_or(|running| {
-                running.lease.is_some() == (job.spec.kind() == Kind::Task) && job.awaits.is_empty()
-            })
-            && job.awaits.is_sorted_by(|a, b| a.0 < b.0)
-            && job
-                .awaits
-                .iter()
-                .all(|(parent, _)| *parent < job.id && (!is_unfinished || self.unfinished.contains(parent)));
-        self.unfinished.extend(is_unfinished.then_some(job.id));
-        self.held += u64::from(
-            !matches!(job.standing, Standing::Final { cause, .. } if !crate::job::State::from(cause).is_given_up()),
-        );
-        (self.last, self.jobs, self.attempts) =
-            (job.id, self.jobs + 1, job.attempts.iter().map(|attempt| attempt.n).collect());
-        is_whole
-            .then_some(())
-            .ok_or_else(|| format!("the attempts, parents and standing of job {} do not fit together", job.id))
-    }
-}
-
-impl Import {
-    pub fn check(file: Arc<File>) -> std::result::Result<Self, Problem> {
-        let mut checker = Checker::default();
-        let header = lines(&file, |line| checker.take(line)).and_then(|()| {
-            checker
-                .header
-                .filter(|_| checker.has_ended)
-                .ok_or_else(|| "the export is cut short, since it has no line with the key 'end'".to_owned())
-        });
-        let header = header.map_err(|cause| Problem::new(Code::Invalid, format!("{cause}; nothing was imported")))?;
-        Ok(Self { file, header, jobs: checker.jobs, held: checker.held })
-    }
-
-    pub fn definitions(&self) -> &Definitions {
-        &self.header.definitions
-    }
-}
-
 impl Db {
+    /// A job that is running here under the same `order` key as one that is running in the export.
+    pub fn rival(&self, import: &Import) -> Result<Option<JobId>> {
+        if import.running_orders.is_empty() {
+            return Ok(None);
+        }
+        let select = "SELECT id, links FROM timers WHERE granted IS NOT NULL AND links IS NOT NULL";
+        let running: Vec<(JobId, AsJson<Links>)> = self.sql.all(select, [], |row| row.try_into())?;
+        let is_shared = |links: &Links| links.order.is_some_and(|key| import.running_orders.contains(&key));
+        Ok(running.into_iter().find(|(_, links)| is_shared(&links.0)).map(|(id, _)| id))
+    }
+
     /// Every id grows by the highest that this store has ever held.
     pub fn import(&mut self, import: &Import, now: Instant) -> Result<()> {
         let offset = self.sql.last_id()?;
@@ -156,7 +30,16 @@ impl Db {
             self.put(line, &import.header, offset, &mut attempts, now)
                 .map_err(|error| failure.insert(error).to_string())
         });
-        read.map_err(|cause| failure.unwrap_or(StoreError::Other(cause)))?;
+        if let Err(cause) = read {
+            // The ids will be given out again, and their next jobs must not find this output.
+            drop(lines(&import.file, |line| {
+                if let Line::Output(output) = line {
+                    self.logs.remove(JobId(output.id.0 + offset.0), output.attempt);
+                }
+                Ok(())
+            }));
+            return Err(failure.unwrap_or(StoreError::Other(cause)));
+        }
         self.set_meta("last_id", &JobId(import.header.last_id.0 + offset.0))
     }
 
@@ -186,10 +69,13 @@ impl Db {
                         mark.iter_mut().for_each(|mark| mark.last_job = mark.last_job.map(moved))
                     }
                 }
-                self.apply(Change::Noted(memo))?;
+                self.put_memo(memo, offset == JobId::FIRST)?;
             }
             Line::Key { key, id, until } => {
-                self.apply(Change::KeyKept { key, id: moved(id), until: anchor.steady(until), now })?
+                let until = anchor.steady(until);
+                if self.sql.one("SELECT until FROM keys WHERE key = ?", [key], |row| row.get(0))? < Some(until) {
+                    self.apply(Change::KeyKept { key, id: moved(id), until, now })?;
+                }
             }
             Line::Token { mut token, until } => {
                 token.ids.iter_mut().for_each(|(id, _)| *id = moved(*id));
@@ -198,6 +84,22 @@ impl Db {
             Line::Retryd(_) | Line::End { .. } => {}
         }
         Ok(())
+    }
+
+    /// An import lifts no pause and opens no gate. A store that has had jobs keeps its schedules' marks.
+    fn put_memo(&mut self, mut memo: Memo, is_new_store: bool) -> Result<()> {
+        let own = self.sql.one("SELECT memo FROM memos WHERE key = ?", [memo.key()], |row| row.get(0))?;
+        match (&mut memo, own.map(|AsJson(own)| own)) {
+            (Memo::Queue { paused, last_start, .. }, Some(Memo::Queue { paused: held, last_start: own, .. })) => {
+                (*paused, *last_start) = (*paused || held, own.max(*last_start));
+            }
+            (Memo::Target { outage, last_start, .. }, Some(Memo::Target { outage: held, last_start: own, .. })) => {
+                (*outage, *last_start) = (held.or(outage.take()), own.max(*last_start));
+            }
+            (Memo::Schedule { .. }, Some(_)) if !is_new_store => return Ok(()),
+            _ => {}
+        }
+        self.apply(Change::Noted(memo))
     }
 
     fn put_job(&mut self, mut job: JobLine, moved: impl Fn(JobId) -> JobId) -> Result<Vec<Attempt>> {
@@ -266,6 +168,8 @@ impl Db {
             let written = whole.map_or(Ok(()), |whole| self.logs.put(id, attempt.n, *stream, &whole));
             written.map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
         }
-        self.keep_output(id, attempt, &output.reply.map_or_else(|| self.logs.size(id, attempt.n), Kept::Inline))
+        self.keep_output(id, attempt, &output.reply.map_or_else(|| self.logs.size(id, attempt.n), Kept::Inline))?;
+        let state = self.sql.one("SELECT state FROM ends WHERE id = ?", [id], |row| row.get::<_, State>(0))?;
+        if state.is_some_and(|state| !state.is_given_up()) { self.cheapen_outputs(id) } else { Ok(()) }
     }
 }

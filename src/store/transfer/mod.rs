@@ -1,7 +1,12 @@
 //! A whole store as JSON Lines. Every time in it is in UTC, so that it means the same anywhere.
 
+mod check;
 mod export;
 mod import;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +17,25 @@ use crate::scheduler::Memo;
 use crate::time::{Anchor, Span, Timestamp};
 
 use super::Token;
-pub use import::Import;
 
 const FORMAT: u32 = 1;
+
+/// An export that has been checked.
+pub struct Import {
+    file: Arc<File>,
+    header: Header,
+    /// The `order` keys of the jobs that were running.
+    running_orders: BTreeSet<KeyHash>,
+    pub jobs: u64,
+    /// Those that count against the limit on jobs.
+    pub held: u64,
+}
+
+impl Import {
+    pub fn definitions(&self) -> &Definitions {
+        &self.header.definitions
+    }
+}
 
 /// The header comes first and the count last. Jobs are in the order of their ids, each followed by
 /// its output.
