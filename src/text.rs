@@ -15,7 +15,8 @@ pub fn read_file(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > MAX_FILE {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    decode(&bytes).map(Cow::into_owned)
+    // With no line feed at all, carriage returns end the lines, and a comment must not swallow the rest.
+    decode(&bytes).map(|text| if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
 }
 
 pub fn decode(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
