@@ -19,6 +19,8 @@ mod job;
 mod outcome;
 mod policy;
 mod problem;
+#[cfg(test)]
+mod properties;
 mod protocol;
 mod rules;
 mod scheduler;

@@ -268,7 +268,7 @@ fn imports_follow_the_floors() {
     for path in files("src", "rs") {
         let name = path.with_extension("");
         let parts: Vec<_> = name.iter().skip(1).map(|part| part.to_str().unwrap()).filter(|p| *p != "mod").collect();
-        if parts == ["lib"] || parts.contains(&"tests") {
+        if parts == ["lib"] || parts[0] == "properties" || parts.contains(&"tests") {
             continue;
         }
         let Some(own) = rank.get(parts[0]) else {
