@@ -46,8 +46,8 @@ pub use outcome::{Outcome, Pattern};
 pub use policy::{Cause, List, PolicySpec, RuleSpec};
 pub use problem::{Code, Problem};
 pub use protocol::{
-    Counted, Event, Finish, GateState, Happening, LeaseRequest, Leased, ListRequest, Logs, Output, Page, QueueStatus,
-    Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
+    Counted, Event, Finish, GateState, Happening, LeaseRequest, Leased, ListRequest, Logs, NodeStatus, Output, Page,
+    QueueStatus, Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
 };
 #[doc(hidden)]
 pub use simulate::Treadmill;

@@ -43,6 +43,10 @@ words! {
         Forbidden = "forbidden",
         /// The store has no room. Nothing was changed, and the request may be sent again.
         DiskFull = "disk_full",
+        /// The node cannot reach PostgreSQL. Nothing was changed, and the request may be sent again.
+        Unavailable = "unavailable",
+        /// The cluster cannot tell whether the request took effect.
+        InDoubt = "in_doubt",
         /// The daemon's machine let it down.
         Internal = "internal",
     }

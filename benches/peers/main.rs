@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench peers` runs every row but `ten-million`. Words after `--` pick rows.
 
+mod cluster;
 mod commands;
 mod http;
 mod load;
@@ -31,7 +32,7 @@ fn row(work: &str, unit: &str, ours: f64, peers: &[(&str, f64)]) {
 }
 
 fn main() {
-    let rows: [(&str, fn()); 11] = [
+    let rows: [(&str, fn()); 12] = [
         ("submit-1", || queues::submit("durable submit, 1 client", 1, 1)),
         ("submit-16", || queues::submit("durable submit, 16 clients", 16, 1)),
         ("pipelined", || queues::submit("durable submit, 1,000 pipelined", 1, 1000)),
@@ -42,6 +43,7 @@ fn main() {
         ("million", million::waiting),
         ("fail", million::lease_and_fail),
         ("stall", million::stalls),
+        ("cluster", cluster::rows),
         ("ten-million", million::ten_million),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -37,6 +37,9 @@ pub struct Operation {
     /// The command's directory [default: this one]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    /// In a cluster, the node that runs the command [default: this one]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     /// Set a variable, or with no value pass this shell's on
     #[arg(long, short, value_name = "K[=V]")]
     env: Vec<OsString>,
@@ -292,7 +295,7 @@ impl Operation {
     }
 
     fn spec(self) -> Result<JobSpec> {
-        let mut job = JobSpec { http: self.http()?, env: self.env()?, ..JobSpec::default() };
+        let mut job = JobSpec { http: self.http()?, env: self.env()?, node: self.node, ..JobSpec::default() };
         job.cwd = self
             .cwd
             .map(|cwd| {

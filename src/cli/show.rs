@@ -55,6 +55,7 @@ fn facts(job: &Job) -> impl Iterator<Item = (&'static str, String)> {
     let facts = [
         (job.kind.as_str(), Some(print::operation(job))),
         ("template", job.template.clone()),
+        ("node", job.node.clone()),
         ("cwd", job.cwd.as_ref().map(|cwd| cwd.lossy().into_owned())),
         ("env", joined(job.env.iter().flat_map(|env| env.keys().cloned()).collect())),
         ("headers", joined(job.http.iter().flat_map(|http| http.headers.keys().cloned()).collect())),
@@ -101,6 +102,7 @@ fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
             Some(outcome) => format!("{} after {took}", paint(print::outcome_style(outcome), outcome)),
             None => format!("{} for {took}", paint(BUSY, "running")),
         };
+        let ending = attempt.node.iter().fold(ending, |ending, node| format!("{ending} on {}", paint(PLAIN, node)));
         let message =
             attempt.message.as_ref().map(|message| paint(PLAIN, format_args!(": {message}"))).unwrap_or_default();
         entry(attempt.started_at, format_args!("attempt {}  {ending}{message}", attempt.n))?;

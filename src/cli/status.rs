@@ -27,9 +27,31 @@ pub fn run(format: Format, context: &Context) -> Result {
         "workers  {} of {} on commands, {} of {} on HTTP\n",
         commands.busy, commands.limit, http.busy, http.limit
     ))?;
+    nodes(&status)?;
     queues(&status)?;
     targets(&status, now)?;
     Ok(schedules(&status, now)?)
+}
+
+fn nodes(status: &Status) -> io::Result<()> {
+    let mut table = Table::new(&["NODE", "STATE", ">COMMANDS", ">HTTP", "?CONFIG"]);
+    for node in &status.nodes {
+        let (style, state) = match (node.alive, node.leader) {
+            (false, _) => (BAD, "away"),
+            (true, true) => (GOOD, "leader"),
+            (true, false) => (PLAIN, "up"),
+        };
+        let [commands, http] =
+            [node.commands, node.http].map(|workers| Cell::plain(format!("{}/{}", workers.busy, workers.limit)));
+        table.row([
+            Cell::plain(&node.name),
+            Cell::styled(style, state),
+            commands,
+            http,
+            Cell::styled(WARY, if node.config_differs { "differs from the leader's" } else { "" }),
+        ]);
+    }
+    if status.nodes.is_empty() { Ok(()) } else { table.print().and_then(|()| print::line("")) }
 }
 
 fn queues(status: &Status) -> io::Result<()> {

@@ -177,9 +177,21 @@ impl Client {
         // A second `retry` could run a job again, and a transfer belongs to its connection.
         let may_repeat =
             !matches!(request, Request::Retry(_) | Request::Backup(_) | Request::Export(_) | Request::Import(_));
+        let mut in_doubt_since = None;
         loop {
             match self.send(request).and_then(|()| self.receive()) {
-                Err(error) if may_repeat => self.bear(error)?,
+                // A cluster's refusal says nothing of an earlier try that may have got through.
+                Err(ClientError::Refused(Problem { code, message, .. }))
+                    if may_repeat
+                        && (code == Code::InDoubt || (code == Code::Unavailable && in_doubt_since.is_some())) =>
+                {
+                    self.away = Some(*in_doubt_since.get_or_insert_with(Instant::now));
+                    self.bear(ClientError::Lost(io::Error::other(message)))?;
+                }
+                Err(error) if may_repeat => {
+                    self.bear(error)?;
+                    in_doubt_since = self.away;
+                }
                 reply => return reply,
             }
         }

@@ -142,7 +142,9 @@ impl Client {
             match done {
                 // The task goes to another worker, or to this one again.
                 Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. })) | Ok(()) => {}
-                Err(ClientError::Refused(Problem { code: Code::DiskFull, .. })) => std::thread::sleep(PAUSE),
+                Err(ClientError::Refused(Problem { code: Code::DiskFull | Code::Unavailable, .. })) => {
+                    std::thread::sleep(PAUSE)
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -154,7 +156,7 @@ impl Client {
         handle: impl FnOnce(&Task) -> std::result::Result<T, TaskError>,
     ) -> Result<()> {
         let Leased { lease, id, attempt, task } = leased;
-        let task = Task { id, attempt, task, wanted_until: Mutex::new(Instant::now() + LEASE.into()) };
+        let task = Task { id, attempt, task, wanted_until: Mutex::new(Instant::now() + Duration::from(LEASE)) };
         let handled = std::thread::scope(|scope| {
             let (_working, done) = crossbeam_channel::bounded(0);
             let (client, lease, task) = (&mut *self, &lease, &task);
@@ -165,7 +167,9 @@ impl Client {
         loop {
             match self.finish(finish.clone()) {
                 // The work is done, so it is worth offering for as long as the lease lasts.
-                Err(ClientError::Refused(Problem { code: Code::DiskFull, .. })) if !task.is_cancelled() => {
+                Err(ClientError::Refused(Problem { code: Code::DiskFull | Code::Unavailable, .. }))
+                    if !task.is_cancelled() =>
+                {
                     std::thread::sleep(PAUSE);
                 }
                 finished => return finished,
@@ -177,7 +181,7 @@ impl Client {
         while done.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
             let sent = Instant::now();
             *task.wanted_until() = match self.heartbeat(lease) {
-                Ok(false) => sent + LEASE.into(),
+                Ok(false) => sent + Duration::from(LEASE),
                 Ok(true) | Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. })) => sent,
                 Err(_) => continue,
             };

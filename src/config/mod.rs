@@ -1,6 +1,7 @@
 //! From TOML files to checked settings.
 
 mod places;
+mod postgres;
 mod sections;
 mod source;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::backoff::{Backoffs, Catalog};
-use crate::job::DEFAULT;
+use crate::job::{DEFAULT, KeyHash};
 use crate::policy::GivesUp;
 use crate::problem::{Code, Problem, explain};
 use crate::rules::{Definitions, Rules, RulesSpec, Slots, Users};
@@ -20,6 +21,7 @@ use sections::Sections;
 use source::Source;
 
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
+pub use postgres::Postgres;
 pub use sections::{Bounds, Http, Retention, Signing};
 
 const GRACE: Span = Span::from_secs(30);
@@ -39,6 +41,10 @@ pub struct Config {
     pub http: Http,
     pub signing: BTreeMap<String, Signing>,
     pub admins: Users,
+    /// With none, the store is SQLite.
+    pub postgres: Option<Postgres>,
+    /// Stands for the sections that all nodes of a cluster should have alike.
+    pub digest: String,
     /// The files that were read.
     pub files: Vec<PathBuf>,
 }
@@ -81,6 +87,9 @@ impl Config {
     }
 
     fn check(merged: Value, catalog: Catalog) -> Result<Self, Problem> {
+        let shared = ["policy", "queue", "target", "template", "schedule", "limits"].map(|section| &merged[section]);
+        let shared = serde_json::json!([shared, merged["store"]["keep_succeeded"], merged["store"]["keep_failed"]]);
+        let digest = KeyHash::of(&[shared.to_string().as_bytes()]).to_string();
         let sections: Sections = explain(Code::Invalid, merged)?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let slots = Slots {
@@ -92,7 +101,9 @@ impl Config {
             Err(problem) => Err(problem.under(name).under("signing")),
         });
         let signing: BTreeMap<_, _> = signing.collect::<Result<_, _>>()?;
+        let postgres = sections.store.postgres().map_err(|problem| problem.under("store"))?;
         let rules = RulesSpec {
+            is_cluster: postgres.is_some(),
             named: Definitions { policy: sections.policy, queue: sections.queue, template: sections.template },
             target: sections.target,
             schedule: sections.schedule,
@@ -108,6 +119,8 @@ impl Config {
             http: Http::load(sections.http).map_err(|problem| problem.under("http"))?,
             signing,
             admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,
+            postgres,
+            digest,
             files: Vec::new(),
         })
     }

@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
+use super::Postgres;
 use crate::job::State;
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
@@ -38,7 +39,7 @@ pub(super) struct Sections {
 
 keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Span, } }
 keys! { pub struct AccessSpec { pub admins: List<String>, } }
-keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, } }
+keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, } }
 keys! { pub struct HttpSpec { pub ca_file: PathBuf, pub proxy: String, pub no_proxy: List<String>, pub max_retry_after: Span, } }
 keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
 
@@ -52,6 +53,19 @@ pub(super) fn workers(key: &str, count: u32) -> Result<u32, Problem> {
     match count {
         1..=MAX_WORKERS => Ok(count),
         _ => Err(Problem::invalid(key, format!("workers.{key} must be from 1 to {MAX_WORKERS}")).under("workers")),
+    }
+}
+
+impl StoreSpec {
+    pub(super) fn postgres(&self) -> Result<Option<Postgres>, Problem> {
+        match (&self.postgres, self.given().find(|key| ["password_file", "ca_file", "node"].contains(key))) {
+            (Some(url), _) => {
+                Postgres::load(url.clone(), self.password_file.as_deref(), self.ca_file.clone(), self.node.clone())
+                    .map(Some)
+            }
+            (None, Some(key)) => Err(Problem::invalid(key, format!("{key} has no effect without postgres; remove it"))),
+            (None, None) => Ok(None),
+        }
     }
 }
 
@@ -131,7 +145,7 @@ impl Http {
     }
 }
 
-fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
+pub(super) fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let wrong = |cause: String| Problem::invalid("ca_file", format!("ca_file {}: {cause}", path.display()));
     let pem = text::read_file(path).map_err(|error| wrong(error.to_string()))?;
     let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())

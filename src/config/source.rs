@@ -122,7 +122,7 @@ impl Source {
             }
         };
         match section {
-            "http" if key == "ca_file" => anchor(Some(entry)),
+            "http" | "store" if key.ends_with("_file") => anchor(Some(entry)),
             "signing" => anchor(entry.get_mut("secret_file")),
             "template" | "schedule" if entry.get("cwd").is_some() => anchor(entry.get_mut("cwd")),
             "template" | "schedule" => anchor(

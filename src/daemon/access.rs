@@ -20,8 +20,8 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn of(peer: &Peer, config: &Config, own_uid: u32) -> Self {
-        if peer.uid == 0 || peer.uid == own_uid || config.admins.include(peer) {
+    pub fn of(peer: &Peer, config: &Config) -> Self {
+        if peer.uid == 0 || peer.uid == rustix::process::geteuid().as_raw() || config.admins.include(peer) {
             Self::Admin
         } else {
             Self::Stranger(peer.uid)

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::journal::{Answer, Mailbox, Message};
 use super::server::Server;
-use crate::job::{JobId, Kind, Mark, Report};
+use crate::job::{Grant, JobId, Kind, Mark, Report};
 use crate::outcome::Outcome;
 use crate::scheduler::Start;
 use crate::store::Seq;
@@ -76,6 +76,9 @@ impl Attempts {
 impl Server {
     /// Has the store pass the attempt to a worker, once its start is on disk.
     pub fn launch(&mut self, start: Start) {
+        if self.leader.is_some() {
+            return self.launch_on_node(start);
+        }
         match self.attempts.add(&start, self.scheduler.busy(start.kind)) {
             Err(trouble) => self.withdraw(start.id, start.kind, &trouble),
             Ok(stop) => {
@@ -108,7 +111,18 @@ impl Server {
         Ok(())
     }
 
-    pub fn on_done(&mut self, Done { mark, result }: Done) {
+    pub fn on_done(&mut self, done: Done) {
+        self.conclude_attempt(done.start.grant.mark, done.result);
+    }
+
+    pub fn stop_attempt(&mut self, grant: &Grant, outcome: Outcome) {
+        match &mut self.leader {
+            Some(leader) => leader.stop(grant, outcome),
+            None => self.attempts.stop(grant.mark, outcome),
+        }
+    }
+
+    fn conclude_attempt(&mut self, mark: Mark, result: Result<Report, Trouble>) {
         if let Some(live) = self.attempts.live.get_mut(&mark).filter(|live| live.result.is_none()) {
             live.result = Some(result);
             if !self.space.is_recovering() {
@@ -148,7 +162,7 @@ impl Server {
         self.attempts.live.retain(|mark, live| self.scheduler.grant(live.id).is_some_and(|grant| grant.mark == *mark));
         self.attempts.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|mark| self.feed_back(mark));
         for (id, grant) in self.scheduler.grants() {
-            if grant.lease.is_none() && !self.attempts.live.contains_key(&grant.mark) {
+            if grant.lease.is_none() && grant.holder.is_none() && !self.attempts.live.contains_key(&grant.mark) {
                 self.scheduler.report(
                     id,
                     Report::saying(Outcome::Lost, "it was running when it was exported"),
@@ -164,7 +178,7 @@ impl Server {
         let calls: Vec<_> =
             self.attempts.live.iter().filter(|(_, live)| live.kind == Kind::Http).map(|(mark, _)| *mark).collect();
         for mark in calls {
-            self.on_done(Done { mark, result: Ok(Report::new(Outcome::Interrupted)) });
+            self.conclude_attempt(mark, Ok(Report::new(Outcome::Interrupted)));
         }
     }
 }

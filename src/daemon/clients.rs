@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::access::Role;
 use super::connection::{Connection, Input};
+use super::wire::Wire;
 use crate::job::JobId;
 use crate::problem::{Code, Problem};
 use crate::protocol::{self, Happening, MAX_LINE};
@@ -24,12 +25,15 @@ const ALLOWANCE: usize = 8 << 20;
 /// The same, and the longest line, for strangers and for all once the daemon holds [`TOTAL`].
 const SMALL: usize = 256 << 10;
 const TOTAL: usize = 96 << 20;
+/// What one client may have of a turn: steps, and bytes of requests.
+const STEPS: usize = 256;
+const BYTES: usize = 256 << 10;
 /// Tokens below this are the loop's own.
 const FIRST_ID: usize = 16;
 
 /// Never used for a second connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClientId(usize);
+pub struct ClientId(pub usize);
 
 /// Where the reply to one request goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +69,7 @@ pub struct Clients {
     uncommitted: BTreeSet<ClientId>,
     /// With how many events each has missed.
     subscribers: BTreeMap<ClientId, u64>,
+    relayed: Vec<(ClientId, Vec<u8>)>,
     scratch: Vec<u8>,
 }
 
@@ -73,8 +78,8 @@ impl Clients {
     pub fn admit(
         &mut self,
         stream: UnixStream,
-        peer: Peer,
         role: Role,
+        peer: Peer,
         limit: usize,
         registry: &Registry,
     ) -> io::Result<()> {
@@ -84,12 +89,39 @@ impl Clients {
                 return stream.write_all(&protocol::refusal(Problem::new(Code::Limit, message)));
             }
         };
+        registry.register(&mut stream, Token(FIRST_ID + self.accepted), Interest::READABLE | Interest::WRITABLE)?;
+        self.add(Wire::Socket(stream), role, peer);
+        Ok(())
+    }
+
+    pub fn add(&mut self, wire: Wire, role: Role, peer: Peer) -> ClientId {
         let id = ClientId(FIRST_ID + self.accepted);
         self.accepted += 1;
-        registry.register(&mut stream, Token(id.0), Interest::READABLE | Interest::WRITABLE)?;
-        self.all.insert(id, Client { connection: Connection::new(stream, peer), role, memory: 0, has_left: false });
+        self.all.insert(id, Client { connection: Connection::new(wire, peer), role, memory: 0, has_left: false });
         self.readers.insert(id);
-        Ok(())
+        id
+    }
+
+    /// Passes on what a client of another node has sent. With nothing, it has left.
+    pub fn relay(&mut self, id: ClientId, bytes: Option<&[u8]>) {
+        let Some(Client { connection, has_left, .. }) = self.all.get_mut(&id) else { return };
+        if let Wire::Relayed { inbound, has_ended, .. } = &mut connection.stream {
+            inbound.extend(bytes.unwrap_or_default());
+            (*has_ended, *has_left, connection.closing, connection.readable) =
+                (bytes.is_none(), bytes.is_none(), bytes.is_none(), true);
+            self.readers.insert(id);
+        }
+    }
+
+    /// What has been written to clients of other nodes.
+    pub fn take_relayed(&mut self) -> Vec<(ClientId, Vec<u8>)> {
+        std::mem::take(&mut self.relayed)
+    }
+
+    /// Closes a connection, whatever it is still owed.
+    pub fn cut_off(&mut self, id: ClientId) {
+        self.memory -= self.all.remove(&id).map_or(0, |client| client.memory);
+        self.subscribers.remove(&id);
     }
 
     fn make_room(&self, stream: UnixStream, role: Role, limit: usize) -> Result<UnixStream, (UnixStream, String)> {
@@ -152,7 +184,19 @@ impl Clients {
         if role == Role::Admin && self.memory < TOTAL { (ALLOWANCE, MAX_LINE) } else { (SMALL, SMALL) }
     }
 
-    pub fn next(&mut self, id: ClientId) -> Input {
+    /// The client's next input, unless it has had its share of this turn: `used` steps and bytes.
+    pub fn next_within(&mut self, id: ClientId, used: &mut (usize, usize)) -> Option<Input> {
+        let input = (used.0 < STEPS && used.1 < BYTES).then(|| self.next(id))?;
+        let bytes = match input {
+            Input::Nothing => return None,
+            Input::Request(_, len) => len,
+            Input::Partial | Input::PutOff(..) => BYTES / 16,
+        };
+        *used = (used.0 + 1, used.1 + bytes);
+        Some(input)
+    }
+
+    fn next(&mut self, id: ClientId) -> Input {
         let Some((allowance, max_line)) = self.role(id).map(|role| self.allowance(role)) else { return Input::Nothing };
         let Some(client) = self.all.get_mut(&id) else { return Input::Nothing };
         if let Some(input) = client.connection.take_put_off() {
@@ -221,14 +265,23 @@ impl Clients {
         if self.subscribers.is_empty() {
             return;
         }
-        let (line, allowance) = (event_line(what, at), self.allowance(Role::Admin).0);
-        for (id, missed) in &mut self.subscribers {
-            match self.all.get_mut(id).filter(|client| *missed == 0 && client.connection.unread() <= allowance) {
-                Some(client) => client.connection.push_event(line.clone(), after),
-                None => *missed += 1,
-            }
-            self.writers.insert(*id);
+        let line = event_line(what, at);
+        self.subscribers
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.publish_to(id, line.clone(), after));
+    }
+
+    pub fn publish_to(&mut self, id: ClientId, line: Vec<u8>, after: Seq) {
+        let allowance = self.allowance(Role::Admin).0;
+        let Some(missed) = self.subscribers.get_mut(&id) else { return };
+        match self.all.get_mut(&id).filter(|client| *missed == 0 && client.connection.unread() <= allowance) {
+            Some(client) => client.connection.push_event(line, after),
+            None => *missed += 1,
         }
+        self.writers.insert(id);
     }
 
     /// Judges everyone anew after a reload.
@@ -255,6 +308,11 @@ impl Clients {
             let Some(client) = self.all.get_mut(&id) else { continue };
             let connection = &mut client.connection;
             let flushed = connection.flush(committed);
+            if let Wire::Relayed { outbound, .. } = &mut connection.stream
+                && !outbound.is_empty()
+            {
+                self.relayed.push((id, std::mem::take(outbound)));
+            }
             if let Some(missed) =
                 self.subscribers.get_mut(&id).filter(|missed| **missed > 0 && connection.unread() <= allowance / 2)
             {
@@ -269,9 +327,7 @@ impl Clients {
             let is_stuck = !client.has_left && connection.unread() > allowance;
             let is_abandoned = client.has_left && connection.is_drained();
             if flushed.is_err() || is_abandoned || (connection.is_done() && !self.subscribers.contains_key(&id)) {
-                self.memory -= client.memory;
-                self.all.remove(&id);
-                self.subscribers.remove(&id);
+                self.cut_off(id);
                 ended.push(id);
                 continue;
             }

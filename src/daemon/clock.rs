@@ -44,6 +44,15 @@ impl Clock {
         (clock, anchor)
     }
 
+    /// A clock that reads `now`, which is another's reading. It keeps a stored anchor until
+    /// [`jolts`](Self::jolts) has compared that with this machine's wall clock.
+    pub fn reading(now: Instant, stored: Option<Anchor>) -> (Self, Anchor) {
+        let (mut clock, own) = Self::resume(None);
+        let since_boot = clock.now();
+        clock.state.offset = now.as_micros() - since_boot.as_micros();
+        (clock, stored.unwrap_or(Anchor::between(now, own.wall(since_boot))))
+    }
+
     pub fn now(&self) -> Instant {
         Instant::from_micros(micros(ClockId::Boottime).saturating_add(self.state.offset))
     }

@@ -6,8 +6,7 @@ use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use mio::net::UnixStream;
-
+use super::wire::Wire;
 use crate::job::JobId;
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
@@ -54,7 +53,7 @@ pub enum Input {
 }
 
 pub struct Connection {
-    pub stream: UnixStream,
+    pub stream: Wire,
     pub peer: Peer,
     /// Whether a read may give something. `mio` says so only once.
     pub readable: bool,
@@ -87,7 +86,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: UnixStream, peer: Peer) -> Self {
+    pub fn new(stream: Wire, peer: Peer) -> Self {
         Self {
             stream,
             peer,

@@ -21,14 +21,19 @@ pub enum Message {
 }
 
 /// Reaches the loop from any thread.
-#[derive(Clone)]
-pub struct Mailbox {
-    pub sender: Sender<Message>,
+pub struct Mailbox<M = Message> {
+    pub sender: Sender<M>,
     pub waker: Arc<Waker>,
 }
 
-impl Mailbox {
-    pub fn send(&self, message: Message) {
+impl<M> Clone for Mailbox<M> {
+    fn clone(&self) -> Self {
+        Self { sender: self.sender.clone(), waker: Arc::clone(&self.waker) }
+    }
+}
+
+impl<M> Mailbox<M> {
+    pub fn send(&self, message: M) {
         // If the loop has ended, nobody is left to tell.
         if self.sender.send(message).is_ok() {
             drop(self.waker.wake());
@@ -73,6 +78,15 @@ impl Journal {
 
     pub fn ask(&mut self, ask: impl FnOnce(&mut Db) -> Result<Answer, StoreError> + Send + 'static) {
         self.ops.push(Op::Ask(Box::new(ask)));
+    }
+
+    /// Runs `ask` on the store's thread, and `then` on the loop's after the commit.
+    pub fn ask_then<T: Send + 'static>(
+        &mut self,
+        ask: impl FnOnce(&mut Db) -> Result<T, StoreError> + Send + 'static,
+        then: impl FnOnce(&mut Server, T) + Send + 'static,
+    ) {
+        self.ask(|db| ask(db).map(|answer| Answer::Then(Box::new(|server| then(server, answer)))));
     }
 
     /// Stores something that is not the scheduler's.

@@ -5,7 +5,9 @@ mod alarm;
 mod attempts;
 mod clients;
 mod clock;
+mod cluster;
 mod connection;
+mod door;
 mod effects;
 mod errands;
 mod journal;
@@ -20,6 +22,7 @@ mod stop;
 mod systemd;
 mod tokens;
 mod waiting;
+mod wire;
 
 use std::path::PathBuf;
 
@@ -96,6 +99,6 @@ impl Daemon {
 
     /// Runs until a signal stops it.
     pub fn serve(self) -> Result<(), DaemonError> {
-        start::start(self)?.run()
+        start::serve(self)
     }
 }

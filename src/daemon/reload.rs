@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Daemon;
 use super::access::Role;
 use super::clients::Caller;
 use super::server::Server;
@@ -9,7 +10,6 @@ use super::stop::Phase;
 use crate::config::Config;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Happening, Reloaded};
-use crate::worker::{self, Setup};
 
 /// Reloads run one at a time. Whoever asks during one gets the next, which reads the files anew.
 #[derive(Default)]
@@ -17,6 +17,17 @@ pub struct Reloads {
     is_running: bool,
     /// A signal has no caller.
     asked: Vec<Option<Caller>>,
+}
+
+impl Daemon {
+    pub(super) fn reload_config(&self, running: &Config) -> Result<Config, Problem> {
+        let config = self.load_config().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
+        if config.postgres != running.postgres {
+            let keys = "store.postgres, store.node, store.password_file and store.ca_file";
+            return Err(Problem::new(Code::BadConfig, format!("a change of {keys} needs a restart")));
+        }
+        Ok(config)
+    }
 }
 
 impl Server {
@@ -37,11 +48,12 @@ impl Server {
         let callers = std::mem::take(&mut self.reloads.asked);
         let (options, old, in_use) =
             (self.options.clone(), Arc::clone(&self.config.rules), self.scheduler.own_backoffs());
-        let had_files = !self.config.files.is_empty();
+        let running = self.config.clone();
         let load = move || {
-            let config = options.load_config().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
+            let config = options.reload_config(&running)?;
             let mut warnings = config.warnings();
-            if let Some(file) = options.config.as_ref().filter(|_| had_files && config.files.is_empty()) {
+            if let Some(file) = options.config.as_ref().filter(|_| !running.files.is_empty() && config.files.is_empty())
+            {
                 warnings.push(format!("{} is gone, so the defaults hold now", file.path.display()));
             }
             for name in &in_use {
@@ -87,10 +99,11 @@ impl Server {
         let stored = config.clone();
         self.journal.note(move |db| db.configure(&stored));
         self.scheduler.reload(Arc::clone(&config.rules), self.clock.now());
-        let mut host = self.setup.host.clone();
-        host.output_limit = config.bounds.attempt_output;
-        self.setup = Arc::new(Setup { host, caller: worker::Caller::new(&config) });
-        self.clients.recast(|peer| Role::of(peer, &config, self.own_uid));
+        self.setup = Arc::new(self.setup.reloaded(&config));
+        match &mut self.leader {
+            Some(leader) => leader.reload_all(),
+            None => self.clients.recast(|peer| Role::of(peer, &config)),
+        }
         self.errands.prune_by(self.clock.now());
         self.config = config;
         self.publish(Happening::Reloaded);

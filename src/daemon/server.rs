@@ -1,22 +1,18 @@
 //! The poll loop.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crossbeam_channel::Receiver;
-use mio::{Events, Interest, Poll, Token};
+use mio::Events;
 use serde::Serialize;
-use signal_hook_mio::v1_0::Signals;
 
-use super::access::{Role, peer_of};
-use super::alarm::Alarm;
 use super::attempts::Attempts;
 use super::clients::{Caller, Clients};
+use super::cluster::Leader;
 use super::connection::Input;
+use super::door::{Door, Sources};
 use super::errands::Errands;
 use super::journal::{Answer, Journal, Mailbox, Message};
-use super::listener::{Listener, Pinned, Watch};
 use super::metrics::Metrics;
 use super::reload::Reloads;
 use super::space::Space;
@@ -30,25 +26,13 @@ use crate::problem::{Code, Problem};
 use crate::protocol;
 use crate::scheduler::Scheduler;
 use crate::store::{Db, Outcome, Seq, StoreError};
-use crate::time::{Instant, Span, Timestamp};
+use crate::time::{Instant, Timestamp};
 use crate::worker::Setup;
-
-pub const LISTENER: Token = Token(0);
-pub const SIGNALS: Token = Token(1);
-pub const ALARM: Token = Token(2);
-pub const MAILBOX: Token = Token(3);
-pub const WATCH: Token = Token(4);
-
-/// What one client may have of a turn: steps, and bytes of requests.
-const STEPS: usize = 256;
-const BYTES: usize = 256 << 10;
-const ACCEPTS: usize = 64;
 
 pub struct Server {
     pub options: Daemon,
     pub config: Config,
     pub setup: Arc<Setup>,
-    pub own_uid: u32,
     pub started_at: Timestamp,
     pub clock: Clock,
     pub scheduler: Scheduler,
@@ -67,23 +51,10 @@ pub struct Server {
     pub metrics: Metrics,
     pub notifier: Notifier,
     pub mailbox: Mailbox,
-    pub sources: Sources,
-}
-
-/// All that can wake the loop.
-pub struct Sources {
-    pub poll: Poll,
-    pub inbox: Receiver<Message>,
-    pub listener: Listener,
-    /// When to look for new connections without being told of any.
-    pub accept_at: Instant,
-    /// Whether the last try failed, and the log has said so.
-    pub accept_fails: bool,
-    pub signals: Signals,
-    pub alarm: Alarm,
-    pub watch: Option<Watch>,
-    pub database: Pinned,
-    pub log: Pinned,
+    pub sources: Sources<Message>,
+    /// On one machine the server has the socket. In a cluster it leads, and the nodes have the sockets.
+    pub door: Option<Door>,
+    pub leader: Option<Leader>,
 }
 
 impl Server {
@@ -101,23 +72,21 @@ impl Server {
             }
         };
         // A deleted log is still open, and closing the store saves its commits into the database.
-        let must_close = ended.is_ok() || (self.sources.log.is_gone() && !self.sources.database.is_gone());
+        let must_close = ended.is_ok()
+            || self
+                .door
+                .as_ref()
+                .is_some_and(|door| matches!(&door.files[..], [database, log] if log.is_gone() && !database.is_gone()));
         self.shut_down(must_close);
         ended
     }
 
     fn turn(&mut self, events: &Events) -> Result<(), DaemonError> {
         self.follow_clocks();
-        for event in events {
-            match event.token() {
-                LISTENER => self.sources.accept_at = self.clock.now(),
-                SIGNALS => self.sources.signals.pending().for_each(|signal| self.on_signal(signal)),
-                ALARM => self.sources.alarm.rang(),
-                WATCH => self.check_files()?,
-                MAILBOX => {}
-                _ => self.clients.notice(event),
-            }
-        }
+        self.sources
+            .sort(events, self.door.as_mut(), &mut self.clients)
+            .into_iter()
+            .for_each(|signal| self.on_signal(signal));
         for _ in 0..self.sources.inbox.len() {
             if let Ok(message) = self.sources.inbox.try_recv() {
                 self.on_message(message)?;
@@ -126,7 +95,9 @@ impl Server {
         self.mind_space();
         self.mind_stop();
         if self.is_serving() {
-            self.accept();
+            if let Some(door) = &mut self.door {
+                door.mind(&mut self.clients, &self.config, self.sources.poll.registry(), self.clock.now())?;
+            }
             self.read_requests();
             self.scheduler.most_jobs = self.config.bounds.jobs.saturating_sub(self.given_up);
             self.scheduler.advance(self.clock.now());
@@ -135,11 +106,14 @@ impl Server {
             self.absorb();
         }
         self.journal.flush();
-        for client in self.clients.flush(self.journal.committed) {
-            self.waiters.forget(client);
-            self.lessees.remove(client);
+        let ended = self.clients.flush(self.journal.committed);
+        for client in &ended {
+            self.waiters.forget(*client);
+            self.lessees.remove(*client);
         }
-        self.notifier.mind(&self.scheduler, self.given_up, self.clock.now());
+        self.post(&ended);
+        self.notifier
+            .mind(self.clock.now(), || super::systemd::status(&self.scheduler, self.given_up, self.clock.now()));
         Ok(())
     }
 
@@ -151,18 +125,16 @@ impl Server {
         let now = self.clock.now();
         let mut wake = self.space.next_wake().min(self.phase.next_wake()).min(self.notifier.next_wake());
         if self.is_serving() {
-            let own =
-                [self.waiters.next_wake(), self.lessees.next_wake(), self.errands.next_wake(), self.sources.accept_at];
+            let own = [
+                self.waiters.next_wake(),
+                self.lessees.next_wake(),
+                self.errands.next_wake(),
+                self.door.as_ref().map_or(Instant::NEVER, Door::next_wake),
+            ];
             wake = own.into_iter().fold(wake.min(self.scheduler.next_wake()), Instant::min);
         }
-        let is_busy = wake <= now || (self.is_serving() && self.clients.has_work());
-        if !is_busy {
-            self.sources.alarm.set(wake, self.journal.is_idle(), &self.clock)?;
-        }
-        match self.sources.poll.poll(events, is_busy.then_some(Duration::ZERO)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
-            polled => polled,
-        }
+        let has_work = self.is_serving() && self.clients.has_work();
+        self.sources.sleep(events, if has_work { now } else { wake }, self.journal.is_idle(), &self.clock)
     }
 
     fn follow_clocks(&mut self) {
@@ -201,88 +173,27 @@ impl Server {
             Message::Store(Outcome::Full(cause)) => self.on_full(&cause),
             // Whether the last commit is on disk is for the next start to read, so nobody is refused.
             Message::Store(Outcome::Broken(cause)) => {
-                return Err(DaemonError::of(
-                    format!("stopping, since the store {} has failed", self.sources.database.path.display()),
-                    cause,
-                ));
+                let what = match self.door.as_ref().and_then(|door| door.files.first()) {
+                    Some(file) => format!("stopping, since the store {} has failed", file.path.display()),
+                    None => "the store has failed".to_owned(),
+                };
+                return Err(DaemonError::of(what, cause));
             }
         }
         Ok(())
-    }
-
-    fn accept(&mut self) {
-        let now = self.clock.now();
-        if now < self.sources.accept_at {
-            return;
-        }
-        for _ in 0..ACCEPTS {
-            let accepted = self.sources.listener.socket.accept();
-            let has_failed = std::mem::take(&mut self.sources.accept_fails);
-            let stream = match accepted {
-                Ok((stream, _)) => stream,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return self.sources.accept_at = Instant::NEVER,
-                Err(error) => {
-                    if !has_failed {
-                        log::warn!("cannot accept a connection, and will keep trying: {error}");
-                    }
-                    self.sources.accept_fails = true;
-                    return self.sources.accept_at = now + Span::from_millis(250);
-                }
-            };
-            let admitted = peer_of(&stream).and_then(|peer| {
-                let (role, limit) =
-                    (Role::of(&peer, &self.config, self.own_uid), self.config.bounds.connections as usize);
-                self.clients.admit(stream, peer, role, limit, self.sources.poll.registry())
-            });
-            if let Err(error) = admitted {
-                log::debug!("a new connection was dropped: {error}");
-            }
-        }
     }
 
     fn read_requests(&mut self) {
         for client in self.clients.take_readers() {
-            let mut bytes = 0;
-            for _ in 0..STEPS {
-                match self.clients.next(client) {
-                    Input::Request(request, len) => {
-                        bytes += len;
-                        self.on_request(client, request, len);
-                    }
+            let mut share = Default::default();
+            while let Some(input) = self.clients.next_within(client, &mut share) {
+                match input {
+                    Input::Request(request, len) => self.on_request(client, request, len),
                     Input::PutOff(slot, asked) => self.show_at_last(Caller { client, slot }, asked),
-                    Input::Partial => bytes += BYTES / 16,
-                    Input::Nothing => break,
-                }
-                if bytes >= BYTES {
-                    break;
+                    Input::Partial | Input::Nothing => {}
                 }
             }
         }
-    }
-
-    fn check_files(&mut self) -> Result<(), DaemonError> {
-        // Clients in the backlog of a deleted socket would go with it.
-        self.sources.accept_at = self.clock.now();
-        self.accept();
-        let Sources { watch: Some(watch), database, log, listener, poll, accept_at, .. } = &mut self.sources else {
-            return Ok(());
-        };
-        watch.drain();
-        if let Some(file) = [database, log].into_iter().find(|file| file.is_gone()) {
-            return Err(DaemonError::of(
-                file.path.display(),
-                "the store was deleted or replaced, so nothing more can be kept; stopping",
-            ));
-        }
-        if listener.own.as_ref().is_some_and(Pinned::is_gone) {
-            log::warn!("the socket {} was deleted; making it again", listener.path.display());
-            *listener =
-                Listener::bind(&listener.path).map_err(|error| DaemonError::of(listener.path.display(), error))?;
-            poll.registry().register(&mut listener.socket, LISTENER, Interest::READABLE)?;
-            listener.own.iter().for_each(|own| watch.add(own));
-            *accept_at = self.clock.now();
-        }
-        Ok(())
     }
 
     pub fn wall(&self) -> Timestamp {
@@ -308,7 +219,7 @@ impl Server {
         then: impl FnOnce(&mut Self, T) + Send + 'static,
     ) {
         self.absorb();
-        self.journal.ask(|db| ask(db).map(|answer| Answer::Then(Box::new(|server| then(server, answer)))));
+        self.journal.ask_then(ask, then);
     }
 
     /// Runs `slow` on a thread of its own, and `then` here afterwards.

@@ -5,6 +5,7 @@
 //! attempts be recorded and jobs be removed. Nothing starts, and nothing is taken, until the reserve
 //! can be set aside again.
 
+use super::journal::Then;
 use super::server::Server;
 use super::start::Restored;
 use super::stop::Phase;
@@ -29,11 +30,17 @@ enum Room {
 pub struct Space {
     room: Room,
     last_recovery: Option<Instant>,
+    /// What needs the scheduler, and came while that was being read anew.
+    postponed: Vec<Then>,
 }
 
 impl Space {
     pub fn is_recovering(&self) -> bool {
         matches!(self.room, Room::Recovering(_))
+    }
+
+    pub fn postpone(&mut self, then: Then) {
+        self.postponed.push(then);
     }
 
     pub fn check(&self) -> Result<(), Problem> {
@@ -110,6 +117,8 @@ impl Server {
         self.set_room(room);
         self.errands.prune_by(self.clock.now());
         self.reconcile();
+        self.call_roll();
+        std::mem::take(&mut self.space.postponed).into_iter().for_each(|then| then(self));
     }
 
     fn probed(&mut self, has_room: bool) {

@@ -3,15 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
-use mio::{Interest, Poll, Waker};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
-use super::alarm::Alarm;
 use super::attempts::Attempts;
-use super::journal::{Journal, Mailbox};
-use super::listener::{Listener, Pinned, Watch};
-use super::server::{ALARM, LISTENER, MAILBOX, SIGNALS, Server, Sources, WATCH};
+use super::cluster::{self, Leader};
+use super::door::{Door, Sources};
+use super::journal::{Journal, Mailbox, Message};
+use super::listener::{Listener, Pinned};
+use super::server::Server;
 use super::space::Space;
 use super::systemd::Notifier;
 use super::tokens::Tokens;
@@ -19,7 +19,7 @@ use super::{Clock, Daemon, DaemonError};
 use crate::config::Config;
 use crate::job::Kind;
 use crate::scheduler::Scheduler;
-use crate::store::{Db, Folder, StoreError};
+use crate::store::{Db, Epoch, Folder, Location, StoreError};
 use crate::text::count;
 use crate::time::{Anchor, Instant, Timestamp};
 use crate::worker::{Caller, Host, Setup};
@@ -47,75 +47,33 @@ impl Restored {
     }
 }
 
-fn open(folder: Folder, config: Config) -> Result<(Db, Config, Clock, Restored), StoreError> {
-    let mut db = Db::open(folder)?;
-    let (clock, anchor) = Clock::resume(db.clock()?);
+/// A server with neither a door nor a lead yet. `now` is the database's clock, if it has one.
+fn server(
+    options: Daemon,
+    config: Config,
+    mut db: Db,
+    now: Option<Instant>,
+    (sources, mailbox): (Sources<Message>, Mailbox),
+) -> Result<Server, StoreError> {
+    let (clock, anchor) = match now {
+        Some(now) => Clock::reading(now, db.clock()?.map(|(_, anchor)| anchor)),
+        None => Clock::resume(db.clock()?),
+    };
     let config = config.remembering(&db.definitions()?);
-    let restored = Restored::read(&mut db, &config, anchor, clock.now())?;
+    let Restored { scheduler, tokens } = Restored::read(&mut db, &config, anchor, clock.now())?;
     db.trust()?;
-    db.drop_snapshots();
     db.begin()?;
     db.set_clock(&clock.state, anchor)?;
     db.configure(&config)?;
     db.commit()?;
-    Ok((db, config, clock, restored))
-}
-
-pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
-    let passed =
-        Listener::passed().map_err(|error| DaemonError::of("cannot use the socket that systemd has passed", error))?;
-    shed_inheritance()?;
-    // From here on a signal waits for the loop, rather than ending the process.
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let config = options.load_config()?;
-    let folder = Folder::claim(&options.state_dir);
-    let folder = folder.map_err(|error| {
-        DaemonError::of(format!("cannot use the state folder {}", options.state_dir.display()), error)
-    })?;
-    options.state_dir = folder.path().to_owned();
-    // Clients that come during a long recovery wait in the socket's backlog.
-    let listener = passed.map_or_else(|| Listener::bind(&options.socket), Ok);
-    let mut listener =
-        listener.map_err(|error| DaemonError::of(format!("cannot listen on {}", options.socket.display()), error))?;
-    let file = Db::file(&options.state_dir);
-    let opened = open(folder, config)
-        .map_err(|error| DaemonError::of(format!("cannot open the store {}", file.display()), error));
-    let (db, config, clock, Restored { scheduler, tokens }) = opened?;
-
-    let poll = Poll::new()?;
-    let registry = poll.registry();
-    registry.register(&mut listener.socket, LISTENER, Interest::READABLE)?;
-    registry.register(&mut signals, SIGNALS, Interest::READABLE)?;
-    let (database, watch) = (
-        Pinned::at(&file)?,
-        Watch::new(registry, WATCH).inspect_err(|error| log::debug!("cannot watch files: {error}")).ok(),
-    );
-    let log = Pinned::at(&Db::log_file(&options.state_dir))?;
-    watch.iter().for_each(|watch| listener.own.iter().chain([&database, &log]).for_each(|file| watch.add(file)));
-    let (sender, inbox) = crossbeam_channel::unbounded();
-    let mailbox = Mailbox { sender, waker: Arc::new(Waker::new(registry, MAILBOX)?) };
-    let attempts = Attempts::new(&mailbox);
+    let (attempts, has_room, given_up) = (Attempts::new(&mailbox), db.has_room(), db.given_up());
     let host =
-        Host::new(&listener.path, &options.state_dir, &clock.state.boot, db.logs(), config.bounds.attempt_output);
-    let (has_room, given_up, now) = (db.has_room(), db.given_up(), clock.now());
+        Host::new(&options.socket, &options.state_dir, &clock.state.boot, db.logs(), config.bounds.attempt_output);
     let mut server = Server {
         journal: Journal::start(db, mailbox.clone(), attempts.inbox(Kind::Command), attempts.inbox(Kind::Http))?,
-        sources: Sources {
-            alarm: Alarm::new(registry, ALARM)?,
-            poll,
-            inbox,
-            listener,
-            accept_at: now,
-            accept_fails: false,
-            signals,
-            watch,
-            database,
-            log,
-        },
         setup: Arc::new(Setup { host, caller: Caller::new(&config) }),
-        own_uid: rustix::process::geteuid().as_raw(),
         started_at: Timestamp::now(),
-        notifier: Notifier::new(now),
+        notifier: Notifier::silent(),
         clients: Default::default(),
         waiters: Default::default(),
         lessees: Default::default(),
@@ -124,6 +82,9 @@ pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
         phase: Default::default(),
         metrics: Default::default(),
         space: Space::default(),
+        door: None,
+        leader: None,
+        sources,
         options,
         config,
         clock,
@@ -136,18 +97,64 @@ pub fn start(mut options: Daemon) -> Result<Server, DaemonError> {
     if !has_room {
         server.run_low("there is no room for the reserve");
     }
-    server.reap().map_err(|trouble| DaemonError::of("cannot start the workers", trouble.0))?;
-    server.errands.prune_by(now);
+    server.errands.prune_by(server.clock.now());
     server.config.warnings().iter().for_each(|warning| log::info!("{warning}"));
-    let (socket, unfinished) =
-        (server.sources.listener.path.display(), count(server.scheduler.unfinished(), "unfinished job"));
+    Ok(server)
+}
+
+/// The server of a cluster. `leader` is told when it begins.
+pub fn lead(
+    options: Daemon,
+    config: Config,
+    epoch: Epoch,
+    sources: (Sources<Message>, Mailbox),
+    leader: impl FnOnce(Instant) -> Leader,
+) -> Result<Server, DaemonError> {
+    let location = Location { folder: options.state_dir.clone(), postgres: config.postgres.clone() };
+    let server = Db::lead(&location, epoch).and_then(|(db, now)| server(options, config, db, Some(now), sources));
+    let server = server.map_err(|error| DaemonError::of("cannot read the store", error))?;
+    log::info!("leading, with {}", count(server.scheduler.unfinished(), "unfinished job"));
+    Ok(Server { leader: Some(leader(server.clock.now())), ..server })
+}
+
+pub fn serve(mut options: Daemon) -> Result<(), DaemonError> {
+    let passed =
+        Listener::passed().map_err(|error| DaemonError::of("cannot use the socket that systemd has passed", error))?;
+    shed_inheritance()?;
+    // From here on a signal waits for the loop, rather than ending the process.
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let config = options.load_config()?;
+    let folder = Folder::claim(&options.state_dir);
+    let folder = folder.map_err(|error| {
+        DaemonError::of(format!("cannot use the state folder {}", options.state_dir.display()), error)
+    })?;
+    options.state_dir = folder.path().to_owned();
+    // Clients that come during a long recovery wait in the socket's backlog.
+    let listener = passed.map_or_else(|| Listener::bind(&options.socket), Ok);
+    let listener =
+        listener.map_err(|error| DaemonError::of(format!("cannot listen on {}", options.socket.display()), error))?;
+    options.socket.clone_from(&listener.path);
+    let mut door = Door::new(listener, signals);
+    if let Some(settings) = config.postgres.clone() {
+        return cluster::serve(options, config, settings, &folder, door);
+    }
+    let (files, sources) = ([Db::file(folder.path()), Db::log_file(folder.path())], Sources::new()?);
+    let server = Db::open(folder).and_then(|db| server(options, config, db, None, sources));
+    let mut server =
+        server.map_err(|error| DaemonError::of(format!("cannot open the store {}", files[0].display()), error))?;
+    door.open(server.sources.poll.registry(), files.iter().map(|file| Pinned::at(file)).collect::<io::Result<_>>()?)?;
+    (server.door, server.notifier) = (Some(door), Notifier::new(server.clock.now()));
+    server.reap().map_err(|trouble| DaemonError::of("cannot start the workers", trouble.0))?;
+    let (Daemon { socket, state_dir, .. }, unfinished) =
+        (&server.options, count(server.scheduler.unfinished(), "unfinished job"));
     log::info!(
-        "retryd {} is listening on {socket}, with {unfinished} in {}",
+        "retryd {} is listening on {}, with {unfinished} in {}",
         env!("CARGO_PKG_VERSION"),
-        server.options.state_dir.display()
+        socket.display(),
+        state_dir.display()
     );
     server.notifier.ready();
-    Ok(server)
+    server.run()
 }
 
 pub fn ignored_signals() -> io::Result<Vec<i32>> {

@@ -7,7 +7,7 @@ use crate::text::count;
 use crate::time::{Instant, Span};
 
 /// Time for a command to be ended, `SIGKILL` included.
-const ENDING: Span = Span::from_secs(10);
+pub const ENDING: Span = Span::from_secs(10);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Phase {
@@ -73,9 +73,9 @@ impl Server {
     }
 
     pub fn shut_down(self, is_clean: bool) {
-        let Self { journal, sources, clients, .. } = self;
-        drop((sources, clients));
-        if is_clean {
+        let Self { journal, door, clients, leader, .. } = self;
+        drop((door, clients));
+        if is_clean && leader.is_none() {
             journal.close();
             log::info!("stopped");
         }

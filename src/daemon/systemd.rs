@@ -9,23 +9,23 @@ use crate::time::{Instant, Span};
 /// The status line changes no more often than this.
 const STATUS_PAUSE: Span = Span::from_secs(1);
 
-/// Unfinished, running and given-up jobs, and any trouble.
-type Figures = (u64, u64, u64, Option<String>);
-
 pub struct Notifier {
     is_wanted: bool,
     /// Half of the watchdog's period.
     beat: Span,
     next_beat: Instant,
-    shown: Option<Figures>,
+    shown: String,
     next_status: Instant,
     is_stale: bool,
 }
 
-fn notify(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
-        log::debug!("cannot notify systemd: {error}");
-    }
+pub fn status(scheduler: &Scheduler, given_up: u64, now: Instant) -> String {
+    let running = Kind::ALL.iter().map(|kind| u64::from(scheduler.busy(*kind))).sum();
+    let trouble = scheduler.trouble(now).map(|trouble| format!("; {trouble}")).unwrap_or_default();
+    format!(
+        "{} waiting, {running} running, {given_up} failed or expired{trouble}",
+        scheduler.unfinished().saturating_sub(running)
+    )
 }
 
 impl Notifier {
@@ -35,44 +35,53 @@ impl Notifier {
             is_wanted: std::env::var_os("NOTIFY_SOCKET").is_some(),
             beat,
             next_beat: now + beat,
-            shown: None,
+            shown: String::new(),
             next_status: now,
             is_stale: false,
         }
     }
 
+    /// For a loop that is not the process's main one.
+    pub fn silent() -> Self {
+        Self { is_wanted: false, ..Self::new(Instant::ZERO) }
+    }
+
+    fn notify(&self, states: &[NotifyState<'_>]) {
+        if let Some(Err(error)) = self.is_wanted.then(|| sd_notify::notify(states)) {
+            log::debug!("cannot notify systemd: {error}");
+        }
+    }
+
     pub fn ready(&self) {
-        notify(&[NotifyState::Ready]);
+        self.notify(&[NotifyState::Ready]);
     }
 
     pub fn reloading(&self) {
-        notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+        self.notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
     }
 
     /// The unit's own timeout may be shorter than the grace that the config gives.
     pub fn stopping(&self, within: Span) {
-        notify(&[NotifyState::Stopping, NotifyState::Custom(&format!("EXTEND_TIMEOUT_USEC={}", within.as_micros()))]);
+        self.notify(&[
+            NotifyState::Stopping,
+            NotifyState::Custom(&format!("EXTEND_TIMEOUT_USEC={}", within.as_micros())),
+        ]);
     }
 
     /// Called from the loop itself, so that the watchdog notices a loop that is stuck.
-    pub fn mind(&mut self, scheduler: &Scheduler, given_up: u64, now: Instant) {
+    pub fn mind(&mut self, now: Instant, status: impl FnOnce() -> String) {
         if !self.is_wanted {
             return;
         }
         if self.next_beat <= now {
             self.next_beat = now + self.beat;
-            notify(&[NotifyState::Watchdog]);
+            self.notify(&[NotifyState::Watchdog]);
         }
-        let running = Kind::ALL.iter().map(|kind| u64::from(scheduler.busy(*kind))).sum();
-        let figures = (scheduler.unfinished(), running, given_up, scheduler.trouble(now));
-        self.is_stale = self.shown.as_ref() != Some(&figures);
+        let status = status();
+        self.is_stale = self.shown != status;
         if self.is_stale && self.next_status <= now {
-            let trouble = figures.3.as_ref().map(|trouble| format!("; {trouble}")).unwrap_or_default();
-            notify(&[NotifyState::Status(&format!(
-                "{} waiting, {running} running, {given_up} failed or expired{trouble}",
-                figures.0.saturating_sub(running)
-            ))]);
-            (self.shown, self.next_status, self.is_stale) = (Some(figures), now + STATUS_PAUSE, false);
+            self.notify(&[NotifyState::Status(&status)]);
+            (self.shown, self.next_status, self.is_stale) = (status, now + STATUS_PAUSE, false);
         }
     }
 

@@ -91,7 +91,8 @@ impl HttpSpec {
             .url
             .parse::<Uri>()
             .map_err(|error| wrong(&format!("is not valid ({error}); percent-encode spaces and the like")))?;
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(|| wrong("has no host"))?;
+        let is_host = |host: &&str| !host.is_empty() && host.starts_with('[') == host.contains(['[', ']']);
+        let host = uri.host().filter(is_host).ok_or_else(|| wrong("has no host"))?;
         let has_port = split(&self.url).1.rsplit('@').next() != Some(host);
         if has_port && uri.port_u16().is_none_or(|port| port == 0) {
             return Err(wrong("has a port that is not a number from 1 to 65535"));
@@ -197,6 +198,7 @@ mod tests {
             ("http://h:0/", "port"),
             ("http://h:h/", "port"),
             ("http://:80/", "url"),
+            ("http://[:@1]:81/", "no host"),
         ] {
             assert!(call(url).check().unwrap_err().message.contains(cause), "{url}");
         }

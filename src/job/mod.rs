@@ -20,7 +20,9 @@ pub use bytes::{Bytes, Json};
 pub use fill::{Param, fill};
 pub use filter::{Filter, Since};
 pub use http::{Body, HttpSpec, hide_secrets, origin};
-pub use record::{Grant, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing};
+pub use record::{
+    Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing, Whole,
+};
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use view::{Attempt, Counts, Job, Stream, WaitsFor};
 
@@ -53,6 +55,10 @@ impl FromStr for JobId {
             .map_err(|_| format!("'{}' is not a job's id; give a number from `retryd list`", shorten(text, 40)))
     }
 }
+
+/// A node of a cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u32);
 
 words! {
     /// Where a job stands.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Bytes, DEFAULT, JobId, JobSpec, Json, Kind, UniqueUntil};
+use super::{Bytes, DEFAULT, JobId, JobSpec, Json, Kind, NodeId, UniqueUntil};
 use crate::outcome::Outcome;
 use crate::policy::PolicySpec;
 use crate::text::serde_as_text;
@@ -28,6 +28,9 @@ pub struct Profile {
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
+    /// The node that took it, for a command in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The user who submitted the job, unless that was an admin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<u32>,
@@ -60,6 +63,7 @@ impl Profile {
             retry: job.retry.clone(),
             timeout: job.timeout,
             hook: if is_hook { Some(Hook::Never) } else { job.on_failure.clone().map(Hook::Template) },
+            node: job.node.clone(),
             owner,
         }
     }
@@ -187,6 +191,15 @@ pub struct Grant {
     pub lease: Option<Lease>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancelled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Holder>,
+}
+
+/// The node that runs an attempt, and its lease at the time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub node: NodeId,
+    pub epoch: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,8 +223,16 @@ pub struct Record {
     pub grant: Option<Grant>,
 }
 
+/// All that is kept of one stream.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Whole {
+    pub head: Bytes,
+    pub cut: u64,
+    pub tail: Bytes,
+}
+
 /// Where an attempt's output is.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kept {
     #[default]
     Nothing,
@@ -219,10 +240,12 @@ pub enum Kept {
     Files(u64),
     /// Small enough for the database.
     Inline(Bytes),
+    /// By stream, on its way from another machine.
+    Streams(Box<[Option<Whole>; 2]>),
 }
 
 /// How an attempt went.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Report {
     pub outcome: Outcome,
     /// One line for a person.
@@ -233,6 +256,7 @@ pub struct Report {
     pub retry_after: Option<Span>,
     /// Whether a failure may spend an attempt.
     pub count: bool,
+    #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
     pub output: Kept,
 }

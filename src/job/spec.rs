@@ -39,6 +39,8 @@ keys! {
         pub env: BTreeMap<String, Bytes>,
         /// What each attempt of the command reads.
         pub stdin: Bytes,
+        /// In a cluster, the node that runs the command, in place of the one that takes it.
+        pub node: String,
         /// The call to make.
         pub http: HttpSpec,
         /// What an outside worker is given.
@@ -130,6 +132,7 @@ impl JobSpec {
             ("cwd", self.cwd.is_some(), "command", self.command.is_some()),
             ("env", self.env.is_some(), "command", self.command.is_some()),
             ("stdin", self.stdin.is_some(), "command", self.command.is_some()),
+            ("node", self.node.is_some(), "command", self.command.is_some()),
             ("params", self.params.is_some(), "template", false),
             ("unique_until", self.unique_until.is_some(), "unique", self.unique.is_some()),
             ("unique_for", self.unique_for.is_some(), "unique", self.unique.is_some()),

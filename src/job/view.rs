@@ -34,6 +34,8 @@ words! {
         Gate = "gate",
         /// A free worker.
         Worker = "worker",
+        /// The node that it runs on is away.
+        Node = "node",
         /// The daemon is stopping, or its machine is short of something.
         Daemon = "daemon",
     }
@@ -69,6 +71,9 @@ pub struct Attempt {
     /// Why the wait after it is not the policy's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// In a cluster, the node that ran it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// What a task's worker gave back.
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
@@ -111,6 +116,8 @@ job! {
     command: Vec<Bytes>,
     /// The command's directory.
     cwd: Bytes,
+    /// In a cluster, the node that took the command.
+    node: String,
     /// The names of the command's variables.
     env: BTreeMap<String, String>,
     /// The size of the command's stdin, or of the call's body.
@@ -189,6 +196,7 @@ impl Job {
             name: spec.name,
             command: spec.command,
             cwd: spec.cwd,
+            node: spec.node,
             task: spec.task,
             template: spec.template,
             policy: spec.policy,

@@ -109,7 +109,10 @@ fn import_and_run(export: &str) -> Result<(), TestCaseError> {
         db.job(id)?.iter_mut().for_each(|job| scheduler.describe(job, now));
     }
     db.commit()?;
-    let again = Import::check(Arc::new(Db::export(folder.path())?));
+    let again = Import::check(Arc::new(Db::export(&crate::store::Location {
+        folder: folder.path().to_owned(),
+        postgres: None,
+    })?));
     prop_assert!(again.as_ref().is_ok_and(|again| again.jobs >= import.jobs), "{:?}", again.err());
     Ok(())
 }

@@ -16,7 +16,9 @@ pub use reply::{
 pub use request::{
     Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, Request, Selection, Submit, Upload,
 };
-pub use status::{FailureGroup, Failures, GateState, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers};
+pub use status::{
+    FailureGroup, Failures, GateState, NodeStatus, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers,
+};
 
 /// The longest request, without its line break.
 pub const MAX_LINE: usize = 8 << 20;

@@ -54,7 +54,7 @@ pub struct Counted {
 }
 
 /// A piece of an attempt's output.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Output {
     /// The attempt, or 0 if the job has had none.

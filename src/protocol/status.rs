@@ -43,6 +43,30 @@ pub struct Status {
     pub targets: Vec<TargetStatus>,
     /// Every schedule.
     pub schedules: Vec<ScheduleStatus>,
+    /// In a cluster, the node that leads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader: Option<String>,
+    /// In a cluster, every node that has ever joined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeStatus>,
+}
+
+/// One node of a cluster.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether its lease holds.
+    pub alive: bool,
+    /// Whether it leads.
+    pub leader: bool,
+    /// Its workers for commands.
+    pub commands: Workers,
+    /// Its workers for HTTP calls.
+    pub http: Workers,
+    /// Whether its rules are not the leader's, which are the ones that hold.
+    pub config_differs: bool,
 }
 
 /// The workers of one kind.

@@ -54,6 +54,9 @@ impl Rules {
             let problem = Problem::unknown(Code::Invalid, "signing", name, self.signing.iter().map(String::as_str));
             return Err(Problem { path: vec!["http".to_owned(), "sign".to_owned()], ..problem });
         }
+        if job.node.is_some() && !self.is_cluster {
+            return Err(Problem::invalid("node", "node has no effect without store.postgres; remove it"));
+        }
         self.check_policy_and_hook(job.policy.as_deref(), job.on_failure.as_deref())
     }
 
@@ -65,6 +68,9 @@ impl Rules {
 
     pub(super) fn check_queue(&self, queue: &Queue) -> Result<(), Problem> {
         queue.check()?;
+        if queue.nodes.is_some() && !self.is_cluster {
+            return Err(Problem::invalid("nodes", "nodes has no effect without store.postgres; remove it"));
+        }
         self.check_policy_and_hook(queue.policy.as_deref(), queue.on_failure.as_deref())
     }
 

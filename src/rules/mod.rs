@@ -22,7 +22,7 @@ use crate::time::Span;
 
 pub use admit::Admitted;
 pub use limits::{Limits, Rate};
-pub use queue::Queue;
+pub use queue::{Nodes, Queue};
 pub use schedule::{Missed, Overlap, Schedule};
 pub use target::{Target, TargetSpec};
 pub use template::{Failed, Template};
@@ -49,10 +49,11 @@ pub struct RulesSpec {
     pub schedule: BTreeMap<String, Table>,
     pub signing: BTreeSet<String>,
     pub slots: Slots,
+    pub is_cluster: bool,
 }
 
 /// How many attempts the daemon's own workers run at once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slots {
     pub commands: u32,
     pub http: u32,
@@ -65,6 +66,8 @@ impl Default for Slots {
 }
 
 impl Slots {
+    pub const NONE: Self = Self { commands: 0, http: 0 };
+
     /// Tasks have no limit here: their workers are outside.
     pub fn of(self, kind: Kind) -> u32 {
         match kind {
@@ -85,6 +88,7 @@ pub struct Rules {
     /// That, and the last definition of all that has been removed.
     known: Definitions,
     has_own_default: bool,
+    pub is_cluster: bool,
     policies: BTreeMap<String, Arc<Policy>>,
     templates: BTreeMap<String, Arc<Template>>,
     targets: BTreeMap<String, Target>,
@@ -117,6 +121,7 @@ impl Rules {
             known: current.clone(),
             current: current.clone(),
             has_own_default,
+            is_cluster: spec.is_cluster,
             policies: BTreeMap::new(),
             templates: BTreeMap::new(),
             targets: BTreeMap::new(),
@@ -175,7 +180,7 @@ impl Rules {
     }
 
     pub fn without_schedules(&self) -> Self {
-        Self { schedules: BTreeMap::new(), ..self.clone() }
+        Self { schedules: BTreeMap::new(), is_cluster: false, ..self.clone() }
     }
 
     /// For a simulation: every gate on or off, and no jobs but its own.

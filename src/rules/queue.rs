@@ -1,7 +1,7 @@
 //! A queue's settings.
 
 use super::{Limits, Rate};
-use crate::policy::keys;
+use crate::policy::{List, keys};
 use crate::problem::Problem;
 use crate::time::Span;
 
@@ -14,6 +14,19 @@ keys! {
         pub policy: String,
         pub timeout: Span,
         pub on_failure: String,
+        /// Where its commands run, in place of the node that took each.
+        pub nodes: Nodes,
+    }
+}
+
+/// `"any"`, or names.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Nodes(pub List<String>);
+
+impl Nodes {
+    pub fn include(&self, node: &str) -> bool {
+        self.0.0.iter().any(|name| name == node || name.eq_ignore_ascii_case("any"))
     }
 }
 
@@ -27,6 +40,12 @@ impl Queue {
             return Err(Problem::invalid(
                 "timeout",
                 "a timeout of 0 would end every attempt at once; give more, or none",
+            ));
+        }
+        if self.nodes.as_ref().is_some_and(|nodes| nodes.0.0.is_empty()) {
+            return Err(Problem::invalid(
+                "nodes",
+                "with no nodes, no command would ever run; name some, or give \"any\"",
             ));
         }
         self.limits().check().map(drop)

@@ -6,7 +6,7 @@ use crate::problem::Problem;
 use crate::text::shorten;
 
 /// Who is at the other end of a connection, as the kernel tells it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Peer {
     pub uid: u32,
     pub groups: Vec<u32>,

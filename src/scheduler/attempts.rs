@@ -33,8 +33,9 @@ impl Scheduler {
             started_at: self.anchor.wall(now),
             lease,
             cancelled: false,
+            holder: self.dispatch.node_for(shared.lane),
         };
-        let ticket = self.dispatch.started(shared.lane, now, &mut self.changes);
+        let ticket = self.dispatch.started(shared.lane, grant.holder, now, &mut self.changes);
         self.running.insert(id, Run { grant, ticket, before });
         self.relations.started(id);
         self.pinned.remove(&id);
@@ -64,7 +65,7 @@ impl Scheduler {
         } else {
             Sign::Silent
         };
-        self.dispatch.ended(shared.lane, run.ticket, id, sign, now, &mut self.changes);
+        self.dispatch.ended(shared.lane, &run, id, sign, now, &mut self.changes);
         let retry = if let Verdict::Retry(retry) = &verdict { Some(retry) } else { None };
         let attempt = Attempt {
             n: job.timer.num_events(),
@@ -73,6 +74,7 @@ impl Scheduler {
             outcome: Some(outcome),
             message: report.message,
             note: retry.and_then(|retry| retry.note.clone()),
+            node: self.dispatch.crew.name(run.grant.holder),
             result: report.result,
         };
         let horizon = shared.policy.timer(job.born).horizon();
@@ -136,7 +138,7 @@ impl Scheduler {
         let Some(run) = self.running.remove(id) else { return };
         let job = &mut self.jobs[id];
         job.timer = run.before;
-        self.dispatch.ended(self.profiles[job.profile].lane, run.ticket, id, Sign::Silent, now, &mut self.changes);
+        self.dispatch.ended(self.profiles[job.profile].lane, &run, id, Sign::Silent, now, &mut self.changes);
         if run.grant.cancelled { self.finish(id, Cause::Cancelled, None, now) } else { self.wait_again(id, now) }
     }
 
@@ -177,13 +179,15 @@ impl Scheduler {
             self.dispatch.leave(lane, was_last, now);
             let left = self.relations.remove(id, cause == Cause::Ok, now, &mut self.changes);
             let hook = self.rules.hook(&profile).filter(|_| State::from(cause).is_given_up()).cloned();
+            let home = hook.as_ref().and_then(|_| profile.node.clone());
             let (attempts, at) = (job.timer.num_events(), self.anchor.wall(now));
             self.changes.push(Change::Finished(Ending { id, profile, cause, culprit, attempts, at }));
             endings.extend(left.doomed.into_iter().rev().map(|child| (child, Cause::After, Some(id))));
             left.freed.into_iter().for_each(|next| self.replace(next, now));
             if let Some(template) = hook
-                && let Ok(spec) = template.hook(&Failed { id, ..Failed::default() })
+                && let Ok(mut spec) = template.hook(&Failed { id, ..Failed::default() })
             {
+                spec.node = spec.node.or(home).filter(|_| spec.command.is_some());
                 let job = Admitted::trusted(spec, None, true);
                 self.add(job, |_| Body::Hook { template, failed: id }, &super::Known::default(), now);
             }

@@ -67,7 +67,7 @@ pub enum Body {
     },
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Start {
     pub id: JobId,
     pub n: u32,

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Change, Scheduler};
-use crate::job::{JobId, Kind};
+use crate::job::{Holder, JobId, Kind};
 use crate::policy::Cause;
-use crate::rules::Rules;
+use crate::rules::{Rules, Slots};
 use crate::time::{Anchor, Instant, Span};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +52,11 @@ impl Scheduler {
     /// Lets a held target's next probe go now. Says whether there is such a target.
     pub fn probe(&mut self, target: &str, now: Instant) -> bool {
         self.dispatch.probe(target, now, &mut self.changes) || self.rules.has_target(target)
+    }
+
+    /// Says how many attempts a node of the cluster takes from now on.
+    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots) {
+        self.dispatch.crew.set_node(holder, name, slots);
     }
 
     /// Starts no attempt of `kind` before `until`.

@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use super::relations::Blocker;
-use crate::job::{Grant, Job, JobId, Kind, Profile, State, WaitsFor};
+use crate::job::{Grant, Job, JobId, Kind, NodeId, Profile, State, WaitsFor};
 use crate::protocol::{Status, Workers};
 use crate::time::Instant;
 
@@ -28,7 +28,11 @@ impl Scheduler {
 
     /// How many attempts of a kind are running.
     pub fn busy(&self, kind: Kind) -> u32 {
-        self.dispatch.busy(kind)
+        self.dispatch.crew.busy(kind)
+    }
+
+    pub fn load_of(&self, node: NodeId, kind: Kind) -> Workers {
+        self.dispatch.crew.load_of(node, kind)
     }
 
     /// What the driver has stalled attempts for.
@@ -83,6 +87,9 @@ impl Scheduler {
         if !job.state.is_final() {
             job.max_attempts = self.jobs.get(job.id).and_then(|entry| self.profiles[entry.profile].policy.max_attempts);
         }
+        if let Some(running) = job.attempts.last_mut().filter(|attempt| attempt.outcome.is_none()) {
+            running.node = self.dispatch.crew.name(self.grant(job.id).and_then(|grant| grant.holder));
+        }
         if job.state == State::Waiting {
             let (waits_for, why) =
                 self.why(job.id, now).unwrap_or((WaitsFor::Worker, "it is about to start".to_owned()));
@@ -92,7 +99,7 @@ impl Scheduler {
 
     /// All but the counts of final jobs, which only the store has.
     pub fn status(&self, now: Instant) -> Status {
-        let workers = |kind| Workers { busy: self.dispatch.busy(kind), limit: self.rules.slots.of(kind) };
+        let workers = |kind| self.dispatch.workers(kind);
         Status {
             trouble: self.dispatch.trouble(now),
             commands: workers(Kind::Command),

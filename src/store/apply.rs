@@ -1,7 +1,7 @@
 //! Writes the scheduler's changes.
 
 use super::db::{Db, Result, StoreError};
-use super::sql::{AsJson, Cached};
+use super::sql::AsJson;
 use super::tally::End;
 use crate::job::{Attempt, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
@@ -46,10 +46,16 @@ impl Db {
                 self.sql.run("UPDATE ends SET culprit = ? WHERE id = ? AND cause = 'after'", (culprit, id))?
             }
             Change::Noted(memo) if memo.is_blank() => self.sql.run("DELETE FROM memos WHERE key = ?", [memo.key()])?,
-            Change::Noted(memo) => self.sql.run("REPLACE INTO memos VALUES (?, ?)", (memo.key(), AsJson(&memo)))?,
+            Change::Noted(memo) => self.sql.run(
+                "INSERT INTO memos VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET memo = ?2",
+                (memo.key(), AsJson(&memo)),
+            )?,
             Change::KeyKept { key, id, until, now } => {
                 self.sql.run("DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE until <= ? LIMIT 4)", [now])?;
-                self.sql.run("REPLACE INTO keys VALUES (?, ?, ?)", (key, id, until))?;
+                self.sql.run(
+                    "INSERT INTO keys VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET id = ?2, until = ?3",
+                    (key, id, until),
+                )?;
             }
             Change::Anchored(anchor) => {
                 self.anchor = anchor;
@@ -63,7 +69,9 @@ impl Db {
     fn add(&mut self, record: &Record, body: Body, at: Timestamp) -> Result<()> {
         let (spec, hook_of) = match body {
             Body::Given(spec) => (*spec, None),
-            Body::Hook { template, failed } => (self.hook(&template, failed)?, Some(failed)),
+            Body::Hook { template, failed } => {
+                (JobSpec { node: record.profile.node.clone(), ..self.hook(&template, failed)? }, Some(failed))
+            }
         };
         // Random, so that no other installation, and no restored backup, ever sends the same key.
         let nonce = (record.profile.kind == Kind::Http).then(|| Mark(rand::random()));
@@ -94,9 +102,8 @@ impl Db {
 
     fn hook(&self, template: &Template, id: JobId) -> Result<JobSpec> {
         let select = "SELECT name, cause, attempts FROM jobs JOIN ends USING (id) WHERE id = ?";
-        let found = self
-            .sql
-            .one(select, [id], |row| Ok((row.get::<_, Option<String>>(0)?, row.get::<_, Cause>(1)?, row.get(2)?)))?;
+        let found =
+            self.sql.one(select, [id], |row| Ok((row.get::<Option<String>>(0)?, row.get::<Cause>(1)?, row.get(2)?)))?;
         let (name, cause, n) =
             found.ok_or_else(|| StoreError::Other(format!("job {id} has a hook, but has not ended")))?;
         let outcome = self
@@ -142,9 +149,10 @@ impl Db {
             *output != Kept::Nothing,
             &attempt.message,
             &attempt.note,
+            &attempt.node,
             result,
         );
-        self.sql.run("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        self.sql.run("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
         if let Some(old) = attempt.n.checked_sub(LAST_KEPT).filter(|old| *old > FIRST_KEPT) {
             self.sql.run("DELETE FROM attempts WHERE id = ? AND n = ?", (id, old))?;
             self.drop_outputs(id, old..=old)?;

@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 use super::db::{Db, Result};
 use super::output::Piece;
-use super::sql::Cached;
 use crate::job::{Attempt, Bytes, Job, JobId, Kept, Stream};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
@@ -22,6 +21,7 @@ impl Db {
         let (bytes, inline) = match output {
             Kept::Nothing => return Ok(()),
             Kept::Files(bytes) => (*bytes, None),
+            Kept::Streams(streams) => (self.streams().put(id, attempt.n, streams)? + ROW, None),
             Kept::Inline(Bytes(inline)) => (inline.len() as u64 + ROW, Some(inline)),
         };
         let rank = attempt.outcome != Some(Outcome::Ok);
@@ -54,12 +54,12 @@ impl Db {
     /// row would stay for ever.
     pub(super) fn drop_outputs(&mut self, id: JobId, attempts: RangeInclusive<u32>) -> Result<()> {
         let range = (id, attempts.start(), attempts.end());
-        let select = "SELECT n, bytes, typeof(inline) = 'null' FROM outputs WHERE id = ? AND n BETWEEN ? AND ?";
+        let select = "SELECT n, bytes, inline IS NULL FROM outputs WHERE id = ? AND n BETWEEN ? AND ?";
         let rows: Vec<(u32, i64, bool)> = self.sql.all(select, range, |row| row.try_into())?;
         for (n, bytes, has_files) in &rows {
             self.tallies.output_bytes = self.tallies.output_bytes.saturating_sub(bytes.unsigned_abs());
             if *has_files {
-                self.logs.remove(id, *n);
+                self.streams().remove(id, *n)?;
             }
         }
         if !rows.is_empty() {
@@ -90,11 +90,11 @@ impl Db {
                 Ok(Piece { cut: 0, data: inline.get(from as usize..).unwrap_or_default().to_vec() })
             }
             (Some(_), Stream::Stderr) => Ok(Piece::default()),
-            (None, _) => self.logs.read(id, n, stream, from, PIECE),
+            (None, _) => self.streams().read(id, n, stream, from, PIECE)?,
         };
         let had_output =
             self.sql.one("SELECT had_output FROM attempts WHERE id = ? AND n = ?", (id, n), |row| row.get(0))?;
-        let gone = had_output == Some(true) && self.inline(id, n)?.is_none() && self.logs.size(id, n) == Kept::Nothing;
+        let gone = had_output == Some(true) && self.inline(id, n)?.is_none() && !self.streams().exist(id, n)?;
         let running = attempt.is_some_and(|attempt| attempt.outcome.is_none());
         Ok(match piece {
             Ok(Piece { cut, data }) => Ok(Output {
@@ -114,12 +114,12 @@ impl Db {
     pub(super) fn last_words(&self, id: JobId, n: u32) -> Result<String> {
         let mut words = self.inline(id, n)?.unwrap_or_default();
         words.truncate(LAST_WORDS as usize);
-        words.extend(
-            Stream::ALL.iter().flat_map(|stream| self.logs.tail(id, n, *stream, LAST_WORDS).unwrap_or_default()),
-        );
+        for stream in Stream::ALL {
+            words.extend(self.streams().tail(id, n, *stream, LAST_WORDS)?);
+        }
         if words.is_empty() {
             let message = self.sql.one("SELECT message FROM attempts WHERE id = ? AND n = ?", (id, n), |row| {
-                row.get::<_, Option<String>>(0)
+                row.get::<Option<String>>(0)
             })?;
             return Ok(message.flatten().unwrap_or_default());
         }

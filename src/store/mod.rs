@@ -1,15 +1,18 @@
-//! What outlasts the daemon: SQLite on a thread of its own, and each attempt's output in files.
+//! What outlasts the daemon: SQLite or PostgreSQL on a thread of its own, and each attempt's output.
 
 mod apply;
 mod db;
 mod folder;
 mod kept;
+mod lite;
 mod output;
+mod postgres;
 mod read;
 mod restore;
 mod retire;
 mod scan;
 mod sql;
+mod streams;
 mod tally;
 mod transfer;
 
@@ -20,9 +23,10 @@ use crossbeam_channel::{Receiver, Sender};
 use crate::scheduler::Change;
 use crate::time::Span;
 
-pub use db::{Db, StoreError};
+pub use db::{Db, Location, StoreError};
 pub use folder::Folder;
 pub use output::{Logs, Recorder};
+pub use postgres::{Epoch, Lead, Member, Post, Roll, Seat, set_up};
 pub use restore::{ClockState, Token};
 pub use scan::Query;
 pub use transfer::Import;
@@ -98,9 +102,10 @@ fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcom
         match commit(&mut db, first, inbox) {
             Ok(committed) => tell(committed),
             Err(error @ StoreError::Full { .. }) => {
-                db.make_room(&error).map_err(|error| error.to_string())?;
+                let cause = error.to_string();
+                db.make_room(error).map_err(|error| error.to_string())?;
                 epoch += 1;
-                tell(Outcome::Full(error.to_string()));
+                tell(Outcome::Full(cause));
             }
             Err(error) => return Err(error.to_string()),
         }

@@ -10,10 +10,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::folder::private;
-use crate::job::{Bytes, JobId, Kept, Stream};
+use crate::job::{JobId, Kept, Stream, Whole};
 
 const HEADER: u64 = 24;
 const BLOCK: u64 = 4096;
@@ -28,14 +26,6 @@ pub struct Piece {
     /// How many bytes before `data` are not kept.
     pub cut: u64,
     pub data: Vec<u8>,
-}
-
-/// All that is kept of one stream.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Whole {
-    head: Bytes,
-    cut: u64,
-    tail: Bytes,
 }
 
 struct Ring {
@@ -132,6 +122,15 @@ impl Logs {
         Self(state_dir.join("logs").into())
     }
 
+    /// In a cluster, a node's files hold only the output of its running attempts.
+    pub fn of_node(state_dir: &Path) -> Self {
+        Self(state_dir.join("running-logs").into())
+    }
+
+    pub fn clear(&self) {
+        drop(fs::remove_dir_all(&self.0));
+    }
+
     pub(super) fn path(&self, id: JobId, n: u32, stream: Stream) -> PathBuf {
         self.0.join(format!("{}/{id}-{n}.{stream}", id.0 / JOBS_PER_FOLDER))
     }
@@ -142,7 +141,7 @@ impl Logs {
     }
 
     /// At most `most` bytes from `offset` on, or from the first byte after it that is kept.
-    pub(super) fn read(&self, id: JobId, n: u32, stream: Stream, offset: u64, most: u64) -> io::Result<Piece> {
+    pub fn read(&self, id: JobId, n: u32, stream: Stream, offset: u64, most: u64) -> io::Result<Piece> {
         Ring::open(&self.path(id, n, stream))?.map_or(Ok(Piece::default()), |ring| ring.read(offset, most))
     }
 
@@ -157,7 +156,7 @@ impl Logs {
         Ok(tail)
     }
 
-    pub(super) fn whole(&self, id: JobId, n: u32, stream: Stream) -> io::Result<Option<Whole>> {
+    pub fn whole(&self, id: JobId, n: u32, stream: Stream) -> io::Result<Option<Whole>> {
         let Some(ring) = Ring::open(&self.path(id, n, stream))? else { return Ok(None) };
         let (mut offset, mut whole) = (0, Whole::default());
         while offset < ring.total {
@@ -171,7 +170,8 @@ impl Logs {
     pub(super) fn put(&self, id: JobId, n: u32, stream: Stream, Whole { head, cut, tail }: &Whole) -> io::Result<()> {
         let mut ring = Ring::with_parts(&self.path(id, n, stream), head.0.len() as u64, tail.0.len() as u64)?;
         ring.write(&head.0)?;
-        ring.total += cut.min(&(1 << 59));
+        // A cut with no tail would make the ring claim a byte that the file does not have.
+        ring.total += if tail.0.is_empty() { 0 } else { *cut.min(&(1 << 59)) };
         ring.write(&tail.0)
     }
 
@@ -181,7 +181,7 @@ impl Logs {
         sizes.map(|file| file.len().next_multiple_of(BLOCK)).reduce(|a, b| a + b).map_or(Kept::Nothing, Kept::Files)
     }
 
-    pub(super) fn remove(&self, id: JobId, n: u32) {
+    pub fn remove(&self, id: JobId, n: u32) {
         let paths = [Stream::Stdout, Stream::Stderr].map(|stream| self.path(id, n, stream));
         paths.iter().for_each(|path| drop(fs::remove_file(path)));
         // This fails unless the folder is empty.
@@ -238,6 +238,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn an_imported_cut_with_no_tail_can_be_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let (logs, id) = (Logs::of(folder.path()), JobId(1));
+        logs.put(id, 1, Stream::Stdout, &Whole { head: "abc".into(), cut: 15, tail: "".into() }).unwrap();
+        assert_eq!(logs.whole(id, 1, Stream::Stdout).unwrap().unwrap().head, "abc".into());
+    }
 
     proptest! {
         #![proptest_config(crate::testing::cases(64))]

@@ -1,7 +1,7 @@
 //! Reads single jobs.
 
 use super::db::{Db, Result, StoreError};
-use super::sql::{AsJson, Cached, json};
+use super::sql::AsJson;
 use crate::job::{Attempt, Grant, Job, JobId, JobSpec, Mark, State};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
@@ -12,7 +12,7 @@ impl Db {
     /// The job as it is stored. The scheduler has more to say about one that is unfinished.
     pub fn job(&self, id: JobId) -> Result<Option<Job>> {
         let found = self.sql.one("SELECT submitted, owner, hook_of, spec FROM jobs WHERE id = ?", [id], |row| {
-            let mut job = Job::new(id, row.get(0)?, row.get::<_, AsJson<_>>(3)?.0);
+            let mut job = Job::new(id, row.get(0)?, row.get::<AsJson<_>>(3)?.0);
             (job.owner, job.hook_of) = (row.get(1)?, row.get(2)?);
             Ok(job)
         })?;
@@ -21,7 +21,7 @@ impl Db {
         if let Some(last) = job.attempts.last().filter(|_| job.task.is_some()) {
             job.result = self
                 .sql
-                .one("SELECT result FROM attempts WHERE id = ? AND n = ?", (id, last.n), |row| json(row, 0))?
+                .one("SELECT result FROM attempts WHERE id = ? AND n = ?", (id, last.n), |row| row.json(0))?
                 .flatten();
         }
         let timer = "SELECT born, next_event, horizon, attempts, spent, granted FROM timers WHERE id = ?";
@@ -29,7 +29,7 @@ impl Db {
             let (born, next_event, horizon): (Instant, Instant, Option<Instant>) =
                 (row.get(0)?, row.get(1)?, row.get(2)?);
             (job.expires_at, job.spent) = (horizon.map(|at| self.anchor.wall(at)), row.get(4)?);
-            if let Some(Grant { started_at, .. }) = json(row, 5)? {
+            if let Some(Grant { started_at, .. }) = row.json(5)? {
                 job.state = State::Running;
                 job.attempts.push(Attempt {
                     n: row.get(3)?,
@@ -38,6 +38,7 @@ impl Db {
                     outcome: None,
                     message: None,
                     note: None,
+                    node: None,
                     result: None,
                 });
             } else if born != Instant::NEVER {
@@ -59,11 +60,11 @@ impl Db {
     /// Without their results, which can be large.
     pub(super) fn attempts(&self, id: JobId) -> Result<Vec<Attempt>> {
         Ok(self.sql.all(
-            "SELECT n, started, ended, outcome, message, note FROM attempts WHERE id = ? ORDER BY n",
+            "SELECT n, started, ended, outcome, message, note, node FROM attempts WHERE id = ? ORDER BY n",
             [id],
             |row| {
                 let (n, started_at, ended_at, outcome, message, note) = row.try_into()?;
-                Ok(Attempt { n, started_at, ended_at, outcome, message, note, result: None })
+                Ok(Attempt { n, started_at, ended_at, outcome, message, note, node: row.get(6)?, result: None })
             },
         )?)
     }
@@ -80,7 +81,7 @@ impl Db {
     /// What an attempt is to do and, for a call, the key that all its attempts carry.
     pub fn operation(&self, id: JobId) -> Result<(JobSpec, Option<Mark>)> {
         let found = self.sql.one("SELECT spec, nonce FROM jobs WHERE id = ?", [id], |row| {
-            Ok((row.get::<_, AsJson<_>>(0)?.0, row.get(1)?))
+            Ok((row.get::<AsJson<_>>(0)?.0, row.get(1)?))
         })?;
         found.ok_or_else(|| StoreError::Other(format!("job {id} has a timer, but no operation")))
     }
@@ -89,8 +90,8 @@ impl Db {
     pub fn endings(&self, ids: &[JobId], owner: Option<u32>) -> Result<Known> {
         let mut known = Known::default();
         for id in ids {
-            let select = "SELECT state FROM ends JOIN jobs USING (id) WHERE id = ?1 AND (?2 IS NULL OR owner = ?2)";
-            known.extend(self.sql.one(select, (id, owner), |row| Ok((*id, row.get::<_, State>(0)?)))?);
+            let select = "SELECT state FROM ends JOIN jobs USING (id) WHERE id = ?1 AND (owner = ?2 OR ?2 IS NULL)";
+            known.extend(self.sql.one(select, (id, owner), |row| Ok((*id, row.get::<State>(0)?)))?);
         }
         Ok(known)
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::db::{Db, Result};
-use super::sql::{AsJson, Cached, json};
+use super::sql::{AsJson, Row};
 use crate::config::Config;
 use crate::job::{JobId, KeyHash, Parent, Profile, Record, Timing};
 use crate::rules::Definitions;
@@ -53,24 +53,24 @@ impl Db {
     /// Fills a new scheduler with all that is unfinished.
     pub fn restore(&mut self, scheduler: &mut Scheduler, now: Instant) -> Result<()> {
         self.anchor = scheduler.anchor();
-        self.sql.each("SELECT memo FROM memos", [], |row| {
+        self.sql.each("SELECT memo FROM memos", (), |row| {
             row.get(0).map(|AsJson(memo)| scheduler.restore_memo(memo, now))
         })?;
         self.sql.each("SELECT key, id, until FROM keys WHERE until > ?", [now], |row| {
             row.try_into().map(|(key, id, until)| scheduler.restore_key(key, id, until))
         })?;
         let mut parents: HashMap<JobId, Vec<Parent>> = HashMap::default();
-        self.sql.each("SELECT parent, child, any_end FROM edges", [], |row| {
+        self.sql.each("SELECT parent, child, any_end FROM edges", (), |row| {
             row.try_into().map(|(id, child, any)| parents.entry(child).or_default().push(Parent { id, any }))
         })?;
         self.has_edges = !parents.is_empty();
         let mut profiles: HashMap<Vec<u8>, Arc<Profile>> = HashMap::default();
-        self.sql.each("SELECT * FROM timers ORDER BY id", [], |row| {
-            let text = row.get_ref(1)?.as_bytes()?;
+        self.sql.walk("SELECT * FROM timers", 20_000, |row| {
+            let text = row.get_ref(1)?.as_bytes().unwrap_or_default();
             let profile = match profiles.get(text) {
                 Some(profile) => Arc::clone(profile),
                 None => {
-                    let profile: Arc<Profile> = row.get::<_, AsJson<_>>(1)?.0;
+                    let profile: Arc<Profile> = row.get::<AsJson<_>>(1)?.0;
                     // A script that has gone shows on each of its jobs, at the next failure.
                     drop(profile.own_backoff().map(|name| scheduler.rules().catalog.load(name)));
                     Arc::clone(profiles.entry(text.to_vec()).or_insert(profile))
@@ -84,9 +84,9 @@ impl Db {
                     profile,
                     priority: row.get(2)?,
                     timing: timing(row)?,
-                    links: json(row, 10)?,
+                    links: row.json(10)?,
                     parents,
-                    grant: json(row, 11)?,
+                    grant: row.json(11)?,
                 },
                 now,
             );
@@ -99,14 +99,15 @@ impl Db {
     /// The tokens that still hold, oldest first, each with its end.
     pub fn tokens(&self, now: Instant) -> Result<Vec<(Instant, Token)>> {
         Ok(self.sql.all("SELECT until, token FROM tokens WHERE until > ? ORDER BY seq", [now], |row| {
-            Ok((row.get(0)?, row.get::<_, AsJson<_>>(1)?.0))
+            Ok((row.get(0)?, row.get::<AsJson<_>>(1)?.0))
         })?)
     }
 
     pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) -> Result<()> {
-        self.sql.run("INSERT INTO tokens (until, token) VALUES (?, ?)", (until, AsJson(token)))?;
+        self.last_token += 1;
+        self.sql.run("INSERT INTO tokens VALUES (?, ?, ?)", (self.last_token, until, AsJson(token)))?;
         // Old ones go in bunches, so that most commits write one page for a token and not two.
-        if self.sql.last_insert_rowid() % 64 == 0 {
+        if self.last_token % 64 == 0 {
             self.sql.run(
                 "DELETE FROM tokens WHERE seq IN (SELECT seq FROM tokens ORDER BY seq LIMIT 256) AND until <= ?",
                 [now],
@@ -117,11 +118,11 @@ impl Db {
 }
 
 /// From a whole row of `timers`.
-pub(super) fn timing(row: &rusqlite::Row<'_>) -> rusqlite::Result<Timing> {
+pub(super) fn timing(row: &Row<'_>) -> Result<Timing> {
     Ok(Timing {
         born: row.get(3)?,
         next_event: row.get(4)?,
-        horizon: row.get::<_, Option<_>>(5)?.unwrap_or(Instant::NEVER),
+        horizon: row.get::<Option<_>>(5)?.unwrap_or(Instant::NEVER),
         previous: row.get(6)?,
         attempts: row.get(7)?,
         spent: row.get(8)?,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::db::{Db, Result};
-use super::sql::{AsJson, Cached};
+use super::sql::AsJson;
 use super::tally::End;
 use crate::config::Retention;
 use crate::job::{JobId, JobSpec, Links, Parent, Profile, State};
@@ -34,7 +34,7 @@ impl Db {
             if leads_on {
                 coming_back.insert(id);
                 let children = "SELECT child FROM edges JOIN ends ON child = id WHERE parent = ? AND cause = 'after'";
-                wanted.extend(self.sql.all(children, [id], |row| row.get::<_, JobId>(0))?);
+                wanted.extend(self.sql.all(children, [id], |row| row.get::<JobId>(0))?);
             }
         }
         Ok(found)
@@ -98,12 +98,12 @@ impl Db {
             ids.extend(self.sql.all(
                 select,
                 (state, now - keep, failed_kept_from, (ROUND - ids.len()) as u32),
-                |row| row.get::<_, JobId>(0),
+                |row| row.get::<JobId>(0),
             )?);
             let oldest = self.sql.one(
                 "SELECT at FROM ends WHERE state = ? AND at > ? ORDER BY at LIMIT 1",
                 (state, now - keep),
-                |row| row.get::<_, Timestamp>(0),
+                |row| row.get::<Timestamp>(0),
             )?;
             next = next.into_iter().chain(oldest.map(|at| at + keep)).min();
         }

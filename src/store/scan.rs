@@ -1,16 +1,16 @@
 //! Finds the jobs that match a filter, a bounded stretch at a time.
 
-use rusqlite::Row;
-
 use super::db::{Db, Result};
-use super::sql::Cached;
+use super::sql::Row;
 use crate::job::{Filter, JobId, State};
+use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::protocol::Page;
 use crate::time::Timestamp;
 
 /// The most jobs that one call looks at, so that it never holds up a commit for long.
-const STRETCH: usize = 2048;
+const STRETCH: usize = 1024;
+const PLENTY: usize = 100;
 /// A page ends once it holds about this many bytes.
 const PAGE_BYTES: usize = 512 << 10;
 const ATTEMPT_BYTES: usize = 200;
@@ -51,7 +51,7 @@ impl Query {
         }
     }
 
-    fn matches(&self, row: &Row<'_>) -> rusqlite::Result<bool> {
+    fn matches(&self, row: &Row<'_>) -> Result<bool> {
         let filter = &self.filter;
         let text = |column| row.get_ref(column).map(|value| value.as_str().ok());
         let (cause, ended): (Option<Cause>, Option<Timestamp>) = (row.get(5)?, row.get(6)?);
@@ -64,6 +64,7 @@ impl Query {
             && filter.takes_target(target)
             && (self.owner.is_none() || self.owner == row.get(4)?)
             && (filter.cause.is_none() || filter.cause == cause)
+            && filter.takes_outcome(row.get::<Option<Outcome>>(8)?.as_ref())
             && self.since.is_none_or(|since| since <= latest))
     }
 }
@@ -77,41 +78,39 @@ impl Db {
             Some(cursor) => low = low.max(JobId(cursor.0.saturating_add(1))),
             None => {}
         }
-        let mut matches = Vec::new();
-        let mut look = |(seen, id): (usize, Result<JobId>)| -> Result<Option<JobId>> {
-            let id = id?;
-            matches.extend(self.is_match(query, id)?.then_some(id));
-            Ok((matches.len() >= query.limit || seen + 1 >= STRETCH).then_some(id))
-        };
-        let cursor = if let Some(among) = &query.among {
-            let mut ids: Vec<_> = among.iter().copied().filter(|id| (low..=high).contains(id)).collect();
-            if query.newest_first {
-                ids.reverse();
-            }
-            ids.into_iter().map(Ok).enumerate().find_map(|id| look(id).transpose())
+        let (order, mut matches, mut last) = (if query.newest_first { "DESC" } else { "ASC" }, Vec::new(), None);
+        let outcome = if query.filter.outcome.is_some() {
+            "(SELECT outcome FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1)"
         } else {
-            let select = format!(
-                "SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {}",
-                query.source(),
-                if query.newest_first { "DESC" } else { "ASC" }
-            );
-            let mut select = self.sql.prepare_cached(&select)?;
-            select
-                .query_map((low, high), |row| row.get(0))?
-                .map(|id| Ok(id?))
-                .enumerate()
-                .find_map(|id| look(id).transpose())
+            "NULL"
         };
-        Ok((matches, cursor.transpose()?))
-    }
-
-    fn is_match(&self, query: &Query, id: JobId) -> Result<bool> {
-        let select = "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL
-                      FROM jobs LEFT JOIN ends USING (id) LEFT JOIN timers USING (id) WHERE jobs.id = ?";
-        if self.sql.one(select, [id], |row| query.matches(row))? != Some(true) {
-            return Ok(false);
+        let select = format!(
+            "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL, {outcome}, id
+             FROM (SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {order} LIMIT ?) AS stretch
+             LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN timers USING (id) ORDER BY id {order}",
+            query.source()
+        );
+        // Where nearly every row matches, no more are read than the page holds.
+        let is_broad = query.owner.is_none() && query.filter.given().all(|key| key == "state");
+        let most = if is_broad { query.limit.max(PLENTY) } else { STRETCH };
+        let ranges = match &query.among {
+            Some(among) if query.newest_first => among.iter().rev().map(|id| (*id, *id)).collect(),
+            Some(among) => among.iter().map(|id| (*id, *id)).collect(),
+            None => vec![(low, high)],
+        };
+        let mut seen = 0;
+        for (from, to) in ranges.into_iter().filter(|(from, to)| low <= *from && *to <= high).take(most) {
+            seen += usize::from(query.among.is_some());
+            self.sql.each(&select, (from, to, most as u32), |row| {
+                if matches.len() < query.limit {
+                    (seen, last) = (seen + usize::from(query.among.is_none()), Some(row.get(9)?));
+                    matches.extend(query.matches(row)?.then_some(last).flatten());
+                }
+                Ok(())
+            })?;
         }
-        Ok(query.filter.outcome.is_none() || query.filter.takes_outcome(self.last_outcome(id, u32::MAX)?.as_ref()))
+        let has_more = seen >= most || matches.len() >= query.limit;
+        Ok((matches, last.filter(|_| has_more)))
     }
 
     pub fn page(&self, query: &Query) -> Result<Page> {

@@ -38,9 +38,10 @@ CREATE TABLE attempts (
     started INTEGER NOT NULL,
     ended INTEGER NOT NULL,
     outcome TEXT NOT NULL,
-    had_output INTEGER NOT NULL,
+    had_output BOOLEAN NOT NULL,
     message TEXT,
     note TEXT,
+    node TEXT,
     result TEXT,
     PRIMARY KEY (id, n)
 ) WITHOUT ROWID;
@@ -84,7 +85,7 @@ CREATE TABLE outputs (
 CREATE INDEX outputs_by_worth ON outputs (rank, at);
 
 -- Each `after` that has not been met yet.
-CREATE TABLE edges (parent INTEGER NOT NULL, child INTEGER NOT NULL, any_end INTEGER NOT NULL, PRIMARY KEY (parent, child)) WITHOUT ROWID;
+CREATE TABLE edges (parent INTEGER NOT NULL, child INTEGER NOT NULL, any_end BOOLEAN NOT NULL, PRIMARY KEY (parent, child)) WITHOUT ROWID;
 CREATE INDEX edges_by_child ON edges (child);
 
 -- `unique` keys that outlive their jobs.

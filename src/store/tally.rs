@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rusqlite::Connection;
-
 use super::db::{Db, Result};
-use super::sql::Cached;
+use super::sql::Sql;
 use crate::job::{Counts, JobId, State};
 use crate::policy::Cause;
 use crate::protocol::FailureGroup;
@@ -23,10 +21,10 @@ pub struct Tallies {
 }
 
 impl Tallies {
-    pub fn read(sql: &Connection) -> Result<Self> {
+    pub fn read(sql: &Sql) -> Result<Self> {
         let mut tallies = Self::default();
-        sql.each("SELECT queue, what, count FROM tallies", [], |row| {
-            let (queue, count) = (row.get::<_, String>(0)?, row.get::<_, i64>(2)?.unsigned_abs());
+        sql.each("SELECT queue, what, count FROM tallies", (), |row| {
+            let (queue, count) = (row.get::<String>(0)?, row.get::<i64>(2)?.unsigned_abs());
             if queue.is_empty() {
                 (tallies.output_bytes, tallies.written_bytes) = (count, count);
             } else {
@@ -38,8 +36,8 @@ impl Tallies {
     }
 
     /// Once for each commit, however many jobs it ends.
-    pub fn write(&mut self, sql: &Connection) -> Result<()> {
-        let set = "INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = ?3";
+    pub fn write(&mut self, sql: &Sql) -> Result<()> {
+        let set = "INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT (queue, what) DO UPDATE SET count = ?3";
         for (state, queue) in std::mem::take(&mut self.changed) {
             sql.run(set, (&queue, state, self.queues[&queue][state] as i64))?;
         }
@@ -71,7 +69,8 @@ impl Db {
             let outcome =
                 self.last_outcome(end.id, end.attempts)?.map(|outcome| outcome.to_string()).unwrap_or_default();
             let key = (end.queue, end.target.unwrap_or_default(), end.cause, outcome);
-            let upsert = "INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET count = count + ?5, latest = max(latest, ?6)";
+            let upsert = "INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (queue, target, cause, outcome)
+                          DO UPDATE SET count = failures.count + ?5, latest = CASE WHEN failures.latest > ?6 THEN failures.latest ELSE ?6 END";
             self.sql.run(upsert, (key.0, key.1, key.2, &key.3, by, end.at))?;
             if by < 0 {
                 self.sql.run(
@@ -96,7 +95,7 @@ impl Db {
     pub fn failures(&self) -> Result<Vec<FailureGroup>> {
         let select = "SELECT queue, nullif(target, ''), cause, nullif(outcome, ''), count, latest FROM failures ORDER BY count DESC, latest DESC LIMIT ?";
         Ok(self.sql.all(select, [GROUPS_SHOWN], |row| {
-            let count = row.get::<_, i64>(4)?.unsigned_abs();
+            let count = row.get::<i64>(4)?.unsigned_abs();
             Ok(FailureGroup {
                 queue: row.get(0)?,
                 target: row.get(1)?,

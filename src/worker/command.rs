@@ -162,3 +162,11 @@ pub fn reap(work: &Work, leader: Option<Leader>, report: Report) -> Report {
     Tree::new(work.start.grant.mark, leader, None).end(std::thread::sleep);
     Report { output: work.setup.host.logs.size(work.start.id, work.start.n), ..report }
 }
+
+/// Ends what is left of these attempts, side by side.
+pub fn end_leftovers(marks: &[Mark], leftovers: &Leftovers) -> io::Result<()> {
+    let end = |mark: Mark| move || Tree::new(mark, leftovers.leader(mark), None).end(std::thread::sleep);
+    std::thread::scope(|scope| {
+        marks.iter().try_for_each(|mark| std::thread::Builder::new().spawn_scoped(scope, end(*mark)).map(drop))
+    })
+}

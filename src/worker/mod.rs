@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 
+use crate::config::Config;
 use crate::job::{JobSpec, Kind, Mark, Report};
 use crate::outcome::Outcome;
 use crate::scheduler::Start;
 use command::Slot;
 
 pub use call::Caller;
-pub use command::{Host, Leftovers};
+pub use command::{Host, Leftovers, end_leftovers};
 pub use descriptors::set_aside;
 pub use process::{Launch, Watcher, run_process};
 pub use stop::Stop;
@@ -47,6 +48,14 @@ pub struct Setup {
     pub caller: Caller,
 }
 
+impl Setup {
+    pub fn reloaded(&self, config: &Config) -> Self {
+        let mut host = self.host.clone();
+        host.output_limit = config.bounds.attempt_output;
+        Self { host, caller: Caller::new(config) }
+    }
+}
+
 pub enum Order {
     Attempt {
         spec: Box<JobSpec>,
@@ -64,7 +73,7 @@ pub struct Work {
 }
 
 pub struct Done {
-    pub mark: Mark,
+    pub start: Start,
     pub result: Result<Report, Trouble>,
 }
 
@@ -134,7 +143,7 @@ fn survive(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, Trouble>
         let report = Report::saying(Outcome::Interrupted, "retryd's worker panicked, which is a bug");
         Ok(command::reap(work, None, Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }))
     });
-    Done { mark: work.start.grant.mark, result }
+    Done { start: work.start, result }
 }
 
 #[cfg(test)]
@@ -155,7 +164,14 @@ mod tests {
         let host = Host::new(&folder.path().join("socket"), folder.path(), "boot", Logs::of(folder.path()), 0);
         let setup = Arc::new(Setup { host, caller: Caller::new(&Config::built_in(&Backoffs::new()).unwrap()) });
         let mark = Mark(rand::random());
-        let grant = Grant { mark, started: Instant::ZERO, started_at: Timestamp::now(), lease: None, cancelled: false };
+        let grant = Grant {
+            mark,
+            started: Instant::ZERO,
+            started_at: Timestamp::now(),
+            lease: None,
+            cancelled: false,
+            holder: None,
+        };
         let start = Start { id: JobId(1), n: 1, kind: Kind::Command, grant, timeout: None, late: Span::ZERO };
         let work = Work { start, order: Order::Reap(None), stop: Arc::default(), setup };
         let mut command = Command::new("sh");
@@ -167,7 +183,7 @@ mod tests {
         let done = survive(&work, |_| panic!("a bug in the worker"));
         assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
         let report = done.result.unwrap();
-        assert_eq!((done.mark, report.outcome), (mark, Outcome::Interrupted));
+        assert_eq!((done.start.grant.mark, report.outcome), (mark, Outcome::Interrupted));
         assert!(report.message.unwrap().contains("panicked"));
         assert!(report.retry_after > Some(Span::ZERO), "a panic in every attempt would spin");
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod cli;
+mod cluster;
 mod commands;
 mod docs;
 mod faults;

@@ -29,7 +29,8 @@ use signals::Signals;
 
 const ATTEMPTS: u32 = 5;
 /// The keys that are about other jobs, or about a daemon.
-const NEED_A_DAEMON: [&str; 11] = [
+const NEED_A_DAEMON: [&str; 12] = [
+    "node",
     "task",
     "queue",
     "priority",

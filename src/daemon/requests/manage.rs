@@ -194,7 +194,7 @@ impl Server {
         if let (Cancelled::Running(kind), Some(grant)) = (cancelled, self.scheduler.grant(id)) {
             sweep.tally.ending.extend((kind != Kind::Task).then_some(id));
             // Only once the cancel is on disk, since until then it can still be refused.
-            self.ask(|_| Ok(()), move |server, ()| server.attempts.stop(grant.mark, Outcome::Cancelled));
+            self.ask(|_| Ok(()), move |server, ()| server.stop_attempt(&grant, Outcome::Cancelled));
         }
     }
 

@@ -20,6 +20,16 @@ use manage::Action;
 /// What a reply that comes from the store is expected to hold.
 const FETCHED: usize = 64 << 10;
 
+/// The memory that a request's reply is expected to hold.
+pub fn weight(request: &Result<Request, Problem>) -> usize {
+    match request {
+        Ok(Request::Show(_) | Request::Lease(_)) => FETCHED,
+        Ok(Request::List(_) | Request::Logs(_)) => FETCHED * 16,
+        Ok(Request::Wait(_)) => FETCHED / 64,
+        _ => 0,
+    }
+}
+
 fn unknown_job(id: JobId) -> Problem {
     Problem::new(Code::UnknownJob, format!("no job {id}; it never existed, was removed, or has outlived its retention"))
 }
@@ -30,13 +40,8 @@ impl Server {
             self.answer(lessee.caller, Ok(Leases::default()));
         }
         self.absorb();
-        let fetched = match &request {
-            Ok(Request::Show(_) | Request::Lease(_)) => FETCHED,
-            Ok(Request::List(_) | Request::Logs(_)) => FETCHED * 16,
-            Ok(Request::Wait(_)) => FETCHED / 64,
-            _ => 0,
-        };
-        let (caller, Some(role)) = (self.clients.open(client, len + fetched), self.clients.role(client)) else {
+        let (caller, Some(role)) = (self.clients.open(client, len + weight(&request)), self.clients.role(client))
+        else {
             return;
         };
         if let Err(problem) =

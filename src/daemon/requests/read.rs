@@ -9,9 +9,9 @@ use crate::daemon::clients::Caller;
 use crate::daemon::connection::Asked;
 use crate::daemon::journal::Answer;
 use crate::daemon::server::Server;
-use crate::job::{Filter, Job, JobId, State};
+use crate::job::{Filter, Job, JobId, State, Stream};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Failures, ListRequest, Logs, Measured, QueueStatus, Shown, Status};
+use crate::protocol::{Failures, ListRequest, Logs, Measured, Output, QueueStatus, Shown, Status};
 use crate::store::Query;
 use crate::time::Span;
 
@@ -117,12 +117,23 @@ impl Server {
     }
 
     pub(super) fn logs(&mut self, caller: Caller, role: Role, request: Logs) {
+        let (id, stream) = (request.id, request.stream.unwrap_or(Stream::Stdout));
         self.ask(
             move |db| match db.job(request.id)?.filter(|job| role.sees(job.owner)) {
                 Some(job) => db.output(&job, &request),
                 None => Ok(Err(unknown_job(request.id))),
             },
-            move |server, output| server.answer(caller, output),
+            move |server, mut output| {
+                // In a cluster, a running attempt's output is still on its node.
+                if let (Some(leader), Some(grant), Ok(running @ Output { running: true, .. })) =
+                    (&mut server.leader, server.scheduler.grant(id), &output)
+                    && server.scheduler.attempts(id) == running.attempt
+                {
+                    let Some(unread) = leader.peek(caller, id, stream, &grant, running.clone()) else { return };
+                    output = Ok(unread);
+                }
+                server.answer(caller, output);
+            },
         );
     }
 
@@ -142,6 +153,7 @@ impl Server {
 
     fn with_status(&mut self, then: impl FnOnce(&mut Self, Status) + Send + 'static) {
         let mut status = self.scheduler.status(self.clock.now());
+        self.add_nodes(&mut status);
         (status.version, status.started_at) = (env!("CARGO_PKG_VERSION").to_owned(), self.started_at);
         self.ask(
             |db| Ok(db.counts()),

@@ -168,6 +168,18 @@ impl Server {
         Ok(receipts)
     }
 
+    /// In a cluster, a command belongs to the node that took it, unless it names another.
+    fn give_home(&self, mut job: Admitted, caller: Caller) -> Result<Admitted, Problem> {
+        let Some(leader) = self.leader.as_ref().filter(|_| job.spec.command.is_some()) else { return Ok(job) };
+        match job.spec.node.as_deref().or_else(|| leader.home_of(caller.client)) {
+            Some(node) if leader.node_names().any(|known| known == node) => job.profile.node = Some(node.to_owned()),
+            Some(node) => return Err(Problem::unknown(Code::Invalid, "node", node, leader.node_names())),
+            None => return Err(Problem::new(Code::Unavailable, "the node that took this command has gone")),
+        }
+        job.spec.node.clone_from(&job.profile.node);
+        Ok(job)
+    }
+
     fn admit(&self, submission: &mut Submission, known: &Known) -> Result<Vec<Admitted>, Problem> {
         let (now, last_id) = (self.clock.now(), self.scheduler.last_id());
         let (mut admitted, mut keys) = (Vec::with_capacity(submission.jobs.len()), BTreeSet::new());
@@ -178,6 +190,7 @@ impl Server {
                 .rules
                 .admit(job, submission.role.owner())
                 .map_err(|problem| submission.place(i, problem))?;
+            let job = self.give_home(job, submission.caller).map_err(|problem| submission.place(i, problem))?;
             // A job may run after one that comes earlier in the same batch.
             let exists = |id: &JobId| {
                 self.scheduler.state(*id).is_some()

@@ -11,7 +11,7 @@ use crate::daemon::start::Restored;
 use crate::job::Bytes;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Chunk, Done, Download, Imported, Upload};
-use crate::store::{Db, Import, StoreError};
+use crate::store::{Db, Import, Location, StoreError};
 use crate::text::count;
 
 const CHUNK: u64 = 1 << 20;
@@ -22,7 +22,7 @@ impl Server {
         &mut self,
         caller: Caller,
         request: &Download,
-        make: fn(&std::path::Path) -> Result<File, StoreError>,
+        make: fn(&Location) -> Result<File, StoreError>,
     ) -> Result<(), Problem> {
         let offset = request.offset.unwrap_or(0);
         let made = self
@@ -33,9 +33,9 @@ impl Server {
         if offset > 0 && made.is_none() {
             return Err(Problem::invalid("offset", "this connection has no copy under way; start with offset 0"));
         }
-        let folder = self.options.state_dir.clone();
+        let location = Location { folder: self.options.state_dir.clone(), postgres: self.config.postgres.clone() };
         let read = move || {
-            let file = made.map_or_else(|| make(&folder).map(Arc::new), Ok)?;
+            let file = made.map_or_else(|| make(&location).map(Arc::new), Ok)?;
             let size = file.metadata()?.len();
             let mut data = vec![0; size.saturating_sub(offset).min(CHUNK) as usize];
             file.read_exact_at(&mut data, offset.min(size))?;
@@ -124,7 +124,8 @@ impl Server {
     }
 
     /// The scheduler stands still while the store takes the jobs, and is then read anew.
-    fn import(&mut self, caller: Caller, import: Import, renumber: bool) {
+    fn import(&mut self, caller: Caller, mut import: Import, renumber: bool) {
+        import.home = self.leader.as_ref().and_then(|leader| leader.home_of(caller.client)).map(str::to_owned);
         if let Err(problem) = self.check_import(renumber, import.held) {
             self.answer(caller, Err::<Done, _>(problem));
             return self.end_errand();

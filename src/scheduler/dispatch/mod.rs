@@ -4,6 +4,7 @@
 //! lane, and only the head of each lane is ever looked at. A target that refuses has its lanes
 //! set aside until something changes for it. So held jobs cost nothing, and block no others.
 
+mod crew;
 mod gate;
 mod meter;
 mod queue;
@@ -18,12 +19,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::running::Run;
 use super::table::{Entry, Table};
 use super::{Change, Memo};
-use crate::job::{JobId, Kind, Profile};
+use crate::job::{Holder, JobId, Kind, Profile};
 use crate::rules::Rules;
 use crate::time::{Instant, Span};
-use queue::{QueueId, Queues};
+use crew::Crew;
+use queue::{Class, QueueId, Queues};
 use target::{Admit, TargetId, Targets};
 
 pub use gate::{Sign, Ticket};
@@ -64,11 +67,11 @@ impl Taker {
     }
 }
 
-type LaneKey = (QueueId, Kind, Option<TargetId>);
+type LaneKey = (QueueId, Class, Option<TargetId>);
 
 struct Lane {
     queue: QueueId,
-    kind: Kind,
+    class: Class,
     target: Option<TargetId>,
     held: BTreeSet<Rank>,
     /// The head that its queue has on show.
@@ -88,8 +91,8 @@ pub struct Dispatch {
     lane_ids: HashMap<LaneKey, LaneId>,
     queues: Queues,
     targets: Targets,
+    pub crew: Crew,
     /// By kind.
-    busy: [u32; 3],
     stalls: [Stall; 3],
 }
 
@@ -97,11 +100,12 @@ impl Dispatch {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             queues: Queues::new(&rules),
+            crew: Crew::new(rules.is_cluster),
             rules,
             lanes: Slab::new(),
             lane_ids: HashMap::default(),
             targets: Targets::default(),
-            busy: [0; 3],
+
             stalls: Default::default(),
         }
     }
@@ -110,8 +114,9 @@ impl Dispatch {
     pub fn open_lane(&mut self, profile: &Profile) -> LaneId {
         let queue = self.queues.find_or_add(&profile.queue, &self.rules);
         let target = profile.target.as_deref().map(|name| self.targets.find_or_add(name, &self.rules));
-        let id = *self.lane_ids.entry((queue, profile.kind, target)).or_insert_with(|| {
-            let lane = Lane { queue, kind: profile.kind, target, held: BTreeSet::new(), shown: None, profiles: 0 };
+        let class = (profile.kind, profile.node.as_deref().map(Arc::from));
+        let id = *self.lane_ids.entry((queue, class.clone(), target)).or_insert_with(|| {
+            let lane = Lane { queue, class, target, held: BTreeSet::new(), shown: None, profiles: 0 };
             let id = LaneId(self.lanes.insert(lane));
             target.into_iter().for_each(|target| self.targets.attach(target, id));
             id
@@ -131,7 +136,7 @@ impl Dispatch {
         if lane.profiles == 0 {
             let lane = self.lanes.remove(id.0);
             debug_assert!(lane.held.is_empty() && lane.shown.is_none());
-            self.lane_ids.remove(&(lane.queue, lane.kind, lane.target));
+            self.lane_ids.remove(&(lane.queue, lane.class, lane.target));
             lane.target.into_iter().for_each(|target| self.targets.detach(target, id, now));
         }
     }
@@ -159,7 +164,7 @@ impl Dispatch {
         let lane = &mut self.lanes[id.0];
         let head = lane.held.first().copied().filter(|_| lane.target.is_none_or(|target| !self.targets[target].shut));
         if head != lane.shown {
-            let heads = &mut self.queues[lane.queue].heads[lane.kind as usize];
+            let heads = self.queues[lane.queue].heads.entry(lane.class.clone()).or_default();
             if let Some(old) = std::mem::replace(&mut lane.shown, head) {
                 heads.remove(&(old, id));
             }
@@ -176,9 +181,12 @@ impl Dispatch {
     }
 
     /// Whether `taker` has room for this kind of job, and the queue allows one.
-    fn can_start(&self, taker: Taker, queue: QueueId, kind: Kind, now: Instant) -> bool {
+    fn can_start(&self, taker: Taker, queue: QueueId, class: &Class, now: Instant) -> bool {
+        let kind = class.0;
         let has_room = match taker {
-            Taker::Pool => kind != Kind::Task && self.busy[kind as usize] < self.rules.slots.of(kind),
+            Taker::Pool => {
+                kind != Kind::Task && self.crew.has_room(self.queues[queue].placing(class), self.rules.slots)
+            }
             Taker::Worker { queue: wanted, left, .. } => kind == Kind::Task && queue == wanted && left > 0,
         };
         has_room && self.stall_of(kind, now).is_none() && self.queues[queue].obstacle(now).is_none()
@@ -191,7 +199,7 @@ impl Dispatch {
     /// Takes out the job that `taker` should start now, if any may.
     pub fn pick(&mut self, taker: Taker, now: Instant, jobs: &Table) -> Option<JobId> {
         loop {
-            let (head, lane) = self.queues.next_turn(|queue, kind| self.can_start(taker, queue, kind, now))?;
+            let (head, lane) = self.queues.next_turn(|queue, class| self.can_start(taker, queue, class, now))?;
             let (id, lane) = match self.lanes[lane.0].target.map(|target| (target, self.targets.admit(target, now))) {
                 None | Some((_, Admit::Head)) => (head.id, lane),
                 Some((target, Admit::Probe(wanted))) => {
@@ -218,43 +226,41 @@ impl Dispatch {
     ) -> Option<(JobId, LaneId)> {
         let lanes = self.targets[target].lanes.iter().map(|id| (*id, &self.lanes[id.0]));
         let candidates =
-            lanes.filter(|(_, lane)| self.can_start(taker, lane.queue, lane.kind, now)).flat_map(|(id, lane)| {
+            lanes.filter(|(_, lane)| self.can_start(taker, lane.queue, &lane.class, now)).flat_map(|(id, lane)| {
                 let wanted = wanted.and_then(|wanted| lane.held.get(&Rank::of(wanted, jobs.get(wanted)?)));
                 wanted.into_iter().chain(lane.held.iter().rev().take(PROBE_CANDIDATES)).map(move |rank| (rank.id, id))
             });
         candidates.min_by_key(|(id, _)| (Some(*id) != wanted, jobs[*id].timer.num_events(), Reverse(*id)))
     }
 
-    pub fn started(&mut self, id: LaneId, now: Instant, changes: &mut Vec<Change>) -> Ticket {
+    /// In a cluster, the node that should run the lane's next attempt.
+    pub fn node_for(&self, id: LaneId) -> Option<Holder> {
         let lane = &self.lanes[id.0];
-        self.busy[lane.kind as usize] += 1;
-        self.queues.started(lane.queue, lane.kind, now, changes);
+        self.crew.choose(self.queues[lane.queue].placing(&lane.class))
+    }
+
+    pub fn started(&mut self, id: LaneId, holder: Option<Holder>, now: Instant, changes: &mut Vec<Change>) -> Ticket {
+        let lane = &self.lanes[id.0];
+        self.crew.enter(lane.class.0, holder);
+        self.queues.started(lane.queue, lane.class.0, now, changes);
         lane.target.map(|target| self.targets[target].started(now, changes)).unwrap_or_default()
     }
 
     /// Counts an attempt that began before a restart.
-    pub fn resumed(&mut self, id: LaneId) -> Ticket {
+    pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> Ticket {
         let lane = &self.lanes[id.0];
-        self.busy[lane.kind as usize] += 1;
-        self.queues[lane.queue].enter(lane.kind);
+        self.crew.enter(lane.class.0, holder);
+        self.queues[lane.queue].enter(lane.class.0);
         lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
         Ticket::default()
     }
 
-    pub fn ended(
-        &mut self,
-        id: LaneId,
-        ticket: Ticket,
-        job: JobId,
-        sign: Sign,
-        now: Instant,
-        changes: &mut Vec<Change>,
-    ) {
+    pub fn ended(&mut self, id: LaneId, run: &Run, job: JobId, sign: Sign, now: Instant, changes: &mut Vec<Change>) {
         let lane = &self.lanes[id.0];
-        self.busy[lane.kind as usize] -= 1;
-        self.queues[lane.queue].exit(lane.kind);
+        self.crew.exit(lane.class.0, run.grant.holder);
+        self.queues[lane.queue].exit(lane.class.0);
         if let Some(target) = lane.target {
-            self.targets.ended(target, ticket, job, sign, now, changes);
+            self.targets.ended(target, run.ticket, job, sign, now, changes);
             self.set_shut(target, false);
         }
     }
@@ -292,7 +298,8 @@ impl Dispatch {
 
     pub fn has_tasks(&self, name: &str, now: Instant) -> bool {
         self.queues.find(name).is_some_and(|id| {
-            !self.queues[id].heads[Kind::Task as usize].is_empty() && self.queues[id].obstacle(now).is_none()
+            self.queues[id].heads.get(&(Kind::Task, None)).is_some_and(|heads| !heads.is_empty())
+                && self.queues[id].obstacle(now).is_none()
         })
     }
 

@@ -3,16 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
+use super::crew::Placing;
 use super::meter::{Limit, Meter};
 use super::{LaneId, Rank};
 use crate::job::Kind;
-use crate::rules::Rules;
+use crate::rules::{Nodes, Rules};
 use crate::scheduler::{Change, Memo, News};
 use crate::time::Instant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct QueueId(usize);
+
+/// The jobs that the same workers can take: a kind and, in a cluster, the node that took them.
+pub type Class = (Kind, Option<Arc<str>>);
 
 pub enum Obstacle {
     Paused,
@@ -25,8 +30,9 @@ pub struct Queue {
     pub paused: bool,
     pub meter: Meter,
     priority: i32,
-    /// By kind: the head of each lane whose target is not known to refuse.
-    pub(super) heads: [BTreeSet<(Rank, LaneId)>; 3],
+    pub nodes: Option<Nodes>,
+    /// The head of each lane whose target is not known to refuse.
+    pub(super) heads: BTreeMap<Class, BTreeSet<(Rank, LaneId)>>,
     /// By kind.
     running: [u32; 3],
     /// The turn in which it last had a start.
@@ -38,6 +44,10 @@ pub struct Queue {
 impl Queue {
     pub fn obstacle(&self, now: Instant) -> Option<Obstacle> {
         if self.paused { Some(Obstacle::Paused) } else { self.meter.reached(now).map(Obstacle::Limit) }
+    }
+
+    pub fn placing<'a>(&'a self, (kind, home): &'a Class) -> Placing<'a> {
+        Placing { kind: *kind, home: home.as_deref(), nodes: self.nodes.as_ref() }
     }
 
     pub fn is_live(&self, rules: &Rules) -> bool {
@@ -70,6 +80,7 @@ impl Queue {
 
     fn configure(&mut self, rules: &Rules) {
         let settings = rules.queue(&self.name);
+        self.nodes.clone_from(&settings.nodes);
         (self.meter.limits, self.priority) = (settings.limits(), settings.priority.unwrap_or_default());
     }
 }
@@ -116,24 +127,14 @@ impl Queues {
 
     /// The head that goes next. Among queues of one priority, the one with the fewest workers gets
     /// the free one, so slow jobs do not crowd out quick ones.
-    pub(super) fn next_turn(&self, can_start: impl Fn(QueueId, Kind) -> bool) -> Option<(Rank, LaneId)> {
-        let heads = self.all.iter().enumerate().filter(|(_, queue)| queue.held > 0).flat_map(|(i, queue)| {
-            Kind::ALL
-                .iter()
-                .filter_map(move |kind| Some((QueueId(i), queue, *kind, *queue.heads[*kind as usize].first()?)))
+    pub(super) fn next_turn(&self, can_start: impl Fn(QueueId, &Class) -> bool) -> Option<(Rank, LaneId)> {
+        let offers = self.all.iter().enumerate().filter(|(_, queue)| queue.held > 0).filter_map(|(i, queue)| {
+            let heads = queue.heads.iter().filter_map(|(class, heads)| Some((*heads.first()?, class)));
+            let (head, (kind, _)) =
+                heads.filter(|(_, class)| can_start(QueueId(i), class)).min_by_key(|(head, _)| *head)?;
+            Some((Reverse(queue.priority), queue.running[*kind as usize], queue.served, head))
         });
-        let startable = heads.filter(|(id, _, kind, _)| can_start(*id, *kind));
-        // Within a queue whose limits bind, the kinds compete by rank alone.
-        let best_of_queue = |(id, queue, kind, head): &(QueueId, &Queue, Kind, (Rank, LaneId))| {
-            Kind::ALL.iter().all(|other| {
-                other == kind
-                    || !queue.heads[*other as usize].first().is_some_and(|rival| rival < head && can_start(*id, *other))
-            })
-        };
-        let turn = startable.filter(best_of_queue).min_by_key(|(_, queue, kind, head)| {
-            (Reverse(queue.priority), queue.running[*kind as usize], queue.served, *head)
-        });
-        turn.map(|(_, _, _, head)| head)
+        offers.min().map(|(.., head)| head)
     }
 
     pub fn started(&mut self, id: QueueId, kind: Kind, now: Instant, changes: &mut Vec<Change>) {

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::crew::Placing;
 use super::meter::Limit;
 use super::queue::{Obstacle, QueueId};
 use super::target::{Admit, Target};
 use super::{Dispatch, LaneId};
 use crate::job::{Counts, Kind, WaitsFor};
-use crate::protocol::{GateState, QueueStatus, TargetStatus};
+use crate::protocol::{GateState, QueueStatus, TargetStatus, Workers};
 use crate::text::count;
 use crate::time::{Anchor, Instant};
 
@@ -53,27 +54,33 @@ impl Dispatch {
             Some(Obstacle::Limit(reached)) => Some(limit(&format!("queue '{}'", queue.name), reached, now)),
             None => None,
         };
-        let stall = self.stall_of(lane.kind, now).map(|stall| (WaitsFor::Daemon, stall.why.clone()));
+        let stall = self.stall_of(lane.class.0, now).map(|stall| (WaitsFor::Daemon, stall.why.clone()));
         let of_target = || {
             target.and_then(|target| Some(limit(&format!("target {}", target.name), target.meter.reached(now)?, now)))
         };
-        stall.or_else(|| gate(target?, now)).or(of_queue).or_else(of_target).unwrap_or_else(|| match lane.kind {
-            Kind::Task => {
-                (WaitsFor::Worker, format!("it is due, and waits for a worker to lease from queue '{}'", queue.name))
-            }
-            kind => (
-                WaitsFor::Worker,
-                format!(
-                    "it is due, and waits for a free {kind} worker ({} of {} busy)",
-                    self.busy(kind),
-                    self.rules.slots.of(kind)
+        stall.or_else(|| gate(target?, now)).or(of_queue).or_else(of_target).unwrap_or_else(|| {
+            let placing = queue.placing(&lane.class);
+            match (placing.kind, self.crew.workers(placing, self.rules.slots)) {
+                (Kind::Task, _) => (
+                    WaitsFor::Worker,
+                    format!("it is due, and waits for a worker to lease from queue '{}'", queue.name),
                 ),
-            ),
+                (_, Workers { limit: 0, .. }) => match placing.home.filter(|_| placing.nodes.is_none()) {
+                    Some(home) => (WaitsFor::Node, format!("it runs on node '{home}', which is away")),
+                    None => {
+                        (WaitsFor::Node, format!("every node that may run the jobs of queue '{}' is away", queue.name))
+                    }
+                },
+                (kind, Workers { busy, limit }) => (
+                    WaitsFor::Worker,
+                    format!("it is due, and waits for a free {kind} worker ({busy} of {limit} busy)"),
+                ),
+            }
         })
     }
 
-    pub fn busy(&self, kind: Kind) -> u32 {
-        self.busy[kind as usize]
+    pub fn workers(&self, kind: Kind) -> Workers {
+        self.crew.workers(Placing { kind, home: None, nodes: None }, self.rules.slots)
     }
 
     pub fn trouble(&self, now: Instant) -> Option<String> {

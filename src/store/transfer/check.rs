@@ -181,6 +181,13 @@ impl Import {
             header.ok_or_else(|| "the export is cut short, since it has no line with the key 'end'".to_owned())
         });
         let header = header.map_err(|cause| Problem::new(Code::Invalid, format!("{cause}; nothing was imported")))?;
-        Ok(Self { file, header, running_orders: checker.running_orders, jobs: checker.jobs, held: checker.held })
+        Ok(Self {
+            file,
+            header,
+            home: None,
+            running_orders: checker.running_orders,
+            jobs: checker.jobs,
+            held: checker.held,
+        })
     }
 }

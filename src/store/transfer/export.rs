@@ -2,20 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
-
-use rusqlite::{Connection, Row};
 
 use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, Running, Standing};
 use crate::job::{Attempt, Bytes, Grant, JobId, Stream};
-use crate::store::db::{Db, Result, connect};
+use crate::store::db::{Db, Location, Result, damaged};
 use crate::store::output::Logs;
 use crate::store::restore::timing;
-use crate::store::sql::{AsJson, Cached, json};
+use crate::store::sql::{AsJson, Row, Sql};
+use crate::store::streams::Streams;
 use crate::time::{Anchor, Instant, Timestamp};
 
 struct Exporter {
-    sql: Connection,
+    sql: Sql,
     logs: Logs,
     anchor: Anchor,
 }
@@ -23,9 +21,12 @@ struct Exporter {
 impl Db {
     /// Writes the store as of one moment into a file with no name. It runs beside the daemon's own
     /// connection, on any thread.
-    pub fn export(folder: &Path) -> Result<File> {
-        let sql = connect(&Self::file(folder))?;
-        sql.run("BEGIN", [])?;
+    pub fn export(location: &Location) -> Result<File> {
+        let (sql, folder) = (location.connect()?, &location.folder);
+        sql.run(
+            if location.postgres.is_some() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" },
+            (),
+        )?;
         let anchor = sql.meta("anchor")?.unwrap_or_default();
         let mut out = BufWriter::new(tempfile::tempfile_in(folder)?);
         Exporter { sql, logs: Logs::of(folder), anchor }.write(&mut |line| {
@@ -46,23 +47,19 @@ impl Exporter {
             definitions: sql.meta("definitions")?.unwrap_or_default(),
         }))?;
         let mut jobs = 0;
-        self.each("SELECT id, submitted, owner, hook_of, nonce, spec FROM jobs ORDER BY id", |row| {
+        sql.walk("SELECT id, submitted, owner, hook_of, nonce, spec FROM jobs", 64, |row| {
             jobs += 1;
             put(Line::Job(Box::new(self.job(row)?)))?;
             self.outputs(row.get(0)?, put)
         })?;
-        self.each("SELECT memo FROM memos", |row| put(Line::Memo(row.get::<_, AsJson<_>>(0)?.0)))?;
-        self.each("SELECT key, id, until FROM keys", |row| {
+        sql.each("SELECT memo FROM memos", (), |row| put(Line::Memo(row.get::<AsJson<_>>(0)?.0)))?;
+        sql.each("SELECT key, id, until FROM keys", (), |row| {
             put(Line::Key { key: row.get(0)?, id: row.get(1)?, until: anchor.wall(row.get(2)?) })
         })?;
-        self.each("SELECT token, until FROM tokens ORDER BY seq", |row| {
-            put(Line::Token { token: row.get::<_, AsJson<_>>(0)?.0, until: anchor.wall(row.get(1)?) })
+        sql.each("SELECT token, until FROM tokens ORDER BY seq", (), |row| {
+            put(Line::Token { token: row.get::<AsJson<_>>(0)?.0, until: anchor.wall(row.get(1)?) })
         })?;
         put(Line::End { jobs })
-    }
-
-    fn each(&self, select: &str, mut read: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()> {
-        self.sql.prepare(select)?.query_and_then([], |row| read(row))?.collect()
     }
 
     fn job(&self, row: &Row<'_>) -> Result<JobLine> {
@@ -71,7 +68,8 @@ impl Exporter {
         let awaits =
             self.sql
                 .all("SELECT parent, any_end FROM edges WHERE child = ? ORDER BY parent", [id], |row| row.try_into())?;
-        let select = "SELECT n, started, ended, outcome, message, note, result FROM attempts WHERE id = ? ORDER BY n";
+        let select =
+            "SELECT n, started, ended, outcome, message, note, result, node FROM attempts WHERE id = ? ORDER BY n";
         let attempts = self.sql.all(select, [id], |row| {
             Ok(Attempt {
                 n: row.get(0)?,
@@ -80,7 +78,8 @@ impl Exporter {
                 outcome: row.get(3)?,
                 message: row.get(4)?,
                 note: row.get(5)?,
-                result: json(row, 6)?,
+                result: row.json(6)?,
+                node: row.get(7)?,
             })
         })?;
         let ended = |row: &Row<'_>| {
@@ -91,8 +90,8 @@ impl Exporter {
                 Some(ended) => ended,
                 None => self
                     .sql
-                    .prepare_cached("SELECT * FROM timers WHERE id = ?")?
-                    .query_row([id], |row| self.unfinished(row))?,
+                    .one("SELECT * FROM timers WHERE id = ?", [id], |row| self.unfinished(row))?
+                    .ok_or_else(|| damaged("a job has neither a timer nor an end"))?,
             };
         Ok(JobLine {
             id,
@@ -112,9 +111,9 @@ impl Exporter {
         (at != Instant::NEVER).then(|| self.anchor.wall(at))
     }
 
-    fn unfinished(&self, row: &Row<'_>) -> rusqlite::Result<(u32, Standing)> {
+    fn unfinished(&self, row: &Row<'_>) -> Result<(u32, Standing)> {
         let timing = timing(row)?;
-        let running = json(row, 11)?.map(|Grant { mark, started_at, lease, cancelled, .. }| {
+        let running = row.json(11)?.map(|Grant { mark, started_at, lease, cancelled, .. }| {
             let lease = lease.map(|lease| LeaseLine {
                 mark,
                 duration: lease.duration,
@@ -142,9 +141,10 @@ impl Exporter {
     fn outputs(&self, id: JobId, put: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
         let select =
             "SELECT n, inline FROM attempts LEFT JOIN outputs USING (id, n) WHERE id = ? AND had_output ORDER BY n";
+        let streams = Streams { sql: &self.sql, logs: &self.logs };
         for (attempt, reply) in self.sql.all(select, [id], |row| <(u32, Option<Vec<u8>>)>::try_from(row))? {
             let (stdout, stderr) =
-                (self.logs.whole(id, attempt, Stream::Stdout)?, self.logs.whole(id, attempt, Stream::Stderr)?);
+                (streams.whole(id, attempt, Stream::Stdout)?, streams.whole(id, attempt, Stream::Stderr)?);
             put(Line::Output(OutputLine { id, attempt, reply: reply.map(Bytes), stdout, stderr }))?;
         }
         Ok(())

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::check::lines;
 use super::{Header, Import, JobLine, Line, OutputLine, Standing};
-use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, State, Stream, Timing};
+use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, Timing};
 use crate::scheduler::{Change, Ending, Memo};
 use crate::store::db::{Db, Result, StoreError};
-use crate::store::sql::{AsJson, Cached};
+use crate::store::sql::AsJson;
 use crate::time::{Instant, Timestamp};
 
 impl Db {
@@ -17,7 +17,7 @@ impl Db {
             return Ok(None);
         }
         let select = "SELECT id, links FROM timers WHERE granted IS NOT NULL AND links IS NOT NULL";
-        let running: Vec<(JobId, AsJson<Links>)> = self.sql.all(select, [], |row| row.try_into())?;
+        let running: Vec<(JobId, AsJson<Links>)> = self.sql.all(select, (), |row| row.try_into())?;
         let is_shared = |links: &Links| links.order.is_some_and(|key| import.running_orders.contains(&key));
         Ok(running.into_iter().find(|(_, links)| is_shared(&links.0)).map(|(id, _)| id))
     }
@@ -26,7 +26,12 @@ impl Db {
     pub fn import(&mut self, import: &Import, now: Instant) -> Result<()> {
         let offset = self.sql.last_id()?;
         let (mut attempts, mut failure) = (Vec::new(), None);
-        let read = lines(&import.file, |line| {
+        let read = lines(&import.file, |mut line| {
+            if let Line::Job(job) = &mut line
+                && job.spec.command.is_some()
+            {
+                job.spec.node = job.spec.node.take().or_else(|| import.home.clone());
+            }
             self.put(line, &import.header, offset, &mut attempts, now)
                 .map_err(|error| failure.insert(error).to_string())
         });
@@ -146,6 +151,7 @@ impl Db {
                         timeout: steady(lease.timeout),
                     }),
                     cancelled: running.cancelled,
+                    holder: None,
                 });
                 self.add_timer(&Record {
                     id,
@@ -164,12 +170,11 @@ impl Db {
     fn put_output(&mut self, id: JobId, output: OutputLine, attempts: &[Attempt]) -> Result<()> {
         let Some(attempt) = attempts.iter().find(|attempt| attempt.n == output.attempt) else { return Ok(()) };
         self.sql.run("UPDATE attempts SET had_output = TRUE WHERE id = ? AND n = ?", (id, attempt.n))?;
-        for (stream, whole) in Stream::ALL.iter().zip([output.stdout, output.stderr]) {
-            let written = whole.map_or(Ok(()), |whole| self.logs.put(id, attempt.n, *stream, &whole));
-            written.map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
-        }
-        self.keep_output(id, attempt, &output.reply.map_or_else(|| self.logs.size(id, attempt.n), Kept::Inline))?;
-        let state = self.sql.one("SELECT state FROM ends WHERE id = ?", [id], |row| row.get::<_, State>(0))?;
-        if state.is_some_and(|state| !state.is_given_up()) { self.cheapen_outputs(id) } else { Ok(()) }
+        let kept = match (output.reply, [output.stdout, output.stderr]) {
+            (Some(reply), _) => Kept::Inline(reply),
+            (None, [None, None]) => Kept::Nothing,
+            (None, streams) => Kept::Streams(Box::new(streams)),
+        };
+        self.keep_output(id, attempt, &kept)
     }
 }

@@ -26,6 +26,8 @@ pub struct Import {
     header: Header,
     /// The `order` keys of the jobs that were running.
     running_orders: BTreeSet<KeyHash>,
+    /// In a cluster, the node that takes the commands that have none.
+    pub home: Option<String>,
     pub jobs: u64,
     /// Those that count against the limit on jobs.
     pub held: u64,
@@ -126,7 +128,7 @@ struct OutputLine {
     #[serde(skip_serializing_if = "Option::is_none")]
     reply: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stdout: Option<super::output::Whole>,
+    stdout: Option<crate::job::Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stderr: Option<super::output::Whole>,
+    stderr: Option<crate::job::Whole>,
 }

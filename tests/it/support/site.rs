@@ -58,7 +58,27 @@ impl Ran {
 }
 
 impl Site {
+    /// Under `tests/postgres with`, it keeps its jobs in a database of its own on that server.
     pub fn new(config: &str) -> Self {
+        let site = Self::on_its_own(config);
+        if let Ok(server) = std::env::var("RETRYD_TEST_POSTGRES") {
+            let name = format!("site_{:x}", rand::random::<u64>());
+            Ran::of(
+                Command::new("psql").args([
+                    "-Xc",
+                    &format!("CREATE DATABASE {name}"),
+                    &format!("{server} dbname=postgres"),
+                ]),
+                b"",
+            )
+            .ok();
+            site.write("conf.d/store.toml", format!("[store]\npostgres = '{server} dbname={name}'"));
+        }
+        site
+    }
+
+    /// With no config but this.
+    pub fn on_its_own(config: &str) -> Self {
         let site = Self { folder: tempfile::tempdir().unwrap() };
         site.write("retryd.toml", config);
         site

@@ -1,0 +1,194 @@
+//! A node's clients. Their requests go to the leader, and go again if the session ends first.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::letters::Up;
+use crate::daemon::access::Role;
+use crate::daemon::clients::{Caller, ClientId, Clients};
+use crate::problem::{Code, Problem};
+use crate::protocol::{self, Request};
+use crate::rules::Peer;
+use crate::store::Seq;
+use crate::time::{Instant, Span};
+
+/// How long a request whose fate is unknown waits for the database to come back and tell.
+const DOUBT: Span = Span::from_secs(10);
+
+/// What a request is, should its session end before its reply has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Nature {
+    /// It changes nothing, and can wait for as long as it takes.
+    Patient,
+    /// It changes nothing that its client could miss.
+    Harmless,
+    /// It may have taken effect, and sending it again finds out.
+    Repeatable,
+    /// It may have taken effect, and must not twice.
+    Once,
+}
+
+struct Pending {
+    caller: Caller,
+    line: String,
+    nature: Nature,
+    was_sent: bool,
+}
+
+struct Relay {
+    peer: Peer,
+    /// Whether the leader knows this client in the present session.
+    is_known: bool,
+    /// Whether the leader holds something of its that no new session has: a stream, or a transfer.
+    is_bound: bool,
+    pending: VecDeque<Pending>,
+}
+
+#[derive(Default)]
+pub struct Front {
+    pub clients: Clients,
+    relays: BTreeMap<ClientId, Relay>,
+    /// Since when the database has been out of reach, and why.
+    away: Option<(Instant, String)>,
+    has_session: bool,
+    pub outbox: Vec<Up>,
+}
+
+impl Relay {
+    fn send(&mut self, client: ClientId, index: usize) -> Up {
+        let pending = &mut self.pending[index];
+        pending.was_sent = true;
+        Up::Request {
+            client: client.0,
+            peer: (!std::mem::replace(&mut self.is_known, true)).then(|| self.peer.clone()),
+            line: pending.line.clone(),
+        }
+    }
+}
+
+impl Front {
+    pub fn refuse(&mut self, caller: Caller, problem: Problem) {
+        self.clients.reply(caller, protocol::refusal(problem), Seq::default());
+    }
+
+    pub fn forward(&mut self, caller: Caller, role: Role, mut request: Request) {
+        let nature = match &mut request {
+            Request::Wait(_) => Nature::Patient,
+            Request::Submit(submit) => {
+                submit.token.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
+                Nature::Repeatable
+            }
+            Request::Cancel(_) | Request::Remove(_) | Request::Pause(_) | Request::Resume(_) | Request::Finish(_) => {
+                Nature::Repeatable
+            }
+            Request::Retry(_) | Request::Import(_) => Nature::Once,
+            _ => Nature::Harmless,
+        };
+        if let Some((_, cause)) = self.away.as_ref().filter(|_| nature != Nature::Patient) {
+            return self.refuse(caller, unavailable(cause));
+        }
+        let Some(peer) = self.clients.connection(caller.client).map(|connection| connection.peer.clone()) else {
+            return;
+        };
+        // Who is an admin here is for this node's machine and config to say.
+        let peer = if role == Role::Admin { Peer { uid: 0, groups: Vec::new() } } else { peer };
+        if self.relays.get(&caller.client).is_some_and(|relay| relay.peer.uid != peer.uid) {
+            // A reload has changed its role, and the leader knows it by the old one.
+            self.clients.cut_off(caller.client);
+            return self.forget(caller.client);
+        }
+        let relay = self.relays.entry(caller.client).or_insert(Relay {
+            peer,
+            is_known: false,
+            is_bound: false,
+            pending: VecDeque::new(),
+        });
+        relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_) | Request::Import(_));
+        relay.pending.push_back(Pending {
+            caller,
+            line: serde_json::to_string(&request).unwrap_or_default() + "\n",
+            nature,
+            was_sent: false,
+        });
+        self.outbox.extend(self.has_session.then(|| relay.send(caller.client, relay.pending.len() - 1)));
+        if matches!(request, Request::Events(_)) {
+            self.clients.subscribe(caller.client);
+        }
+    }
+
+    pub fn on_replies(&mut self, client: ClientId, lines: &str) {
+        let Some(relay) = self.relays.get_mut(&client) else { return };
+        for line in lines.split_inclusive('\n') {
+            if line.starts_with("{\"event\"") {
+                self.clients.publish_to(client, line.into(), Seq::default());
+            } else if let Some(pending) = relay.pending.pop_front() {
+                self.clients.reply(pending.caller, line.into(), Seq::default());
+            }
+        }
+    }
+
+    pub fn forget(&mut self, client: ClientId) {
+        let relay = self.relays.remove(&client);
+        self.outbox.extend(relay.filter(|relay| relay.is_known).map(|_| Up::Gone { client: client.0 }));
+    }
+
+    pub fn end_session(&mut self) {
+        (self.has_session, self.outbox) = (false, Vec::new());
+        for (client, _) in self.relays.extract_if(.., |_, relay| relay.is_bound && relay.is_known) {
+            self.clients.cut_off(client);
+        }
+        self.relays.values_mut().for_each(|relay| relay.is_known = false);
+        self.settle(|pending| {
+            (pending.nature == Nature::Once && pending.was_sent).then(|| in_doubt("the leader changed"))
+        });
+    }
+
+    pub fn begin_session(&mut self) {
+        self.has_session = true;
+        for (client, relay) in &mut self.relays {
+            self.outbox.extend((0..relay.pending.len()).map(|index| relay.send(*client, index)).collect::<Vec<_>>());
+        }
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.away.is_some()
+    }
+
+    pub fn set_away(&mut self, cause: Option<String>, now: Instant) {
+        self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
+        let Some((since, cause)) = self.away.clone() else { return };
+        self.settle(|pending| match pending.nature {
+            Nature::Patient => None,
+            Nature::Repeatable if pending.was_sent => {
+                (since + DOUBT <= now).then(|| in_doubt("the database went away"))
+            }
+            _ => Some(unavailable(&cause)),
+        });
+    }
+
+    /// Only between sessions, since replies are matched to requests by their order.
+    fn settle(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
+        for relay in self.relays.values_mut() {
+            relay.pending.retain(|pending| {
+                verdict(pending)
+                    .map(|problem| self.clients.reply(pending.caller, protocol::refusal(problem), Seq::default()))
+                    .is_none()
+            });
+        }
+    }
+}
+
+fn unavailable(cause: &str) -> Problem {
+    Problem::new(
+        Code::Unavailable,
+        format!("this node cannot reach PostgreSQL ({cause}), so nothing was changed; try again later"),
+    )
+}
+
+fn in_doubt(how: &str) -> Problem {
+    Problem::new(
+        Code::InDoubt,
+        format!(
+            "{how} before this request was confirmed, so it may have taken effect; a submit can be sent again under its token"
+        ),
+    )
+}

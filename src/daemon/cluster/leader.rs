@@ -1,0 +1,336 @@
+//! The server's side of a cluster: its clients and its workers are on the nodes.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::HashMap;
+
+use super::courier::{Dispatch, Order};
+use super::letters::{Down, Letter, Session, Up};
+use crate::config::Config;
+use crate::daemon::access::Role;
+use crate::daemon::clients::{Caller, ClientId};
+use crate::daemon::door::Sources;
+use crate::daemon::journal::Mailbox;
+use crate::daemon::server::Server;
+use crate::daemon::stop::Phase;
+use crate::daemon::wire::Wire;
+use crate::daemon::{Daemon, start as server};
+use crate::job::{Grant, Holder, JobId, Kind, Mark, NodeId, Report, Stream};
+use crate::outcome::Outcome;
+use crate::protocol::{NodeStatus, Output, Status};
+use crate::rules::Slots;
+use crate::scheduler::Start;
+use crate::store::{Epoch, Member, Roll, Seq};
+use crate::time::{Instant, Span};
+
+/// After an outage of the database every lease has run out, and nodes need a moment to come back
+/// with their results.
+const PATIENCE: Span = Span::from_secs(3);
+
+struct Present {
+    session: Session,
+    name: String,
+    holder: Holder,
+}
+
+pub struct Leader {
+    epoch: Epoch,
+    dispatch: Dispatch,
+    since: Instant,
+    roll: Roll,
+    present: BTreeMap<NodeId, Present>,
+    /// Each node's clients, by that node's number for them.
+    relayed: BTreeMap<(NodeId, usize), ClientId>,
+    origins: HashMap<ClientId, (NodeId, usize)>,
+    /// Results that their nodes keep until the commit.
+    unconfirmed: VecDeque<(Seq, Session, Mark)>,
+    /// Replies to `logs` that wait for a node.
+    peeks: BTreeMap<u64, (NodeId, Caller, Output)>,
+    serial: u64,
+    outbox: BTreeMap<NodeId, Vec<Letter>>,
+}
+
+/// Runs the server on a thread of its own. Messages to it wait until it has read the store.
+pub fn start(options: &Daemon, config: &Config, epoch: Epoch, dispatch: Dispatch) -> std::io::Result<Mailbox> {
+    let (sources, mailbox) = Sources::new()?;
+    let (options, config, own_mailbox) = (options.clone(), config.clone(), mailbox.clone());
+    std::thread::Builder::new().name("leader".to_owned()).spawn(move || {
+        let (roll, present, relayed, origins, unconfirmed, peeks, serial, outbox) = Default::default();
+        let leader = |since| Leader {
+            epoch,
+            dispatch: dispatch.clone(),
+            since,
+            roll,
+            present,
+            relayed,
+            origins,
+            unconfirmed,
+            peeks,
+            serial,
+            outbox,
+        };
+        let led = std::panic::AssertUnwindSafe(|| {
+            server::lead(options, config, epoch, (sources, own_mailbox), leader)?.run()
+        });
+        if let Ok(Err(error)) = std::panic::catch_unwind(led) {
+            log::warn!("giving up the lead: {error}");
+        }
+        dispatch.order(Order::Resign(epoch));
+    })?;
+    Ok(mailbox)
+}
+
+impl Leader {
+    fn send(&mut self, session: Session, down: Down) {
+        self.outbox.entry(session.node).or_default().push(Letter::Down(session, down));
+    }
+
+    fn session(&self, holder: Option<Holder>) -> Option<Session> {
+        Some(self.present.get(&holder?.node)?.session)
+    }
+
+    pub fn stop(&mut self, grant: &Grant, outcome: Outcome) {
+        if let Some(session) = self.session(grant.holder) {
+            self.send(session, Down::Stop { mark: grant.mark, outcome });
+        }
+    }
+
+    pub fn reload_all(&mut self) {
+        self.present
+            .values()
+            .map(|node| node.session)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|session| self.send(session, Down::Reload));
+    }
+
+    /// The node that a client is connected to.
+    pub fn home_of(&self, client: ClientId) -> Option<&str> {
+        Some(&self.present.get(&self.origins.get(&client)?.0)?.name)
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = &str> {
+        self.roll
+            .members
+            .iter()
+            .map(|member| member.seat.name.as_str())
+            .chain(self.present.values().map(|node| node.name.as_str()))
+    }
+
+    /// Has the attempt's node fill in `output`. If that node is away, `output` comes back.
+    pub fn peek(&mut self, caller: Caller, id: JobId, stream: Stream, grant: &Grant, output: Output) -> Option<Output> {
+        let Some(session) = self.session(grant.holder) else { return Some(output) };
+        self.serial += 1;
+        self.send(session, Down::Peek { peek: self.serial, id, n: output.attempt, stream, offset: output.offset });
+        self.peeks.insert(self.serial, (session.node, caller, output));
+        None
+    }
+}
+
+impl Server {
+    pub(super) fn step_down(&mut self) {
+        self.phase = Phase::Closing;
+    }
+
+    pub(super) fn on_roll(&mut self, roll: Roll) {
+        let (now, Some(leader)) = (self.clock.now(), &mut self.leader) else { return };
+        // A roll can be older than a node's hello.
+        let is_gone = |member: &&Member| {
+            !member.is_alive
+                && leader.present.get(&member.seat.node).is_none_or(|node| node.holder.epoch <= member.seat.epoch.0)
+        };
+        let gone: Vec<_> = roll.members.iter().filter(is_gone).map(|member| member.seat.clone()).collect();
+        let is_patient = now < leader.since + PATIENCE;
+        leader.roll = roll;
+        for seat in gone.into_iter().filter(|_| !self.space.is_recovering()).collect::<Vec<_>>() {
+            self.end_session(seat.node);
+            for (id, _) in self.grants_on(seat.node).into_iter().filter(|_| !is_patient) {
+                self.scheduler.report(
+                    id,
+                    Report::saying(Outcome::Lost, format!("node '{}' went away during this attempt", seat.name)),
+                    now,
+                );
+            }
+        }
+    }
+
+    fn grants_on(&self, node: NodeId) -> Vec<(JobId, Grant)> {
+        self.scheduler
+            .grants()
+            .into_iter()
+            .filter(|(_, grant)| grant.holder.is_some_and(|holder| holder.node == node))
+            .collect()
+    }
+
+    fn end_session(&mut self, node: NodeId) {
+        let Some(leader) = &mut self.leader else { return };
+        let Some(Present { name, holder, .. }) = leader.present.remove(&node) else { return };
+        self.scheduler.set_node(holder, &name, Slots::NONE);
+        leader
+            .relayed
+            .extract_if((node, 0)..=(node, usize::MAX), |_, _| true)
+            .for_each(|(_, client)| self.clients.relay(client, None));
+        for (_, (_, caller, output)) in leader.peeks.extract_if(.., |_, (asked, ..)| *asked == node).collect::<Vec<_>>()
+        {
+            self.answer(caller, Ok(output));
+        }
+    }
+
+    pub(super) fn on_letters(&mut self, letters: Vec<(Session, Up)>) {
+        if self.space.is_recovering() {
+            return self.space.postpone(Box::new(|server| server.on_letters(letters)));
+        }
+        for (session, up) in letters {
+            let Some(leader) = self.leader.as_mut().filter(|leader| leader.epoch == session.lead) else { continue };
+            let is_current = leader.present.get(&session.node).is_some_and(|node| node.session == session);
+            match up {
+                Up::Hello { name, epoch, first_epoch, attempts } => {
+                    self.greet(
+                        Present { session, name, holder: Holder { node: session.node, epoch: epoch.0 } },
+                        first_epoch,
+                        &attempts,
+                    );
+                }
+                _ if !is_current => {}
+                Up::Offer(slots) => self.scheduler.set_node(
+                    leader.present[&session.node].holder,
+                    &leader.present[&session.node].name,
+                    slots,
+                ),
+                Up::Done { id, mark, report } => self.on_result(session, id, mark, report),
+                Up::Request { client, peer, line } => {
+                    if let Some(peer) = peer {
+                        let id = self.clients.add(
+                            Wire::Relayed { inbound: VecDeque::new(), outbound: Vec::new(), has_ended: false },
+                            if peer.uid == 0 { Role::Admin } else { Role::Stranger(peer.uid) },
+                            peer,
+                        );
+                        leader.relayed.insert((session.node, client), id);
+                        leader.origins.insert(id, (session.node, client));
+                    }
+                    leader
+                        .relayed
+                        .get(&(session.node, client))
+                        .into_iter()
+                        .for_each(|id| self.clients.relay(*id, Some(line.as_bytes())));
+                }
+                Up::Gone { client } => leader
+                    .relayed
+                    .remove(&(session.node, client))
+                    .into_iter()
+                    .for_each(|id| self.clients.relay(id, None)),
+                Up::Piece { peek, cut, data } => {
+                    if let Some((_, caller, output)) = leader.peeks.remove(&peek) {
+                        self.answer(
+                            caller,
+                            Ok(Output { cut, offset: output.offset + cut + data.0.len() as u64, data, ..output }),
+                        );
+                    }
+                }
+                Up::Reload => self.reload(None),
+            }
+        }
+    }
+
+    fn greet(&mut self, node: Present, first_epoch: Epoch, attempts: &[Mark]) {
+        let (session, now) = (node.session, self.clock.now());
+        self.end_session(session.node);
+        self.scheduler.set_node(node.holder, &node.name, Slots::NONE);
+        let grants = self.grants_on(session.node);
+        let Some(leader) = &mut self.leader else { return };
+        for (id, grant) in &grants {
+            match (attempts.contains(&grant.mark), grant.holder.is_some_and(|holder| holder.epoch < first_epoch.0)) {
+                (true, _) if grant.cancelled => {
+                    leader.send(session, Down::Stop { mark: grant.mark, outcome: Outcome::Cancelled })
+                }
+                (true, _) => {}
+                (false, true) => self.scheduler.report(
+                    *id,
+                    Report::saying(Outcome::Lost, format!("node '{}' died during this attempt", node.name)),
+                    now,
+                ),
+                // The letter that granted it never arrived.
+                (false, false) => self.scheduler.withdraw(*id, now),
+            }
+        }
+        for mark in attempts.iter().filter(|mark| grants.iter().all(|(_, grant)| grant.mark != **mark)) {
+            leader.send(session, Down::Stop { mark: *mark, outcome: Outcome::Interrupted });
+        }
+        leader.present.insert(session.node, node);
+    }
+
+    fn on_result(&mut self, session: Session, id: JobId, mark: Mark, report: Option<Box<Report>>) {
+        match report {
+            _ if self.scheduler.grant(id).is_none_or(|grant| grant.mark != mark) => {}
+            Some(report) => self.scheduler.report(id, *report, self.clock.now()),
+            None => self.scheduler.withdraw(id, self.clock.now()),
+        }
+        self.absorb();
+        let after = self.journal.barrier();
+        self.leader.iter_mut().for_each(|leader| leader.unconfirmed.push_back((after, session, mark)));
+    }
+
+    /// Sends the attempt to its node, once its start is on disk.
+    pub fn launch_on_node(&mut self, start: Start) {
+        let Some(session) = self.leader.as_ref().and_then(|leader| leader.session(start.grant.holder)) else { return };
+        self.journal.ask_then(
+            move |db| db.operation(start.id),
+            move |server, (spec, nonce)| {
+                server
+                    .leader
+                    .iter_mut()
+                    .zip([spec])
+                    .for_each(|(leader, spec)| leader.send(session, Down::Work { start, spec: Box::new(spec), nonce }))
+            },
+        );
+    }
+
+    /// The end of a turn: hands all that is to go out to the courier.
+    pub fn post(&mut self, ended: &[ClientId]) {
+        let Some(leader) = &mut self.leader else { return };
+        for (id, lines) in self.clients.take_relayed() {
+            let origin = leader.origins.get(&id).filter(|origin| leader.relayed.get(origin) == Some(&id));
+            if let Some((session, client)) =
+                origin.and_then(|(node, client)| Some((leader.present.get(node)?.session, *client)))
+            {
+                leader.send(session, Down::Replies { client, lines: String::from_utf8_lossy(&lines).into_owned() });
+            }
+        }
+        ended.iter().for_each(|id| _ = leader.origins.remove(id));
+        while let Some((_, session, mark)) =
+            leader.unconfirmed.pop_front_if(|(after, ..)| *after <= self.journal.committed)
+        {
+            leader.send(session, Down::Stored { mark });
+        }
+        std::mem::take(&mut leader.outbox)
+            .into_iter()
+            .for_each(|(to, letters)| leader.dispatch.order(Order::Send(to, letters)));
+    }
+
+    /// After the scheduler has been read anew, it knows no node's workers. Each offers them again.
+    pub fn call_roll(&mut self) {
+        if let Some(leader) = &mut self.leader {
+            for Present { session, name, holder } in leader.present.values() {
+                self.scheduler.set_node(*holder, name, Slots::NONE);
+                leader.outbox.entry(session.node).or_default().push(Letter::Down(*session, Down::OfferAgain));
+            }
+        }
+    }
+
+    pub fn add_nodes(&self, status: &mut Status) {
+        let Some(leader) = &self.leader else { return };
+        for Member { seat, is_alive, config } in &leader.roll.members {
+            let is_leader = leader.roll.lead.is_some_and(|lead| lead.node == seat.node);
+            let [commands, http] = [Kind::Command, Kind::Http].map(|kind| self.scheduler.load_of(seat.node, kind));
+            status.leader = status.leader.take().or_else(|| is_leader.then(|| seat.name.clone()));
+            status.nodes.push(NodeStatus {
+                name: seat.name.clone(),
+                alive: *is_alive,
+                leader: is_leader,
+                commands,
+                http,
+                config_differs: *is_alive && *config != self.config.digest,
+            });
+        }
+    }
+}

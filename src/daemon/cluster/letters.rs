@@ -1,0 +1,91 @@
+//! What a node and the leader tell each other.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Bytes, JobId, JobSpec, Mark, NodeId, Report, Stream};
+use crate::outcome::Outcome;
+use crate::rules::{Peer, Slots};
+use crate::scheduler::Start;
+use crate::store::Epoch;
+
+/// One node's time with one lead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    pub node: NodeId,
+    pub lead: Epoch,
+    pub serial: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Letter {
+    Up(Session, Up),
+    Down(Session, Down),
+}
+
+/// From a node to the leader.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Up {
+    Hello {
+        name: String,
+        epoch: Epoch,
+        /// The first lease of this process. Attempts that were granted under an earlier one are lost.
+        first_epoch: Epoch,
+        /// Those that it runs, or has a result of.
+        attempts: Vec<Mark>,
+    },
+    Offer(Slots),
+    /// With no report, the attempt never began.
+    Done {
+        id: JobId,
+        mark: Mark,
+        report: Option<Box<Report>>,
+    },
+    /// `peer` comes with a client's first request of the session.
+    Request {
+        client: usize,
+        peer: Option<Peer>,
+        line: String,
+    },
+    Gone {
+        client: usize,
+    },
+    Piece {
+        peek: u64,
+        cut: u64,
+        data: Bytes,
+    },
+    Reload,
+}
+
+/// From the leader to a node.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Down {
+    Work {
+        start: Start,
+        spec: Box<JobSpec>,
+        nonce: Option<Mark>,
+    },
+    Stop {
+        mark: Mark,
+        outcome: Outcome,
+    },
+    /// The attempt's result is on disk, or is no longer wanted.
+    Stored {
+        mark: Mark,
+    },
+    /// Whole lines.
+    Replies {
+        client: usize,
+        lines: String,
+    },
+    /// Asks for output of an attempt that is still running.
+    Peek {
+        peek: u64,
+        id: JobId,
+        n: u32,
+        stream: Stream,
+        offset: u64,
+    },
+    OfferAgain,
+    Reload,
+}

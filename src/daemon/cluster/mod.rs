@@ -1,0 +1,20 @@
+//! Several daemons on one PostgreSQL database.
+//!
+//! Every daemon is a [`node`]: it answers on its socket and lends its workers. One of them also runs
+//! the ordinary server, as the [`leader`], on a thread of its own. A node passes its clients'
+//! requests to the leader and is given attempts by it, all as [`letters`] that the [`courier`]
+//! carries through the database.
+//!
+//! Letters belong to a session between one node and one lead, within which they arrive in order.
+//! Any fault ends the session. The node then begins another: it says which attempts it has, and
+//! sends again whatever was not answered.
+
+mod agent;
+mod courier;
+mod front;
+mod leader;
+mod letters;
+mod node;
+
+pub use leader::Leader;
+pub use node::serve;

@@ -1,0 +1,54 @@
+-- Every node that has ever joined. Its lease runs until `until`, and each lease has a new epoch.
+CREATE TABLE nodes (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    folder TEXT NOT NULL,
+    epoch BIGINT NOT NULL,
+    until TIMESTAMPTZ NOT NULL,
+    config TEXT NOT NULL
+);
+
+-- One row: the node whose scheduler may write.
+CREATE TABLE lead (node BIGINT NOT NULL, epoch BIGINT NOT NULL, until TIMESTAMPTZ NOT NULL);
+INSERT INTO lead VALUES (0, 0, '-infinity');
+
+-- Letters between the leader and the nodes. A crash of the database loses them, and ends every
+-- session that they belonged to.
+CREATE UNLOGGED TABLE mail (recipient BIGINT, seq BIGINT GENERATED ALWAYS AS IDENTITY, letters BYTEA NOT NULL, PRIMARY KEY (recipient, seq));
+ALTER TABLE mail ALTER letters SET STORAGE EXTERNAL;
+
+-- Each of the leader's transactions begins with this. Its lock holds off a takeover until the commit.
+CREATE FUNCTION fence(claimed BIGINT) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(hashtext('retryd lead'));
+    IF NOT EXISTS (SELECT FROM lead WHERE epoch = claimed) THEN
+        RAISE 'another node has taken the lead';
+    END IF;
+END $$;
+
+-- Renews a node's lease, and the lead if it has that or nobody does. False if its lease has run out.
+CREATE FUNCTION renew(me BIGINT, my_epoch BIGINT, my_config TEXT, my_lead BIGINT, would_lead BOOLEAN, node_micros BIGINT, lead_micros BIGINT)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE nodes SET until = clock_timestamp() + node_micros * interval '1 microsecond', config = my_config
+    WHERE id = me AND epoch = my_epoch AND until > clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    UPDATE lead SET until = clock_timestamp() + lead_micros * interval '1 microsecond' WHERE epoch = my_lead;
+    -- A lead that is in this node's name, but that it does not hold, is left from before a fault.
+    IF NOT FOUND AND would_lead AND EXISTS (SELECT FROM lead WHERE until <= clock_timestamp() OR node = me) THEN
+        IF pg_try_advisory_xact_lock(hashtext('retryd lead')) THEN
+            UPDATE lead SET node = me, epoch = epoch + 1, until = clock_timestamp() + lead_micros * interval '1 microsecond'
+            WHERE until <= clock_timestamp() OR node = me;
+            IF FOUND THEN
+                PERFORM pg_notify('retryd_all', '');
+            END IF;
+        END IF;
+    END IF;
+    RETURN true;
+END $$;
+
+-- A command's output, which on one machine is in files. `outputs` has its row either way.
+CREATE TABLE streams (id BIGINT, n BIGINT, stream TEXT, cut BIGINT NOT NULL, head BYTEA NOT NULL, tail BYTEA NOT NULL, PRIMARY KEY (id, n, stream));
+ALTER TABLE streams ALTER head SET STORAGE EXTERNAL, ALTER tail SET STORAGE EXTERNAL;

@@ -1,0 +1,271 @@
+//! One connection to PostgreSQL, used as if it blocked. Its runtime runs only inside these calls.
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use foldhash::HashMap;
+use futures_util::future::{maybe_done, poll_fn};
+use rusqlite::types::Value as Owned;
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{AsyncMessage, Client, Statement};
+
+use crate::config::Postgres;
+use crate::store::db::{Result, StoreError};
+use crate::store::sql::{Params, Value};
+use crate::time::Span;
+
+const CONNECTING: Duration = Duration::from_secs(3);
+/// Writes are sent once so many are queued.
+const PIPELINE: usize = 256;
+/// Plans are kept for good, so none may rest on a table's being small when it was made. A frozen
+/// leader's transaction must end before the lead can pass.
+const SETTINGS: &str = "SET search_path = retryd; SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
+    SET enable_mergejoin = off; SET jit = off; SET idle_in_transaction_session_timeout = '4s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+type Values = Vec<Value<'static>>;
+
+pub struct Session {
+    client: Client,
+    statements: RefCell<HashMap<String, Statement>>,
+    queued: RefCell<Vec<(Statement, Values)>>,
+    /// The channel of each notification. It closes with the connection.
+    notices: RefCell<UnboundedReceiver<String>>,
+    timeout: Span,
+    runtime: Runtime,
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(refusal) = error.as_db_error() else {
+            let cause = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+            // Waiting does not help a certificate that is not trusted, or a password that is missing.
+            return if cause.contains("TLS") || cause.contains("invalid configuration") {
+                Self::Refused(cause)
+            } else {
+                Self::Other(cause)
+            };
+        };
+        let lasting = [
+            SqlState::INVALID_PASSWORD,
+            SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
+            SqlState::INVALID_CATALOG_NAME,
+            SqlState::INSUFFICIENT_PRIVILEGE,
+        ];
+        // Only the message: the details can quote a job.
+        if lasting.contains(refusal.code()) {
+            Self::Refused(refusal.message().to_owned())
+        } else {
+            Self::Other(refusal.message().to_owned())
+        }
+    }
+}
+
+/// Text in PostgreSQL cannot hold NUL, and a job's name can.
+fn escape(text: &str) -> String {
+    text.replace('\u{1}', "\u{1}1").replace('\0', "\u{1}0")
+}
+
+fn unescape(text: String) -> String {
+    if text.contains('\u{1}') { text.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}") } else { text }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, column: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Integer(integer) if *column == Type::BOOL => (*integer != 0).to_sql(column, out),
+            Self::Integer(integer) if *column == Type::INT4 => i32::try_from(*integer)?.to_sql(column, out),
+            Self::Integer(integer) => integer.to_sql_checked(column, out),
+            Self::Text(text) => text.to_sql_checked(column, out),
+            Self::Blob(bytes) => bytes.to_sql_checked(column, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+fn values(params: &impl Params) -> Result<Values> {
+    let mut values = Vec::new();
+    params.each(&mut |value| {
+        values.push(match value {
+            Value::Null => Value::Null,
+            Value::Integer(integer) => Value::Integer(integer),
+            Value::Text(text) if text.contains(['\0', '\u{1}']) => Value::Text(escape(&text).into()),
+            Value::Text(text) => Value::Text(text.into_owned().into()),
+            Value::Blob(bytes) => Value::Blob(bytes.into_owned().into()),
+        });
+        Ok(())
+    })?;
+    Ok(values)
+}
+
+fn read(row: &tokio_postgres::Row) -> Result<Vec<Owned>> {
+    let value = |(i, column): (usize, &tokio_postgres::Column)| {
+        Ok(match *column.type_() {
+            Type::BOOL => row.try_get::<_, Option<bool>>(i)?.into(),
+            Type::INT4 => row.try_get::<_, Option<i32>>(i)?.into(),
+            Type::INT8 => row.try_get::<_, Option<i64>>(i)?.into(),
+            Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(i)?.into(),
+            _ => row.try_get::<_, Option<String>>(i)?.map(unescape).into(),
+        })
+    };
+    row.columns().iter().enumerate().map(value).collect()
+}
+
+/// From SQLite's dialect: `?` and `?1` become `$1`, and the planner needs no hint.
+fn translate(sql: &str) -> String {
+    let sql = sql.replace(" INDEXED BY ends_given_up", "");
+    let mut parts = sql.split('?');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.zip(1..).fold(first, |sql, (part, n)| {
+        if part.starts_with(|c: char| c.is_ascii_digit()) {
+            format!("{sql}${part}")
+        } else {
+            format!("{sql}${n}{part}")
+        }
+    })
+}
+
+fn tls(settings: &Postgres) -> Result<tokio_postgres_rustls::MakeRustlsConnect> {
+    let mut roots = rustls::RootCertStore::empty();
+    match settings.authorities.as_slice() {
+        [] if settings.needs_tls() => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        own => roots.add_parsable_certificates(own.iter().cloned()),
+    };
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions().map_err(|error| StoreError::Other(error.to_string()))?;
+    Ok(tokio_postgres_rustls::MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+}
+
+fn within<T>(
+    runtime: &Runtime,
+    timeout: Duration,
+    work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let done = runtime.block_on(async { tokio::time::timeout(timeout, work).await });
+    Ok(done.map_err(|_| StoreError::Other(format!("no answer within {}", Span::from(timeout))))??)
+}
+
+impl Session {
+    /// After any error, the session is of no more use.
+    pub fn open(settings: &Postgres, timeout: Span) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (client, mut connection) = within(&runtime, CONNECTING, settings.connection.connect(tls(settings)?))?;
+        let (notify, notices) = unbounded_channel();
+        runtime.spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                if let AsyncMessage::Notification(notice) = message {
+                    drop(notify.send(notice.channel().to_owned()));
+                }
+            }
+        });
+        within(&runtime, CONNECTING, client.batch_execute(SETTINGS))?;
+        Ok(Self {
+            client,
+            statements: RefCell::default(),
+            queued: RefCell::default(),
+            notices: notices.into(),
+            timeout,
+            runtime,
+        })
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+        within(&self.runtime, self.timeout.into(), work)
+    }
+
+    fn prepare(&self, sql: &str) -> Result<Statement> {
+        if let Some(statement) = self.statements.borrow().get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.wait(self.client.prepare(&translate(sql)))?;
+        self.statements.borrow_mut().insert(sql.to_owned(), statement.clone());
+        Ok(statement)
+    }
+
+    pub fn queue(&self, sql: &str, params: &impl Params) -> Result<()> {
+        let write = (self.prepare(sql)?, values(params)?);
+        self.queued.borrow_mut().push(write);
+        if self.queued.borrow().len() >= PIPELINE { self.flush() } else { Ok(()) }
+    }
+
+    /// Sends what is queued and then `last`, with no wait between them. The driver sends a statement
+    /// when its future is first polled, and these are first polled in order.
+    fn send<T>(&self, last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+        let queued = self.queued.take();
+        self.wait(tokio::task::unconstrained(async {
+            let mut writes: Vec<_> = queued
+                .iter()
+                .map(|(statement, values)| Box::pin(maybe_done(self.client.execute_raw(statement, values))))
+                .collect();
+            let mut last = Box::pin(maybe_done(last));
+            poll_fn(|context| {
+                writes.iter_mut().for_each(|write| _ = write.as_mut().poll(context));
+                _ = last.as_mut().poll(context);
+                std::task::Poll::Ready(())
+            })
+            .await;
+            for write in &mut writes {
+                write.as_mut().await;
+                write.as_mut().take_output().transpose()?;
+            }
+            last.as_mut().await;
+            last.as_mut().take_output().expect("it has just been awaited")
+        }))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.send(async { Ok(()) })
+    }
+
+    pub fn query(&self, sql: &str, params: &impl Params) -> Result<Vec<Vec<Owned>>> {
+        let (statement, values) = (self.prepare(sql)?, values(params)?);
+        let values: Vec<&(dyn ToSql + Sync)> = values.iter().map(|value| value as _).collect();
+        self.send(self.client.query(&statement, &values))?.iter().map(read).collect()
+    }
+
+    pub fn script(&self, sql: &str) -> Result<()> {
+        self.send(self.client.batch_execute(sql))
+    }
+
+    /// Waits for a notification, for `bell`, or for that long. Gives the channels that were notified.
+    pub fn listen(&self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<Vec<String>> {
+        let mut notices = self.notices.borrow_mut();
+        let first = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                notice = notices.recv() => notice.map(Some).ok_or_else(|| StoreError::Other("the connection was closed".to_owned())),
+                () = bell.notified() => Ok(None),
+                () = tokio::time::sleep(at_most) => Ok(None),
+            }
+        })?;
+        Ok(first.into_iter().chain(std::iter::from_fn(|| notices.try_recv().ok())).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_numbered_and_any_text_comes_back() {
+        assert_eq!(translate("a = ? AND b = ?"), "a = $1 AND b = $2");
+        assert_eq!(translate("(?1, ?2) SET b = ?2"), "($1, $2) SET b = $2");
+        for text in ["\0", "\u{1}0", "\u{1}\0\u{1}1"] {
+            assert!(!escape(text).contains('\0') && unescape(escape(text)) == text);
+        }
+    }
+}

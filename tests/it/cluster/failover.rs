@@ -1,0 +1,131 @@
+//! One fault at a time.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::database::Fault;
+use super::{Database, Node, cluster, ran_on};
+use crate::support::{is_alive, outcomes, until, until_some};
+
+const ANYWHERE: &str = "[policy.default]\nsleep = 0\n[queue.any]\nnodes = 'any'";
+
+/// A command that runs until `go` is in the node's folder. Gives its id and its first pid.
+fn long_job(node: &Node, queue: &str) -> (u64, u32) {
+    let id = node.site.submit(&[
+        "--queue",
+        queue,
+        "--shell",
+        "echo $$ >> pids; until [ -e go ] || [ ! -e pids ]; do sleep 0.05; done",
+    ]);
+    (id, until_some("the command runs", || node.site.read("pids").lines().next()?.parse().ok()))
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn when_the_leader_dies_attempts_waits_and_relations_go_on() {
+    let database = Database::start();
+    let [mut a, b] = cluster(&database, ANYWHERE);
+    let (id, _) = long_job(&b, "default");
+    let (mut waiter, mut link) = (b.site.link(), b.site.link());
+    let dependent = json!({"command": ["true"], "after": id, "unique": "k"});
+    let next = link.submit(dependent.clone());
+    waiter.send(&json!({"request": "wait", "id": next}));
+    link.ok(json!({"request": "pause", "queue": "any"}));
+    a.daemon = None;
+    assert_eq!(link.submit(dependent), next);
+    let status = b.status_when("b leads", |status| status["leader"] == "b");
+    assert_eq!((&status["queues"][0]["paused"], &link.show(next)["waits_for"]), (&json!(true), &json!("after")));
+    b.site.write("go", "");
+    assert_eq!((&waiter.read()["job"]["state"], outcomes(&link.show(id))), (&json!("succeeded"), vec!["ok"]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stopping_leader_hands_over_before_its_own_attempts_end() {
+    let database = Database::start();
+    let [mut a, b] = cluster(&database, ANYWHERE);
+    let (id, pid) = long_job(&a, "default");
+    a.daemon().signal(Signal::TERM);
+    b.status_when("b leads", |status| status["leader"] == "b");
+    assert!(is_alive(pid));
+    a.site.write("go", "");
+    assert!(a.daemon.take().unwrap().ended().success());
+    assert_eq!(outcomes(&b.site.wait(id)), ["ok"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_that_is_cut_off_ends_its_attempt_before_another_takes_the_job() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, ANYWHERE);
+    let (id, pid) = long_job(&a, "any");
+    assert_eq!(ran_on(&b.site.show(id)), ["a"]);
+    a.wire.set(Fault::Cut);
+    until("the command has ended", || !is_alive(pid));
+    assert_eq!(database.sql("SELECT until > now() FROM retryd.nodes WHERE name = 'a'"), "t");
+    assert!(a.site.run(&["submit", "true"]).fails(1).contains("cannot reach PostgreSQL"));
+    let job = b.site.when(id, |job| ran_on(job).len() == 2);
+    assert_eq!((outcomes(&job), ran_on(&job)[1]), (vec!["lost", "running"], "b"));
+    a.wire.set(Fault::None);
+    a.site.write("go", "");
+    a.status_when("a is back", |status| status["leader"] == "b");
+    assert_eq!(outcomes(&a.site.wait(id)), ["lost", "ok"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_frozen_leader_that_wakes_up_writes_nothing_and_ends_what_it_ran() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, ANYWHERE);
+    let (id, pid) = long_job(&a, "any");
+    // Both leaders would start this one, if both could write.
+    let due = b.site.submit(&["--delay", "2s", "true"]);
+    a.daemon().signal(Signal::STOP);
+    b.site.when(id, |job| ran_on(job).len() == 2);
+    a.daemon().signal(Signal::CONT);
+    until("the command has ended", || !is_alive(pid));
+    a.status_when("a is back", |status| status["leader"] == "b" && status["nodes"][0]["alive"] == true);
+    a.site.write("go", "");
+    assert_eq!((outcomes(&a.site.wait(id)), outcomes(&a.site.wait(due))), (vec!["lost", "ok"], vec!["ok"]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_killed_node_ends_its_leftovers_when_it_comes_back() {
+    let database = Database::start();
+    let [a, mut b] = cluster(&database, ANYWHERE);
+    let (id, pid) = long_job(&b, "default");
+    b.daemon = None;
+    b.start();
+    assert!(!is_alive(pid));
+    b.site.write("go", "");
+    assert_eq!(outcomes(&a.site.wait(id)), ["lost", "ok"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn while_the_database_is_away_submits_are_refused_and_then_all_goes_on() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, ANYWHERE);
+    let (id, _) = long_job(&b, "default");
+    database.control("stop").ok();
+    b.site.write("go", "");
+    for node in [&a, &b] {
+        until("the node has noticed", || node.site.read("log").contains("out of reach"));
+        node.site.link().refused(json!({"request": "submit", "job": {"task": 1}}), "unavailable");
+    }
+    database.control("start").ok();
+    assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
+    assert_eq!(a.site.submit(&["true"]), id + 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_commit_whose_reply_was_lost_is_found_out() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "");
+    a.wire.set(Fault::LoseCommitReply);
+    let id = b.site.link().submit(json!({"task": 1}));
+    assert!(a.wire.fault() == Fault::None, "the reply was never lost");
+    assert_eq!((id, database.sql("SELECT count(*) FROM retryd.jobs").as_str()), (1, "1"));
+}
