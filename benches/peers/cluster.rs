@@ -10,8 +10,15 @@ use crate::server::{Kind, Server};
 use crate::{medians, row};
 
 const ROUNDS: usize = 3;
-/// The least that a durable queue on PostgreSQL does for a job: one commit to add it, one to take it.
-const BARE_QUEUE: &str = "INSERT INTO bare (payload) VALUES (repeat('x', 100));
+/// The same three steps as ours, each one statement. Job 0 stands for none, so that there is always a row.
+const BARE_QUEUE: &str = r"INSERT INTO bare (payload) VALUES (repeat('x', 100));
+WITH leased AS (
+    UPDATE bare SET leased = true
+    WHERE id = (SELECT id FROM bare WHERE NOT leased ORDER BY id FOR UPDATE SKIP LOCKED LIMIT 1) RETURNING id
+) SELECT coalesce(max(id), 0) AS id FROM leased \gset
+DELETE FROM bare WHERE id = :id;";
+/// It has no leases, so a job is gone once a worker has taken it.
+const BARER_QUEUE: &str = "INSERT INTO bare (payload) VALUES (repeat('x', 100));
 DELETE FROM bare WHERE id = (SELECT id FROM bare ORDER BY id FOR UPDATE SKIP LOCKED LIMIT 1) RETURNING payload;";
 
 /// A new server, reached through its Unix socket.
@@ -68,11 +75,11 @@ fn sleeps(nodes: usize) -> f64 {
     jobs as f64 / submitted.elapsed().as_secs_f64()
 }
 
-fn bare() -> f64 {
+fn bare(queue: &str) -> f64 {
     let database = Database::start();
     let script = database.0.path().join("script");
-    std::fs::write(&script, BARE_QUEUE).unwrap();
-    let table = "CREATE TABLE bare (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, payload text)";
+    std::fs::write(&script, queue).unwrap();
+    let table = "CREATE TABLE bare (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, payload text, leased boolean DEFAULT false)";
     assert!(
         Command::new("psql").args(["-Xc", table, &database.url()]).stdout(Stdio::null()).status().unwrap().success()
     );
@@ -89,21 +96,26 @@ fn bare() -> f64 {
         .unwrap_or_else(|| panic!("{report}"))
 }
 
-pub fn rows() {
+pub fn nodes() {
     let [three, one] = medians(ROUNDS, [&mut || sleeps(3), &mut || sleeps(1)]);
     row("100 ms commands, three nodes of 8 workers", "/s", three, &[("one node", one)]);
-    let on_follower = |clients, steps: &[Step]| {
-        let database = Database::start();
-        rate(&database.nodes(2)[1], clients, steps)
-    };
-    let [ours, bare] =
-        medians(ROUNDS, [&mut || on_follower(16, &[Step::Submit(1, 0, false), Step::Lease, Step::Finish]), &mut bare]);
-    row(
-        "submit, lease and finish, 16 clients of a node that does not lead",
-        "/s",
-        ours,
-        &[("a bare `SKIP LOCKED` queue", bare)],
-    );
-    let [pipelined] = medians(ROUNDS, [&mut || on_follower(1, &[Step::Submit(1000, 0, false)]) * 1000.0]);
-    row("durable submit, 1,000 pipelined, through that node", "/s", pipelined, &[]);
+}
+
+fn on_follower(clients: usize, steps: &[Step]) -> f64 {
+    let database = Database::start();
+    rate(&database.nodes(2)[1], clients, steps)
+}
+
+pub fn follower() {
+    let mut ours = || on_follower(16, &[Step::Submit(1, 0, false), Step::Lease, Step::Finish]);
+    let [ours, bare, barer] = medians(ROUNDS, [&mut ours, &mut || bare(BARE_QUEUE), &mut || bare(BARER_QUEUE)]);
+    let peers = [("a bare `SKIP LOCKED` queue", bare), ("one with no leases", barer)];
+    row("submit, lease and finish, 16 clients of a node that does not lead", "/s", ours, &peers);
+}
+
+pub fn ceiling() {
+    let [submits] = medians(ROUNDS, [&mut || on_follower(1, &[Step::Submit(1000, 0, false)]) * 1000.0]);
+    row("durable submit through that node, 1,000 pipelined", "/s", submits, &[]);
+    let [cycles] = medians(ROUNDS, [&mut || on_follower(256, &[Step::Submit(1, 0, false), Step::Lease, Step::Finish])]);
+    row("submit, lease and finish through that node, 256 clients", "/s", cycles, &[]);
 }

@@ -32,7 +32,7 @@ fn row(work: &str, unit: &str, ours: f64, peers: &[(&str, f64)]) {
 }
 
 fn main() {
-    let rows: [(&str, fn()); 12] = [
+    let rows: [(&str, fn()); _] = [
         ("submit-1", || queues::submit("durable submit, 1 client", 1, 1)),
         ("submit-16", || queues::submit("durable submit, 16 clients", 16, 1)),
         ("pipelined", || queues::submit("durable submit, 1,000 pipelined", 1, 1000)),
@@ -43,7 +43,9 @@ fn main() {
         ("million", million::waiting),
         ("fail", million::lease_and_fail),
         ("stall", million::stalls),
-        ("cluster", cluster::rows),
+        ("nodes", cluster::nodes),
+        ("follower", cluster::follower),
+        ("ceiling", cluster::ceiling),
         ("ten-million", million::ten_million),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

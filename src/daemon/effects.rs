@@ -11,11 +11,10 @@ use crate::time::Timestamp;
 impl Server {
     pub fn absorb(&mut self) {
         // Taking an attempt back makes changes of its own.
-        while let changes = self.scheduler.take_changes()
-            && !changes.is_empty()
-        {
+        while self.scheduler.has_changes() {
+            let mut changes = self.scheduler.take_changes();
             let mut ended = Vec::new();
-            for change in changes {
+            for change in changes.drain(..) {
                 log(&change, || self.wall());
                 self.metrics.count(&change);
                 let event = self.clients.has_subscribers().then(|| event(&change)).flatten();
@@ -31,6 +30,7 @@ impl Server {
                     None => {}
                 }
             }
+            self.scheduler.recycle(changes);
             ended.into_iter().for_each(|(id, state)| self.on_ended(id, state));
         }
     }

@@ -106,7 +106,9 @@ impl Journal {
     pub fn flush(&mut self) {
         if !self.ops.is_empty() {
             self.sent = self.barrier();
-            self.store.send(Batch { seq: self.sent, epoch: self.epoch, ops: std::mem::take(&mut self.ops) });
+            let next = Vec::with_capacity(self.ops.len().min(256));
+            let ops = std::mem::replace(&mut self.ops, next);
+            self.store.send(Batch { seq: self.sent, epoch: self.epoch, ops });
         }
     }
 

@@ -98,7 +98,7 @@ fn server(
         server.run_low("there is no room for the reserve");
     }
     server.errands.prune_by(server.clock.now());
-    server.config.warnings().iter().for_each(|warning| log::info!("{warning}"));
+    server.config.warnings().iter().for_each(|warning| log::warn!("{warning}"));
     Ok(server)
 }
 

@@ -100,14 +100,14 @@ impl Json {
 
     fn checked(raw: Box<RawValue>) -> serde_json::Result<Self> {
         // A worker's own parser has to survive the value, so deep nesting is refused here.
-        if raw.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).nth(127).is_some() {
+        if raw.get().len() > 255 && raw.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > 127 {
             let nested = serde_json::from_str::<Value>(raw.get());
             if nested.is_err_and(|error| error.to_string().starts_with("recursion")) {
                 return Err(de::Error::custom("JSON is limited to 127 levels of nesting"));
             }
         }
         // In JSON a line break can only be white space.
-        if raw.get().contains(['\n', '\r']) {
+        if raw.get().as_bytes().contains(&b'\n') || raw.get().as_bytes().contains(&b'\r') {
             return RawValue::from_string(raw.get().replace(['\n', '\r'], " ")).map(Self);
         }
         Ok(Self(raw))

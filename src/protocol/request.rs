@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::value::MapDeserializer;
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -122,6 +122,13 @@ macro_rules! requests {
                 match name {
                     $($name => fields.read().map(Self::$variant),)+
                     _ => Err(bad(format!("no request '{}'; {}", shorten(name, 64), hint(name, [$($name),+])))),
+                }
+            }
+
+            fn from_rest<'de, A: MapAccess<'de>>(name: &str, rest: A) -> Result<Self, A::Error> {
+                match name {
+                    $($name => <$fields>::deserialize(MapAccessDeserializer::new(rest)).map(Self::$variant),)+
+                    _ => Err(de::Error::custom("")),
                 }
             }
 
@@ -244,8 +251,32 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Reads a line in one pass, if it names its request first and has no fault.
+struct Usual;
+
+impl<'de> de::Visitor<'de> for Usual {
+    type Value = Request;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Request, A::Error> {
+        match map.next_key()? {
+            Some("request") => Request::from_rest(map.next_value()?, map),
+            _ => Err(de::Error::custom("")),
+        }
+    }
+}
+
 impl Request {
     pub fn parse(line: &[u8]) -> Result<Self, Problem> {
+        if let Ok(mut text) = std::str::from_utf8(line).map(serde_json::Deserializer::from_str)
+            && let Ok(request) = text.deserialize_map(Usual)
+            && text.end().is_ok()
+        {
+            return Ok(request);
+        }
         let example = r#"send one object a line, such as {"request":"status"}"#;
         let fields: Fields<'_> = serde_json::from_slice(line).map_err(|error| {
             bad(format!("the line is not a request: {}; {example}", shorten(&error.to_string(), 200)))

@@ -7,13 +7,14 @@ use crate::problem::{Code, Problem};
 /// A job that has passed every check that needs no other job.
 #[derive(Debug, Clone)]
 pub struct Admitted {
-    pub spec: JobSpec,
+    pub spec: Box<JobSpec>,
     pub profile: Profile,
     pub links: Option<Box<Links>>,
 }
 
 impl Admitted {
-    pub fn trusted(spec: JobSpec, owner: Option<u32>, is_hook: bool) -> Self {
+    pub fn trusted(spec: impl Into<Box<JobSpec>>, owner: Option<u32>, is_hook: bool) -> Self {
+        let spec = spec.into();
         let profile = Profile::of(&spec, owner, is_hook);
         Self { links: Links::of(&spec, &profile), profile, spec }
     }
@@ -22,9 +23,9 @@ impl Admitted {
 impl Rules {
     /// Fills in the job's template and checks the result. A script that the job names must have
     /// been loaded into the catalog.
-    pub fn admit(&self, job: JobSpec, owner: Option<u32>) -> Result<Admitted, Problem> {
+    pub fn admit(&self, job: Box<JobSpec>, owner: Option<u32>) -> Result<Admitted, Problem> {
         let spec = match &job.template {
-            Some(name) => self.template(name)?.expand(job)?,
+            Some(name) => Box::new(self.template(name)?.expand(*job)?),
             None => job,
         };
         spec.check()?;
@@ -41,7 +42,7 @@ impl Rules {
         if let Some(name) = job.retry.as_ref().and_then(|retry| retry.backoff.as_deref()) {
             self.catalog.load(name).map_err(|problem| problem.under("retry"))?;
         }
-        self.admit(job, None)
+        self.admit(Box::new(job), None)
     }
 
     fn check_names(&self, job: &JobSpec) -> Result<(), Problem> {

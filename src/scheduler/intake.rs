@@ -49,13 +49,13 @@ fn unborn(attempts: u32, start: Instant) -> ExponentialTimer {
 impl Scheduler {
     /// Queues a job. `known` must hold each of its parents that is final.
     pub fn submit(&mut self, job: Admitted, known: &Known, now: Instant) -> Receipt {
-        self.add(job, |spec| Body::Given(Box::new(spec)), known, now)
+        self.add(job, Body::Given, known, now)
     }
 
     pub(super) fn add(
         &mut self,
         job: Admitted,
-        body: impl FnOnce(JobSpec) -> Body,
+        body: impl FnOnce(Box<JobSpec>) -> Body,
         known: &Known,
         now: Instant,
     ) -> Receipt {

@@ -185,6 +185,18 @@ impl Scheduler {
         std::mem::take(&mut self.changes)
     }
 
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Takes an emptied list back, which saves making one for each request.
+    pub fn recycle(&mut self, mut list: Vec<Change>) {
+        if self.changes.is_empty() && list.capacity() <= 64 {
+            list.clear();
+            self.changes = list;
+        }
+    }
+
     pub fn rules(&self) -> &Arc<Rules> {
         &self.rules
     }

@@ -1,7 +1,9 @@
 //! Writes the scheduler's changes.
 
+use std::sync::LazyLock;
+
 use super::db::{Db, Result, StoreError};
-use super::sql::AsJson;
+use super::sql::{AsJson, Params, Rows};
 use super::tally::End;
 use crate::job::{Attempt, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
@@ -12,13 +14,79 @@ use crate::time::{Instant, Timestamp};
 /// A job's history holds its first attempts and its last.
 const FIRST_KEPT: u32 = 10;
 const LAST_KEPT: u32 = 90;
+/// How many new jobs go into one statement.
+const BUNCH: usize = 16;
 
 /// NULL takes no room, and most jobs have no horizon.
 fn horizon(timing: &Timing) -> Option<Instant> {
     Some(timing.horizon).filter(|horizon| *horizon != Instant::NEVER)
 }
 
+/// Random, so that no other installation, and no restored backup, ever sends the same key.
+fn nonce(record: &Record) -> Option<Mark> {
+    (record.profile.kind == Kind::Http).then(|| Mark(rand::random()))
+}
+
+fn job_row(
+    id: JobId,
+    at: Timestamp,
+    spec: &JobSpec,
+    profile: &Profile,
+    hook_of: Option<JobId>,
+    nonce: Option<Mark>,
+) -> impl Params {
+    (id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(spec))
+}
+
+fn timer_row(record: &Record) -> impl Params {
+    let Timing { born, next_event, previous, attempts, spent, at, .. } = record.timing;
+    let (profile, links, grant) =
+        (AsJson(&record.profile), record.links.as_ref().map(AsJson), record.grant.map(AsJson));
+    (
+        record.id,
+        profile,
+        record.priority,
+        born,
+        next_event,
+        horizon(&record.timing),
+        previous,
+        attempts,
+        spent,
+        at,
+        links,
+        grant,
+    )
+}
+
+/// With `OR FAIL`, SQLite keeps no journal for undoing half a statement.
+fn insert_bunch(table: &str, columns: usize) -> String {
+    format!(
+        "INSERT OR FAIL INTO {table} VALUES {}",
+        vec![format!("({})", vec!["?"; columns].join(",")); BUNCH].join(",")
+    )
+}
+
 impl Db {
+    /// Empties a list of new jobs into the store. One statement for many rows takes half the time.
+    pub(super) fn add_all(&mut self, jobs: &mut Vec<(Record, Box<JobSpec>, Timestamp)>) -> Result<()> {
+        static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| [insert_bunch("jobs", 9), insert_bunch("timers", 12)]);
+        let (bunches, _) = jobs.as_chunks::<BUNCH>();
+        for bunch in bunches {
+            self.sql.run(
+                &INSERTS[0],
+                Rows(
+                    bunch
+                        .each_ref()
+                        .map(|(record, spec, at)| job_row(record.id, *at, spec, &record.profile, None, nonce(record))),
+                ),
+            )?;
+            self.sql.run(&INSERTS[1], Rows(bunch.each_ref().map(|(record, ..)| timer_row(record))))?;
+            bunch.iter().try_for_each(|(record, ..)| self.add_edges(record.id, &record.parents))?;
+        }
+        let done = bunches.len() * BUNCH;
+        jobs.drain(..).skip(done).try_for_each(|(record, spec, at)| self.add(&record, Body::Given(spec), at))
+    }
+
     pub fn apply(&mut self, change: Change) -> Result<()> {
         match change {
             Change::Added { record, body, at } => self.add(&record, body, at)?,
@@ -73,9 +141,7 @@ impl Db {
                 (JobSpec { node: record.profile.node.clone(), ..self.hook(&template, failed)? }, Some(failed))
             }
         };
-        // Random, so that no other installation, and no restored backup, ever sends the same key.
-        let nonce = (record.profile.kind == Kind::Http).then(|| Mark(rand::random()));
-        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce)?;
+        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce(record))?;
         self.add_edges(record.id, &record.parents)?;
         self.add_timer(record)
     }
@@ -89,8 +155,8 @@ impl Db {
         hook_of: Option<JobId>,
         nonce: Option<Mark>,
     ) -> Result<()> {
-        let row = (id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(spec));
-        Ok(self.sql.run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?)
+        self.sql
+            .run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", job_row(id, at, spec, profile, hook_of, nonce))
     }
 
     pub(super) fn add_edges(&mut self, child: JobId, parents: &[Parent]) -> Result<()> {
@@ -117,25 +183,7 @@ impl Db {
     }
 
     pub(super) fn add_timer(&self, record: &Record) -> Result<()> {
-        let Timing { born, next_event, previous, attempts, spent, at, .. } = record.timing;
-        let (profile, links, grant) =
-            (AsJson(&record.profile), record.links.as_ref().map(AsJson), record.grant.map(AsJson));
-        let row = (
-            record.id,
-            profile,
-            record.priority,
-            born,
-            next_event,
-            horizon(&record.timing),
-            previous,
-            attempts,
-            spent,
-            at,
-            links,
-            grant,
-        );
-        self.sql.run("INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
-        Ok(())
+        self.sql.run("INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", timer_row(record))
     }
 
     pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::folder::Folder;
+use super::lite::Log;
 use super::output::Logs;
 use super::postgres::{Epoch, Session};
 use super::sql::{AsJson, Sql};
@@ -65,6 +66,7 @@ pub struct Db {
     /// False only if no job has an `after` that is still to be met.
     pub(super) has_edges: bool,
     pub(super) last_token: i64,
+    pub(super) log: Option<Log>,
     /// Last, so that a folder's lock outlasts the connection.
     pub(super) keeper: Keeper,
 }
@@ -96,6 +98,7 @@ impl Db {
             output_limit: u64::MAX,
             has_edges: true,
             last_token,
+            log: None,
             keeper,
         })
     }
@@ -116,7 +119,10 @@ impl Db {
     pub fn commit(&mut self) -> Result<()> {
         self.tallies.write(&self.sql)?;
         self.sql.run("COMMIT", ())?;
-        if let Sql::Postgres(session) = &self.sql { session.flush() } else { Ok(()) }
+        match &self.sql {
+            Sql::Lite(sql) => self.log.iter_mut().try_for_each(|log| log.sync(sql)),
+            Sql::Postgres(session) => session.flush(),
+        }
     }
 
     /// Whether the disk has room to work in, with the reserve set aside.

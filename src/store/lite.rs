@@ -15,6 +15,8 @@ use super::tally::Tallies;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rtyd");
 const FILE: &str = "retryd.db";
+/// Half of the usual, since a commit writes whole pages and most change by one short row.
+const PAGE: u32 = 2048;
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
@@ -32,6 +34,23 @@ impl From<rusqlite::Error> for StoreError {
             Some(code) if matches!(code & 0xff, ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB) => damaged(&cause),
             _ => Self::Other(cause),
         }
+    }
+}
+
+/// The write-ahead log. We sync it after each commit, where `synchronous = FULL` would have SQLite
+/// do so: that uses `fsync`, which also waits for the file's times to reach the disk.
+pub(super) struct Log {
+    file: File,
+    /// How many rows had been changed at the last sync.
+    changes: Option<u64>,
+}
+
+impl Log {
+    pub fn sync(&mut self, sql: &Connection) -> Result<()> {
+        if self.changes.replace(sql.total_changes()) == Some(sql.total_changes()) {
+            return Ok(());
+        }
+        self.file.sync_data().map_err(|error| StoreError::Other(format!("a sync to disk failed: {error}")))
     }
 }
 
@@ -75,10 +94,12 @@ impl Db {
             return Err(damaged("the file is truncated"));
         }
         sql.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;
-             PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;
+             PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST",
         )?;
-        Self::over_lite(sql, format, folder)
+        let mut db = Self::over_lite(sql, format, folder)?;
+        db.log = Some(Log { file: File::open(log)?, changes: None });
+        Ok(db)
     }
 
     #[cfg(test)]
@@ -97,6 +118,8 @@ impl Db {
     pub fn trust(&self) -> Result<()> {
         let (Sql::Lite(sql), Keeper::Folder(folder)) = (&self.sql, &self.keeper) else { return Ok(()) };
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        // The log may be new.
+        folder.sync()?;
         for entry in fs::read_dir(folder.path()).into_iter().flatten().flatten() {
             let is_ours =
                 |name: &str| name.strip_prefix("snapshot-").is_some_and(|rest| u64::from_str_radix(rest, 16).is_ok());
@@ -119,6 +142,7 @@ impl Db {
         if matches!(error, StoreError::Full { maybe_logged: true, .. }) {
             // A commit over the same frames makes sure that no restart finds the refused one.
             self.set_meta("overwritten", &rand::random::<u64>())?;
+            self.log.iter_mut().try_for_each(|log| log.sync(sql))?;
         }
         (self.tallies, self.has_edges) = (Tallies::read(&self.sql)?, true);
         Ok(())
@@ -153,7 +177,7 @@ fn create(path: &Path) -> Result<()> {
     let file = private().truncate(true).open(&draft)?;
     let sql = connect(&draft)?;
     sql.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID}"
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA page_size = {PAGE}"
     ))?;
     migrate(&sql, 0)?;
     drop(sql);

@@ -20,7 +20,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::scheduler::Change;
+use crate::scheduler::{Body, Change};
 use crate::time::Span;
 
 pub use db::{Db, Location, StoreError};
@@ -117,15 +117,18 @@ fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcom
 fn commit<T>(db: &mut Db, first: Batch<T>, inbox: &Receiver<Batch<T>>) -> Result<Outcome<T>, StoreError> {
     let began = std::time::Instant::now();
     let (mut seq, mut answers, mut applied) = (first.seq, Vec::new(), 0);
+    let mut fresh = Vec::new();
     db.begin()?;
     for batch in std::iter::once(first).chain(inbox.try_iter()) {
         (seq, applied) = (batch.seq, applied + batch.ops.len());
         for op in batch.ops {
             match op {
-                Op::Write(change) => db.apply(change)?,
-                Op::Ask(ask) => answers.push(ask(db)?),
+                Op::Write(Change::Added { record, body: Body::Given(spec), at }) => fresh.push((record, spec, at)),
+                Op::Write(change) => db.add_all(&mut fresh).and_then(|()| db.apply(change))?,
+                Op::Ask(ask) => answers.push(db.add_all(&mut fresh).and_then(|()| ask(db))?),
             }
         }
+        db.add_all(&mut fresh)?;
         if applied >= GROUP {
             break;
         }

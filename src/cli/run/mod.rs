@@ -70,7 +70,7 @@ pub fn run(mut args: Args, context: &Context) -> Result {
         || job.http.is_some()
         || context.flags.config.is_some();
     let config = if names_config { context.config()? } else { Config::built_in(&context.backoffs)? };
-    job = config.rules.load_and_admit(job)?.spec;
+    job = *config.rules.load_and_admit(job)?.spec;
     if job.policy.is_none()
         && job
             .retry
@@ -94,7 +94,7 @@ pub fn run(mut args: Args, context: &Context) -> Result {
         replay: Replay::new(job.spec.stdin.as_ref())?,
         caller: Arc::new(Caller::new(&config)),
         capture: rules.policy(&job.profile).reads_output(),
-        spec: job.spec.clone(),
+        spec: (*job.spec).clone(),
         quiet: args.quiet,
         has_terminal,
     };

@@ -20,7 +20,8 @@ use crate::store::Token;
 struct Submission {
     caller: Caller,
     role: Role,
-    jobs: Vec<JobSpec>,
+    #[allow(clippy::vec_box, reason = "each job keeps its box all the way to the store")]
+    jobs: Vec<Box<JobSpec>>,
     is_batch: bool,
     /// For a dry run, the jobs that are taken as queued before these.
     dry_run: Option<u32>,
@@ -37,13 +38,13 @@ struct Checked {
 impl Server {
     pub(super) fn submit(&mut self, caller: Caller, role: Role, submit: Submit) -> Result<(), Problem> {
         let (jobs, is_batch) = match (submit.job, submit.jobs) {
-            (Some(job), None) => (vec![*job], false),
-            (None, Some(jobs)) => (jobs, true),
+            (Some(job), None) => (vec![job], false),
+            (None, Some(jobs)) => (jobs.into_iter().map(Box::new).collect(), true),
             _ => return Err(Problem::new(Code::BadRequest, "submit needs either job or jobs")),
         };
         let dry_run = submit.dry_run.filter(|dry_run| *dry_run).map(|_| submit.ahead.unwrap_or(0));
-        let uid = self.clients.connection(caller.client).map_or(0, |connection| connection.peer.uid);
         let token = submit.token.filter(|_| dry_run.is_none()).map(|token| {
+            let uid = self.clients.connection(caller.client).map_or(0, |connection| connection.peer.uid);
             (
                 KeyHash::of(&[&uid.to_be_bytes(), token.as_bytes()]),
                 KeyHash::of(&[&serde_json::to_vec(&jobs).unwrap_or_default()]),
@@ -91,7 +92,7 @@ impl Server {
         let resent = submission.token.and_then(|(key, _)| self.tokens.get(key, self.clock.now())).map(Token::ids);
         let ids = resent.unwrap_or_else(|| {
             // Each costs the store a query, and the jobs have not been checked against any limit yet.
-            let (named, last_id) = (submission.jobs.iter().flat_map(JobSpec::parents), self.scheduler.last_id());
+            let (named, last_id) = (submission.jobs.iter().flat_map(|job| job.parents()), self.scheduler.last_id());
             let mut parents = BTreeSet::new();
             parents.extend(named.map(|parent| parent.id).filter(|id| *id <= last_id));
             parents.into_iter().collect()

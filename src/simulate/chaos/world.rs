@@ -175,8 +175,10 @@ impl World {
 
     fn submit(&mut self, job: JobSpec) {
         let parents: Vec<_> = job.parents().map(|parent| parent.id).collect();
-        let (known, admitted) =
-            (self.db.endings(&parents, None).unwrap(), self.settings.config().rules.admit(job.clone(), None).unwrap());
+        let (known, admitted) = (
+            self.db.endings(&parents, None).unwrap(),
+            self.settings.config().rules.admit(Box::new(job.clone()), None).unwrap(),
+        );
         let receipt = self.scheduler.submit(admitted, &known, self.now);
         self.log(receipt.duplicate.then(|| Fact::Duplicate(Box::new(job), receipt.id)));
     }

@@ -124,9 +124,9 @@ fn read(row: &tokio_postgres::Row) -> Result<Vec<Owned>> {
     row.columns().iter().enumerate().map(value).collect()
 }
 
-/// From SQLite's dialect: `?` and `?1` become `$1`, and the planner needs no hint.
+/// From SQLite's dialect: `?` and `?1` become `$1`, and its hints go.
 fn translate(sql: &str) -> String {
-    let sql = sql.replace(" INDEXED BY ends_given_up", "");
+    let sql = sql.replace(" INDEXED BY ends_given_up", "").replace("INSERT OR FAIL", "INSERT");
     let mut parts = sql.split('?');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.zip(1..).fold(first, |sql, (part, n)| {

@@ -12,7 +12,7 @@ use super::db::{Result, StoreError};
 use super::postgres::Session;
 use crate::job::JobId;
 
-pub use values::{AsJson, Params, Value};
+pub use values::{AsJson, Params, Rows, Value};
 
 pub enum Sql {
     Lite(Connection),
@@ -63,7 +63,8 @@ fn bound<'a>(connection: &'a Connection, sql: &str, params: &impl Params) -> Res
     let (mut statement, mut index) = (connection.prepare_cached(sql)?, 0);
     params.each(&mut |value| {
         index += 1;
-        Ok(statement.raw_bind_parameter(index, value)?)
+        // A statement comes out of the cache with every value NULL.
+        Ok(if matches!(value, Value::Null) { Ok(()) } else { statement.raw_bind_parameter(index, value) }?)
     })?;
     Ok(statement)
 }

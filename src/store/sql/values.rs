@@ -53,6 +53,15 @@ impl<T: Param, const N: usize> Params for [T; N] {
     }
 }
 
+/// The values of several rows, one after another.
+pub struct Rows<P, const N: usize>(pub [P; N]);
+
+impl<P: Params, const N: usize> Params for Rows<P, N> {
+    fn each(&self, take: &mut impl FnMut(Value<'_>) -> Result<()>) -> Result<()> {
+        self.0.iter().try_for_each(|row| row.each(take))
+    }
+}
+
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
