@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
@@ -11,7 +12,7 @@ use signal_hook_mio::v1_0::Signals;
 use super::access::{Role, peer_of};
 use super::alarm::Alarm;
 use super::clients::Clients;
-use super::journal::Mailbox;
+use super::journal::{Bell, Mailbox};
 use super::listener::{Listener, Pinned, Watch};
 use super::{Clock, DaemonError};
 use crate::config::Config;
@@ -32,16 +33,19 @@ pub struct Sources<M> {
     pub poll: Poll,
     pub inbox: Receiver<M>,
     alarm: Alarm,
+    bell: Arc<Bell>,
 }
 
 impl<M> Sources<M> {
     pub fn new() -> io::Result<(Self, Mailbox<M>)> {
         let (poll, (sender, inbox)) = (Poll::new()?, crossbeam_channel::unbounded());
-        let mailbox = Mailbox { sender, waker: Arc::new(Waker::new(poll.registry(), MAILBOX)?) };
-        Ok((Self { alarm: Alarm::new(poll.registry(), ALARM)?, poll, inbox }, mailbox))
+        let bell = Arc::new(Bell { waker: Waker::new(poll.registry(), MAILBOX)?, has_rung: false.into() });
+        let mailbox = Mailbox { sender, bell: Arc::clone(&bell) };
+        Ok((Self { alarm: Alarm::new(poll.registry(), ALARM)?, poll, inbox, bell }, mailbox))
     }
 
-    /// Passes each event on to whoever it concerns, and gives the signals that have come.
+    /// Passes each event on to whoever it concerns, and gives the signals that have come. The caller then
+    /// takes all that is in the inbox.
     pub fn sort(&mut self, events: &Events, mut door: Option<&mut Door>, clients: &mut Clients) -> Vec<i32> {
         let mut signals = Vec::new();
         for event in events {
@@ -51,7 +55,7 @@ impl<M> Sources<M> {
                 // Clients in the backlog of a deleted socket would go with it, so they are taken first.
                 (WATCH, Some(door)) => (door.accept_at, door.is_in_doubt) = (AT_ONCE, true),
                 (ALARM, _) => self.alarm.rang(),
-                (MAILBOX, _) => {}
+                (MAILBOX, _) => self.bell.has_rung.store(false, Ordering::SeqCst),
                 _ => clients.notice(event),
             }
         }

@@ -1,6 +1,7 @@
 //! The daemon's end of the store: what is yet to be sent, and how far it has been committed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam_channel::Sender;
 use mio::Waker;
@@ -23,20 +24,26 @@ pub enum Message {
 /// Reaches the loop from any thread.
 pub struct Mailbox<M = Message> {
     pub sender: Sender<M>,
-    pub waker: Arc<Waker>,
+    pub bell: Arc<Bell>,
+}
+
+pub struct Bell {
+    pub waker: Waker,
+    /// Set from a ring until the loop next looks at its messages. Further rings would be wasted.
+    pub has_rung: AtomicBool,
 }
 
 impl<M> Clone for Mailbox<M> {
     fn clone(&self) -> Self {
-        Self { sender: self.sender.clone(), waker: Arc::clone(&self.waker) }
+        Self { sender: self.sender.clone(), bell: Arc::clone(&self.bell) }
     }
 }
 
 impl<M> Mailbox<M> {
     pub fn send(&self, message: M) {
         // If the loop has ended, nobody is left to tell.
-        if self.sender.send(message).is_ok() {
-            drop(self.waker.wake());
+        if self.sender.send(message).is_ok() && !self.bell.has_rung.swap(true, Ordering::SeqCst) {
+            drop(self.bell.waker.wake());
         }
     }
 }

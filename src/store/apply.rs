@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::db::{Db, Result, StoreError};
-use super::sql::{AsJson, Params, Rows};
+use super::sql::{AsJson, Params, Rows, Sql};
 use super::tally::End;
 use crate::job::{Attempt, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
@@ -67,10 +67,10 @@ fn insert_bunch(table: &str, columns: usize) -> String {
 }
 
 impl Db {
-    /// Empties a list of new jobs into the store. One statement for many rows takes half the time.
+    /// Empties a list of new jobs into the store. SQLite needs half the time if a statement has many rows.
     pub(super) fn add_all(&mut self, jobs: &mut Vec<(Record, Box<JobSpec>, Timestamp)>) -> Result<()> {
         static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| [insert_bunch("jobs", 9), insert_bunch("timers", 12)]);
-        let (bunches, _) = jobs.as_chunks::<BUNCH>();
+        let bunches = if let Sql::Lite(_) = self.sql { jobs.as_chunks::<BUNCH>().0 } else { &[] };
         for bunch in bunches {
             self.sql.run(
                 &INSERTS[0],
@@ -97,16 +97,21 @@ impl Db {
             Change::Moved { id, timing } => {
                 let Timing { born, next_event, previous, attempts, spent, at, .. } = timing;
                 let update = "UPDATE timers SET born = ?, next_event = ?, horizon = ?, previous = ?, attempts = ?, spent = ?, at = ?, granted = NULL WHERE id = ?";
-                self.sql.run(update, (born, next_event, horizon(&timing), previous, attempts, spent, at, id))?;
+                self.sql.run_for(
+                    id,
+                    update,
+                    (born, next_event, horizon(&timing), previous, attempts, spent, at, id),
+                )?;
             }
             Change::Started(start) => {
-                self.sql.run(
+                self.sql.run_for(
+                    start.id,
                     "UPDATE timers SET attempts = ?, at = NULL, granted = ? WHERE id = ?",
                     (start.n, AsJson(start.grant), start.id),
                 )?;
             }
             Change::Regranted { id, grant } => {
-                self.sql.run("UPDATE timers SET granted = ? WHERE id = ?", (AsJson(grant), id))?
+                self.sql.run_for(id, "UPDATE timers SET granted = ? WHERE id = ?", (AsJson(grant), id))?
             }
             Change::Tried(tried) => self.add_attempt(tried.id, &tried.attempt, &tried.output)?,
             Change::Finished(ending) => self.end(&ending)?,
@@ -141,7 +146,9 @@ impl Db {
                 (JobSpec { node: record.profile.node.clone(), ..self.hook(&template, failed)? }, Some(failed))
             }
         };
-        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce(record))?;
+        let nonce = nonce(record);
+        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce)?;
+        self.keep_at_hand(record.id, &spec, nonce);
         self.add_edges(record.id, &record.parents)?;
         self.add_timer(record)
     }
@@ -155,14 +162,17 @@ impl Db {
         hook_of: Option<JobId>,
         nonce: Option<Mark>,
     ) -> Result<()> {
-        self.sql
-            .run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", job_row(id, at, spec, profile, hook_of, nonce))
+        self.sql.run_for(
+            id,
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            job_row(id, at, spec, profile, hook_of, nonce),
+        )
     }
 
     pub(super) fn add_edges(&mut self, child: JobId, parents: &[Parent]) -> Result<()> {
         self.has_edges |= !parents.is_empty();
         Ok(parents.iter().try_for_each(|parent| {
-            self.sql.run("INSERT INTO edges VALUES (?, ?, ?)", (parent.id, child, parent.any))
+            self.sql.run_for(parent.id, "INSERT INTO edges VALUES (?, ?, ?)", (parent.id, child, parent.any))
         })?)
     }
 
@@ -183,7 +193,7 @@ impl Db {
     }
 
     pub(super) fn add_timer(&self, record: &Record) -> Result<()> {
-        self.sql.run("INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", timer_row(record))
+        self.sql.run_for(record.id, "INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", timer_row(record))
     }
 
     pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
@@ -200,9 +210,9 @@ impl Db {
             &attempt.node,
             result,
         );
-        self.sql.run("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        self.sql.run_for(id, "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
         if let Some(old) = attempt.n.checked_sub(LAST_KEPT).filter(|old| *old > FIRST_KEPT) {
-            self.sql.run("DELETE FROM attempts WHERE id = ? AND n = ?", (id, old))?;
+            self.sql.run_for(id, "DELETE FROM attempts WHERE id = ? AND n = ?", (id, old))?;
             self.drop_outputs(id, old..=old)?;
         }
         self.keep_output(id, attempt, output)
@@ -210,10 +220,18 @@ impl Db {
 
     fn end(&mut self, &Ending { id, ref profile, cause, culprit, attempts, at }: &Ending) -> Result<()> {
         let state = State::from(cause);
-        self.sql.run("DELETE FROM timers WHERE id = ?", [id])?;
-        self.sql.run("INSERT INTO ends VALUES (?, ?, ?, ?, ?, ?)", (id, state, cause, at, attempts, culprit))?;
+        self.sql.run_for(id, "DELETE FROM timers WHERE id = ?", [id])?;
+        self.sql.run_for(
+            id,
+            "INSERT INTO ends VALUES (?, ?, ?, ?, ?, ?)",
+            (id, state, cause, at, attempts, culprit),
+        )?;
         if self.has_edges {
-            self.sql.run("DELETE FROM edges WHERE parent = ? AND (any_end OR ?)", (id, state == State::Succeeded))?;
+            self.sql.run_for(
+                id,
+                "DELETE FROM edges WHERE parent = ? AND (any_end OR ?)",
+                (id, state == State::Succeeded),
+            )?;
         }
         if !state.is_given_up() && (attempts > 1 || state == State::Cancelled) {
             self.cheapen_outputs(id)?;

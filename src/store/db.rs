@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::folder::Folder;
 use super::lite::Log;
+use super::operations::AtHand;
 use super::output::Logs;
 use super::postgres::{Epoch, Session};
 use super::sql::{AsJson, Sql};
@@ -67,6 +68,7 @@ pub struct Db {
     pub(super) has_edges: bool,
     pub(super) last_token: i64,
     pub(super) log: Option<Log>,
+    pub(super) at_hand: AtHand,
     /// Last, so that a folder's lock outlasts the connection.
     pub(super) keeper: Keeper,
 }
@@ -99,6 +101,7 @@ impl Db {
             has_edges: true,
             last_token,
             log: None,
+            at_hand: AtHand::default(),
             keeper,
         })
     }

@@ -25,7 +25,8 @@ impl Db {
             Kept::Inline(Bytes(inline)) => (inline.len() as u64 + ROW, Some(inline)),
         };
         let rank = attempt.outcome != Some(Outcome::Ok);
-        self.sql.run(
+        self.sql.run_for(
+            id,
             "INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?)",
             (id, attempt.n, rank, attempt.ended_at, bytes as i64, inline),
         )?;
@@ -46,7 +47,7 @@ impl Db {
 
     /// Once a job has succeeded, the output of its failures is among the first to go too.
     pub(super) fn cheapen_outputs(&self, id: JobId) -> Result<()> {
-        self.sql.run("UPDATE outputs SET rank = 0 WHERE id = ? AND rank != 0", [id])?;
+        self.sql.run_for(id, "UPDATE outputs SET rank = 0 WHERE id = ? AND rank != 0", [id])?;
         Ok(())
     }
 

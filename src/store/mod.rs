@@ -5,6 +5,7 @@ mod db;
 mod folder;
 mod kept;
 mod lite;
+mod operations;
 mod output;
 mod postgres;
 mod read;
@@ -17,6 +18,7 @@ mod tally;
 mod transfer;
 
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -33,6 +35,7 @@ pub use transfer::Import;
 
 /// A commit takes in no further batch once it holds this many operations.
 const GROUP: usize = 8192;
+const LINGER: Duration = Duration::from_micros(150);
 
 pub type Ask<T> = Box<dyn FnOnce(&mut Db) -> Result<T, StoreError> + Send>;
 
@@ -98,7 +101,8 @@ impl<T: 'static> Store<T> {
 
 fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcome<T>)) -> Result<(), String> {
     let mut epoch = 0;
-    while let Some(first) = inbox.iter().find(|batch| batch.epoch == epoch) {
+    let mut lingers = false;
+    while let Some(first) = std::iter::from_fn(|| receive(inbox, &mut lingers)).find(|batch| batch.epoch == epoch) {
         match commit(&mut db, first, inbox) {
             Ok(committed) => tell(committed),
             Err(error @ StoreError::Full { .. }) => {
@@ -113,6 +117,18 @@ fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcom
     Ok(())
 }
 
+/// Waking a thread takes a tenth as long as a commit. So while batches follow each other closely,
+/// this one stays awake for the next.
+fn receive<B>(inbox: &Receiver<B>, lingers: &mut bool) -> Option<B> {
+    let began = std::time::Instant::now();
+    while *lingers && inbox.is_empty() && began.elapsed() < LINGER {
+        std::thread::yield_now();
+    }
+    let batch = inbox.recv().ok();
+    *lingers = began.elapsed() < LINGER;
+    batch
+}
+
 /// One commit for `first` and all that arrives while it is being applied.
 fn commit<T>(db: &mut Db, first: Batch<T>, inbox: &Receiver<Batch<T>>) -> Result<Outcome<T>, StoreError> {
     let began = std::time::Instant::now();
@@ -121,6 +137,10 @@ fn commit<T>(db: &mut Db, first: Batch<T>, inbox: &Receiver<Batch<T>>) -> Result
     db.begin()?;
     for batch in std::iter::once(first).chain(inbox.try_iter()) {
         (seq, applied) = (batch.seq, applied + batch.ops.len());
+        db.expect_starts(batch.ops.iter().filter_map(|op| match op {
+            Op::Write(Change::Started(start)) => Some(start.id),
+            _ => None,
+        }));
         for op in batch.ops {
             match op {
                 Op::Write(Change::Added { record, body: Body::Given(spec), at }) => fresh.push((record, spec, at)),

@@ -1,8 +1,8 @@
 //! Reads single jobs.
 
-use super::db::{Db, Result, StoreError};
+use super::db::{Db, Result};
 use super::sql::AsJson;
-use crate::job::{Attempt, Grant, Job, JobId, JobSpec, Mark, State};
+use crate::job::{Attempt, Grant, Job, JobId, State};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::scheduler::Known;
@@ -76,14 +76,6 @@ impl Db {
             (id, n),
             |row| row.get(0),
         )?)
-    }
-
-    /// What an attempt is to do and, for a call, the key that all its attempts carry.
-    pub fn operation(&self, id: JobId) -> Result<(JobSpec, Option<Mark>)> {
-        let found = self.sql.one("SELECT spec, nonce FROM jobs WHERE id = ?", [id], |row| {
-            Ok((row.get::<AsJson<_>>(0)?.0, row.get(1)?))
-        })?;
-        found.ok_or_else(|| StoreError::Other(format!("job {id} has a timer, but no operation")))
     }
 
     /// How those of `ids` that are final ended. With an owner, only that user's.

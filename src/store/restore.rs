@@ -105,7 +105,11 @@ impl Db {
 
     pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) -> Result<()> {
         self.last_token += 1;
-        self.sql.run("INSERT INTO tokens VALUES (?, ?, ?)", (self.last_token, until, AsJson(token)))?;
+        self.sql.run_for(
+            self.last_token,
+            "INSERT INTO tokens VALUES (?, ?, ?)",
+            (self.last_token, until, AsJson(token)),
+        )?;
         // Old ones go in bunches, so that most commits write one page for a token and not two.
         if self.last_token % 64 == 0 {
             self.sql.run(

@@ -73,7 +73,7 @@ impl Streams<'_> {
                     .map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
             } else {
                 let row = (id, n, stream.as_str(), whole.cut.min(1 << 59) as i64, &whole.head.0, &whole.tail.0);
-                self.sql.run("INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?)", row)?;
+                self.sql.run_for(id, "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?)", row)?;
             }
         }
         Ok(

@@ -144,13 +144,11 @@ impl<F: Fn(Notice)> Courier<F> {
             }
             // The leader and its own node need no database between them.
             self.deliver(outgoing.remove(&seat.node).unwrap_or_default());
-            if has_mail || !outgoing.is_empty() {
-                let encode = |(to, letters): (NodeId, Vec<Letter>)| {
-                    Ok((to, serde_json::to_vec(&letters).map_err(std::io::Error::from)?))
-                };
-                for letters in
-                    post.exchange(&seat, outgoing.into_iter().map(encode).collect::<Result<_, StoreError>>()?)?
-                {
+            for (to, letters) in outgoing {
+                post.send(&seat, to, serde_json::to_vec(&letters).map_err(std::io::Error::from)?)?;
+            }
+            if has_mail || self.leaves.is_some() {
+                for letters in post.take(&seat)? {
                     self.deliver(serde_json::from_slice(&letters).map_err(|error| {
                         StoreError::Other(format!("a letter cannot be read ({error}); run one version on all nodes"))
                     })?);

@@ -2,6 +2,7 @@
 
 mod roll;
 mod session;
+mod writes;
 
 use super::db::{MIGRATIONS, Result, StoreError};
 use super::sql::Sql;

@@ -1,5 +1,6 @@
 //! Who is in the cluster, who leads it, and the mail between them. Leases run on the database's clock.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use crate::time::{Instant, Span};
 
 /// A connection that says nothing for this long is given up.
 const SILENCE: Span = Span::from_secs(3);
+/// A node whose lease has run out can neither send mail nor take it.
+const IS_LIVE: &str = "FROM nodes WHERE id = ?1 AND epoch = ?2 AND until > clock_timestamp()";
 
 /// Numbers the leases of one node, or those of the lead.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,18 +57,22 @@ pub struct Heard {
 }
 
 /// A node's own connection, for all but the jobs.
-pub struct Post(Sql);
+pub struct Post {
+    sql: Sql,
+    /// Rows of mail since the last vacuum.
+    taken: Cell<usize>,
+}
 
 impl Post {
     pub const NODE_LEASE: Span = Span::from_secs(12);
     pub const LEAD_LEASE: Span = Span::from_secs(4);
 
     pub fn open(settings: &Postgres) -> Result<Self> {
-        Ok(Self(Sql::Postgres(Box::new(Session::open(settings, SILENCE)?))))
+        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, SILENCE)?)), taken: Cell::new(0) })
     }
 
     fn session(&self) -> &Session {
-        match &self.0 {
+        match &self.sql {
             Sql::Postgres(session) => session,
             Sql::Lite(_) => unreachable!("a post is opened on PostgreSQL"),
         }
@@ -78,7 +85,7 @@ impl Post {
                      ON CONFLICT (name) DO UPDATE SET folder = ?2, epoch = nodes.epoch + 1, until = excluded.until, config = ?4
                      WHERE nodes.folder = ?2 OR (?5 AND nodes.until <= clock_timestamp()) RETURNING id, epoch";
         let had: Option<String> =
-            self.0.one("SELECT name FROM nodes WHERE folder = ? ORDER BY until DESC LIMIT 1", [folder], |row| {
+            self.sql.one("SELECT name FROM nodes WHERE folder = ? ORDER BY until DESC LIMIT 1", [folder], |row| {
                 row.get(0)
             })?;
         let names = had
@@ -88,9 +95,9 @@ impl Post {
             .chain((2..).map(|n| format!("{wanted}-{n}")).take_while(|_| !is_given));
         for name in names {
             if let Some((node, epoch)) =
-                self.0.one(claim, (&name, folder, Self::NODE_LEASE, config, is_given), |row| row.try_into())?
+                self.sql.one(claim, (&name, folder, Self::NODE_LEASE, config, is_given), |row| row.try_into())?
             {
-                self.0.run("DELETE FROM mail WHERE recipient = ?", [node])?;
+                self.sql.run("DELETE FROM mail WHERE recipient = ?", [node])?;
                 self.session().script("NOTIFY retryd_all")?;
                 return Ok(Seat { node, name, epoch: Epoch(epoch) });
             }
@@ -115,13 +122,13 @@ impl Post {
             Self::NODE_LEASE,
             Self::LEAD_LEASE,
         );
-        if self.0.one("SELECT renew(?, ?, ?, ?, ?, ?, ?)", renew, |row| row.get(0))? != Some(true) {
+        if self.sql.one("SELECT renew(?, ?, ?, ?, ?, ?, ?)", renew, |row| row.get(0))? != Some(true) {
             return Ok(None);
         }
-        let lead = self.0.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", (), |row| {
+        let lead = self.sql.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", (), |row| {
             Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
         })?;
-        let members = self.0.all(
+        let members = self.sql.all(
             "SELECT id, name, epoch, until > clock_timestamp(), config FROM nodes ORDER BY name",
             (),
             |row| {
@@ -134,33 +141,39 @@ impl Post {
 
     /// Ends the lead, so that another node need not wait for it to run out.
     pub fn resign(&self, lead: Epoch) -> Result<()> {
-        self.0.run("UPDATE lead SET until = '-infinity' WHERE epoch = ?", [lead.0])?;
+        self.sql.run("UPDATE lead SET until = '-infinity' WHERE epoch = ?", [lead.0])?;
         self.session().script("NOTIFY retryd_all")
     }
 
     pub fn leave(&self, seat: &Seat) -> Result<()> {
-        self.0
+        self.sql
             .run("UPDATE nodes SET until = clock_timestamp() WHERE id = ? AND epoch = ?", (seat.node, seat.epoch.0))?;
         self.session().script("NOTIFY retryd_all")
     }
 
-    /// Posts letters, and takes this node's. A node whose lease has run out can do neither.
-    pub fn exchange(&self, seat: &Seat, outgoing: Vec<(NodeId, Vec<u8>)>) -> Result<Vec<Vec<u8>>> {
-        const IS_LIVE: &str = "EXISTS (SELECT FROM nodes WHERE id = ?1 AND epoch = ?2 AND until > clock_timestamp())";
-        for (to, letters) in outgoing {
-            let post = format!(
-                "WITH sent AS (INSERT INTO mail (recipient, letters) SELECT ?3, ?4 WHERE {IS_LIVE} RETURNING recipient) SELECT pg_notify('retryd_' || recipient, '') FROM sent"
-            );
-            self.0.run(&post, (seat.node, seat.epoch.0, to, letters))?;
+    /// The letters go with the next [`take`](Self::take) or [`wait`](Self::wait).
+    pub fn send(&self, seat: &Seat, to: NodeId, letters: Vec<u8>) -> Result<()> {
+        let send = format!("INSERT INTO mail (recipient, letters) SELECT ?3, ?4 {IS_LIVE} RETURNING pg_notify(?5, '')");
+        self.sql.run(&send, (seat.node, seat.epoch.0, to, letters, format!("retryd_{}", to.0)))
+    }
+
+    pub fn take(&self, seat: &Seat) -> Result<Vec<Vec<u8>>> {
+        // Each look at the mail steps over all that was ever taken, until a vacuum.
+        if self.taken.get() >= 1000 {
+            self.taken.set(0);
+            self.session().script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
         }
-        let take = format!(
-            "WITH taken AS (DELETE FROM mail WHERE recipient = ?1 AND {IS_LIVE} RETURNING seq, letters) SELECT letters FROM taken ORDER BY seq"
-        );
-        self.0.all(&take, (seat.node, seat.epoch.0), |row| row.get(0))
+        let take =
+            format!("DELETE FROM mail WHERE recipient = ?1 AND EXISTS (SELECT {IS_LIVE}) RETURNING seq, letters");
+        let mut rows: Vec<(i64, _)> = self.sql.all(&take, (seat.node, seat.epoch.0), |row| row.try_into())?;
+        self.taken.update(|taken| taken + rows.len());
+        rows.sort_by_key(|(seq, _)| *seq);
+        Ok(rows.into_iter().map(|(_, letters)| letters).collect())
     }
 
     /// Waits for news, for `bell`, or for that long.
     pub fn wait(&self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<Heard> {
+        self.session().flush()?;
         let channels = self.session().listen(bell, at_most)?;
         Ok(Heard { roll: channels.iter().any(|channel| channel == "retryd_all"), mail: !channels.is_empty() })
     }

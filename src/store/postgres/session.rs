@@ -15,14 +15,13 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{AsyncMessage, Client, Statement};
 
+use super::writes::{Write, Writes, for_arrays};
 use crate::config::Postgres;
 use crate::store::db::{Result, StoreError};
 use crate::store::sql::{Params, Value};
 use crate::time::Span;
 
 const CONNECTING: Duration = Duration::from_secs(3);
-/// Writes are sent once so many are queued.
-const PIPELINE: usize = 256;
 /// Plans are kept for good, so none may rest on a table's being small when it was made. A frozen
 /// leader's transaction must end before the lead can pass.
 const SETTINGS: &str = "SET search_path = retryd; SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;
@@ -32,10 +31,20 @@ const SETTINGS: &str = "SET search_path = retryd; SET default_transaction_isolat
 
 type Values = Vec<Value<'static>>;
 
+#[derive(Clone)]
+struct Prepared(Arc<Statement>);
+
+impl PartialEq for Prepared {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 pub struct Session {
     client: Client,
-    statements: RefCell<HashMap<String, Statement>>,
-    queued: RefCell<Vec<(Statement, Values)>>,
+    /// For single values, and for arrays.
+    statements: RefCell<[HashMap<String, Prepared>; 2]>,
+    queued: RefCell<Writes<Prepared>>,
     /// The channel of each notification. It closes with the connection.
     notices: RefCell<UnboundedReceiver<String>>,
     timeout: Span,
@@ -124,9 +133,9 @@ fn read(row: &tokio_postgres::Row) -> Result<Vec<Owned>> {
     row.columns().iter().enumerate().map(value).collect()
 }
 
-/// From SQLite's dialect: `?` and `?1` become `$1`, and its hints go.
+/// From SQLite's dialect: `?` and `?1` become `$1`, and the planner needs no hint.
 fn translate(sql: &str) -> String {
-    let sql = sql.replace(" INDEXED BY ends_given_up", "").replace("INSERT OR FAIL", "INSERT");
+    let sql = sql.replace(" INDEXED BY ends_given_up", "");
     let mut parts = sql.split('?');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.zip(1..).fold(first, |sql, (part, n)| {
@@ -187,29 +196,37 @@ impl Session {
         within(&self.runtime, self.timeout.into(), work)
     }
 
-    fn prepare(&self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.statements.borrow().get(sql) {
+    fn prepare(&self, sql: &str, takes_arrays: bool) -> Result<Prepared> {
+        if let Some(statement) = self.statements.borrow()[usize::from(takes_arrays)].get(sql) {
             return Ok(statement.clone());
         }
-        let statement = self.wait(self.client.prepare(&translate(sql)))?;
-        self.statements.borrow_mut().insert(sql.to_owned(), statement.clone());
+        let mut text = translate(sql);
+        if takes_arrays {
+            text = for_arrays(&text, self.prepare(sql, false)?.0.params());
+        }
+        let statement = Prepared(Arc::new(self.wait(self.client.prepare(&text))?));
+        self.statements.borrow_mut()[usize::from(takes_arrays)].insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
 
-    pub fn queue(&self, sql: &str, params: &impl Params) -> Result<()> {
-        let write = (self.prepare(sql)?, values(params)?);
-        self.queued.borrow_mut().push(write);
-        if self.queued.borrow().len() >= PIPELINE { self.flush() } else { Ok(()) }
+    /// See [`Writes::push`] for `key`.
+    pub fn queue(&self, sql: &str, key: Option<i64>, params: &impl Params) -> Result<()> {
+        self.queued.borrow_mut().push(self.prepare(sql, key.is_some())?, key, values(params)?);
+        if self.queued.borrow().is_full() { self.flush() } else { Ok(()) }
     }
 
     /// Sends what is queued and then `last`, with no wait between them. The driver sends a statement
     /// when its future is first polled, and these are first polled in order.
     fn send<T>(&self, last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
-        let queued = self.queued.take();
+        let queued = self.queued.take().into_vec();
         self.wait(tokio::task::unconstrained(async {
             let mut writes: Vec<_> = queued
                 .iter()
-                .map(|(statement, values)| Box::pin(maybe_done(self.client.execute_raw(statement, values))))
+                .map(|Write { statement, columns, takes_arrays }| {
+                    let params =
+                        columns.iter().map(|column| if *takes_arrays { column as &dyn ToSql } else { &column[0] });
+                    Box::pin(maybe_done(self.client.execute_raw(&*statement.0, params)))
+                })
                 .collect();
             let mut last = Box::pin(maybe_done(last));
             poll_fn(|context| {
@@ -232,9 +249,9 @@ impl Session {
     }
 
     pub fn query(&self, sql: &str, params: &impl Params) -> Result<Vec<Vec<Owned>>> {
-        let (statement, values) = (self.prepare(sql)?, values(params)?);
+        let (statement, values) = (self.prepare(sql, false)?, values(params)?);
         let values: Vec<&(dyn ToSql + Sync)> = values.iter().map(|value| value as _).collect();
-        self.send(self.client.query(&statement, &values))?.iter().map(read).collect()
+        self.send(self.client.query(&*statement.0, &values))?.iter().map(read).collect()
     }
 
     pub fn script(&self, sql: &str) -> Result<()> {

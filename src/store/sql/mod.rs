@@ -12,7 +12,7 @@ use super::db::{Result, StoreError};
 use super::postgres::Session;
 use crate::job::JobId;
 
-pub use values::{AsJson, Params, Rows, Value};
+pub use values::{AsJson, Param, Params, Rows, Value};
 
 pub enum Sql {
     Lite(Connection),
@@ -74,7 +74,16 @@ impl Sql {
     pub fn run(&self, sql: &str, params: impl Params) -> Result<()> {
         match self {
             Self::Lite(connection) => Ok(bound(connection, sql, &params)?.raw_execute().map(drop)?),
-            Self::Postgres(session) => session.queue(sql, &params),
+            Self::Postgres(session) => session.queue(sql, None, &params),
+        }
+    }
+
+    /// [`run`](Self::run) for a plain `INSERT … VALUES`, `UPDATE` or `DELETE` that touches nothing but
+    /// the rows of one job or token, so that its order among those of others is of no account.
+    pub fn run_for(&self, id: impl Param, sql: &str, params: impl Params) -> Result<()> {
+        match (self, id.value()) {
+            (Self::Postgres(session), Value::Integer(key)) => session.queue(sql, Some(key), &params),
+            _ => self.run(sql, params),
         }
     }
 
