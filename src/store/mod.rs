@@ -101,8 +101,11 @@ impl<T: 'static> Store<T> {
 
 fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcome<T>)) -> Result<(), String> {
     let mut epoch = 0;
-    let mut lingers = false;
-    while let Some(first) = std::iter::from_fn(|| receive(inbox, &mut lingers)).find(|batch| batch.epoch == epoch) {
+    // With PostgreSQL, the threads that carry a commit's replies need the processor more.
+    let (linger, mut lingers) = (if let sql::Sql::Lite(_) = db.sql { LINGER } else { Duration::ZERO }, false);
+    while let Some(first) =
+        std::iter::from_fn(|| receive(inbox, linger, &mut lingers)).find(|batch| batch.epoch == epoch)
+    {
         match commit(&mut db, first, inbox) {
             Ok(committed) => tell(committed),
             Err(error @ StoreError::Full { .. }) => {
@@ -119,13 +122,13 @@ fn serve<T>(mut db: Db, inbox: &Receiver<Batch<T>>, tell: &mut impl FnMut(Outcom
 
 /// Waking a thread takes a tenth as long as a commit. So while batches follow each other closely,
 /// this one stays awake for the next.
-fn receive<B>(inbox: &Receiver<B>, lingers: &mut bool) -> Option<B> {
+fn receive<B>(inbox: &Receiver<B>, linger: Duration, lingers: &mut bool) -> Option<B> {
     let began = std::time::Instant::now();
-    while *lingers && inbox.is_empty() && began.elapsed() < LINGER {
+    while *lingers && inbox.is_empty() && began.elapsed() < linger {
         std::thread::yield_now();
     }
     let batch = inbox.recv().ok();
-    *lingers = began.elapsed() < LINGER;
+    *lingers = began.elapsed() < linger;
     batch
 }
 

@@ -112,10 +112,7 @@ impl Db {
         )?;
         // Old ones go in bunches, so that most commits write one page for a token and not two.
         if self.last_token % 64 == 0 {
-            self.sql.run(
-                "DELETE FROM tokens WHERE seq IN (SELECT seq FROM tokens ORDER BY seq LIMIT 256) AND until <= ?",
-                [now],
-            )?;
+            self.sql.run("DELETE FROM tokens WHERE seq < (SELECT min(seq) + 256 FROM tokens) AND until <= ?", [now])?;
         }
         Ok(())
     }

@@ -14,6 +14,10 @@ use crate::time::{Instant, Span};
 /// How long a request whose fate is unknown waits for the database to come back and tell.
 const DOUBT: Span = Span::from_secs(10);
 
+/// Clients that have just been answered tend to ask again at once. A letter and a commit cost the
+/// same for one request as for many, so the first to ask waits this long for the others.
+const GATHERING: Span = Span::from_micros(300);
+
 /// What a request is, should its session end before its reply has come.
 #[derive(Clone, Copy, PartialEq)]
 enum Nature {
@@ -50,6 +54,8 @@ pub struct Front {
     /// Since when the database has been out of reach, and why.
     away: Option<(Instant, String)>,
     has_session: bool,
+    /// How many clients have just been answered and not asked again, and until when they are waited for.
+    awaited: (usize, Instant),
     pub outbox: Vec<Up>,
 }
 
@@ -102,6 +108,7 @@ impl Front {
             is_bound: false,
             pending: VecDeque::new(),
         });
+        self.awaited.0 = self.awaited.0.saturating_sub(1);
         relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_) | Request::Import(_));
         relay.pending.push_back(Pending {
             caller,
@@ -115,8 +122,18 @@ impl Front {
         }
     }
 
-    pub fn on_replies(&mut self, client: ClientId, lines: &str) {
+    /// Until when the outbox should stay here.
+    pub fn gathers_until(&self, now: Instant) -> Option<Instant> {
+        let (count, until) = self.awaited;
+        (count > 0 && now < until && !self.outbox.is_empty()).then_some(until)
+    }
+
+    pub fn on_replies(&mut self, client: ClientId, lines: &str, now: Instant) {
         let Some(relay) = self.relays.get_mut(&client) else { return };
+        // Later replies do not put off the time, or a stream of them would hold the outbox for good.
+        let (count, until) = self.awaited;
+        self.awaited =
+            if now < until { (count + 1, until) } else { (usize::from(self.outbox.is_empty()), now + GATHERING) };
         for line in lines.split_inclusive('\n') {
             if line.starts_with("{\"event\"") {
                 self.clients.publish_to(client, line.into(), Seq::default());

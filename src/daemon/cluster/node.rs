@@ -164,7 +164,10 @@ impl Node {
             }
             self.front.clients.flush(Seq::default()).into_iter().for_each(|client| self.front.forget(client));
             self.mind_stop();
-            self.post();
+            let gathers_until = self.front.gathers_until(self.clock.now()).filter(|_| self.phase == Phase::Running);
+            if gathers_until.is_none() {
+                self.post();
+            }
             let now = self.clock.now();
             self.notifier.mind(now, || {
                 format!(
@@ -177,6 +180,7 @@ impl Node {
                 return Ok(());
             }
             let wakes = [
+                gathers_until,
                 self.safe_until,
                 Some(self.stalled_until).filter(|until| now < *until),
                 Some(self.door.next_wake()),
@@ -270,7 +274,7 @@ impl Node {
             }
             Down::Stop { mark, outcome } => self.agent.stop(mark, outcome),
             Down::Stored { mark } => self.agent.stored(mark),
-            Down::Replies { client, lines } => self.front.on_replies(ClientId(client), &lines),
+            Down::Replies { client, lines } => self.front.on_replies(ClientId(client), &lines, self.clock.now()),
             Down::Peek { peek, id, n, stream, offset } => {
                 let piece =
                     Logs::of_node(&self.options.state_dir).read(id, n, stream, offset, PIECE).unwrap_or_default();
