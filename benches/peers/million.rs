@@ -1,9 +1,11 @@
 //! What changes when the daemon holds very many jobs.
 
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use retryd::{Span, Timestamp};
+use rustix::fs::{Advice, fadvise};
 use serde_json::{Value, json};
 
 use crate::load::{Step, fill, rate};
@@ -75,8 +77,19 @@ pub fn lease_and_fail() {
     theirs.restart(Kind::Beanstalkd);
     rustix::fs::sync();
     let side = |server| rate(server, 16, &[Step::Lease, Step::Fail]);
-    let [ours, theirs] = medians(ROUNDS, [&mut || side(&ours), &mut || side(&theirs)]);
-    row("lease and fail, 16 clients, in random order among a million", "/s", ours, &[("beanstalkd", theirs)]);
+    // Some hosts drop idle pages within a minute, so the cache is put into a known state.
+    let database = || File::open(ours.socket().with_file_name("state/retryd.db")).unwrap();
+    let mut warm = || {
+        std::io::copy(&mut database(), &mut std::io::sink()).unwrap();
+        side(&ours)
+    };
+    let mut cold = || {
+        fadvise(database(), 0, None, Advice::DontNeed).unwrap();
+        side(&ours)
+    };
+    let [warm, theirs, cold] = medians(ROUNDS, [&mut warm, &mut || side(&theirs), &mut cold]);
+    row("lease and fail, 16 clients, in random order among a million", "/s", warm, &[("beanstalkd", theirs)]);
+    row("the same, with the store out of the page cache", "/s", cold, &[("beanstalkd", theirs)]);
 }
 
 /// How late due jobs are while the daemon works through a million others.

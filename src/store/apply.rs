@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::db::{Db, Result, StoreError};
 use super::sql::{AsJson, Params, Rows, Sql};
 use super::tally::End;
-use crate::job::{Attempt, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
+use crate::job::{Attempt, Grant, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
 use crate::rules::{Failed, Template};
 use crate::scheduler::{Body, Change, Ending};
@@ -16,6 +16,7 @@ const FIRST_KEPT: u32 = 10;
 const LAST_KEPT: u32 = 90;
 /// How many new jobs go into one statement.
 const BUNCH: usize = 16;
+const UNGRANT: &str = "DELETE FROM grants WHERE id = ?";
 
 /// NULL takes no room, and most jobs have no horizon.
 fn horizon(timing: &Timing) -> Option<Instant> {
@@ -40,8 +41,7 @@ fn job_row(
 
 fn timer_row(record: &Record) -> impl Params {
     let Timing { born, next_event, previous, attempts, spent, at, .. } = record.timing;
-    let (profile, links, grant) =
-        (AsJson(&record.profile), record.links.as_ref().map(AsJson), record.grant.map(AsJson));
+    let (profile, links) = (AsJson(&record.profile), record.links.as_ref().map(AsJson));
     (
         record.id,
         profile,
@@ -54,7 +54,6 @@ fn timer_row(record: &Record) -> impl Params {
         spent,
         at,
         links,
-        grant,
     )
 }
 
@@ -69,7 +68,7 @@ fn insert_bunch(table: &str, columns: usize) -> String {
 impl Db {
     /// Empties a list of new jobs into the store. SQLite needs half the time if a statement has many rows.
     pub(super) fn add_all(&mut self, jobs: &mut Vec<(Record, Box<JobSpec>, Timestamp)>) -> Result<()> {
-        static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| [insert_bunch("jobs", 9), insert_bunch("timers", 12)]);
+        static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| [insert_bunch("jobs", 9), insert_bunch("timers", 11)]);
         let bunches = if let Sql::Lite(_) = self.sql { jobs.as_chunks::<BUNCH>().0 } else { &[] };
         for bunch in bunches {
             self.sql.run(
@@ -96,22 +95,17 @@ impl Db {
             }
             Change::Moved { id, timing } => {
                 let Timing { born, next_event, previous, attempts, spent, at, .. } = timing;
-                let update = "UPDATE timers SET born = ?, next_event = ?, horizon = ?, previous = ?, attempts = ?, spent = ?, at = ?, granted = NULL WHERE id = ?";
+                let update = "UPDATE timers SET born = ?, next_event = ?, horizon = ?, previous = ?, attempts = ?, spent = ?, at = ? WHERE id = ?";
+                self.sql.run_for(id, UNGRANT, [id])?;
                 self.sql.run_for(
                     id,
                     update,
                     (born, next_event, horizon(&timing), previous, attempts, spent, at, id),
                 )?;
             }
-            Change::Started(start) => {
-                self.sql.run_for(
-                    start.id,
-                    "UPDATE timers SET attempts = ?, at = NULL, granted = ? WHERE id = ?",
-                    (start.n, AsJson(start.grant), start.id),
-                )?;
-            }
+            Change::Started(start) => self.add_grant(start.id, start.n, start.grant)?,
             Change::Regranted { id, grant } => {
-                self.sql.run_for(id, "UPDATE timers SET granted = ? WHERE id = ?", (AsJson(grant), id))?
+                self.sql.run_for(id, "UPDATE grants SET granted = ? WHERE id = ?", (AsJson(grant), id))?
             }
             Change::Tried(tried) => self.add_attempt(tried.id, &tried.attempt, &tried.output)?,
             Change::Finished(ending) => self.end(&ending)?,
@@ -193,7 +187,16 @@ impl Db {
     }
 
     pub(super) fn add_timer(&self, record: &Record) -> Result<()> {
-        self.sql.run_for(record.id, "INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", timer_row(record))
+        self.sql.run_for(
+            record.id,
+            "INSERT INTO timers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            timer_row(record),
+        )?;
+        record.grant.map_or(Ok(()), |grant| self.add_grant(record.id, record.timing.attempts, grant))
+    }
+
+    fn add_grant(&self, id: JobId, n: u32, grant: Grant) -> Result<()> {
+        self.sql.run_for(id, "INSERT INTO grants VALUES (?, ?, ?)", (id, n, AsJson(grant)))
     }
 
     pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
@@ -220,6 +223,7 @@ impl Db {
 
     fn end(&mut self, &Ending { id, ref profile, cause, culprit, attempts, at }: &Ending) -> Result<()> {
         let state = State::from(cause);
+        self.sql.run_for(id, UNGRANT, [id])?;
         self.sql.run_for(id, "DELETE FROM timers WHERE id = ?", [id])?;
         self.sql.run_for(
             id,

@@ -115,16 +115,21 @@ impl Db {
     }
 
     pub fn begin(&mut self) -> Result<()> {
-        self.sql.run("BEGIN", ())?;
-        if let Keeper::Lead(epoch) = self.keeper { self.sql.run("SELECT fence(?)", [epoch.0]) } else { Ok(()) }
+        let (Sql::Postgres(session), Keeper::Lead(epoch)) = (&self.sql, &self.keeper) else {
+            return self.sql.run("BEGIN", ());
+        };
+        session.begin(*epoch);
+        Ok(())
     }
 
     pub fn commit(&mut self) -> Result<()> {
         self.tallies.write(&self.sql)?;
-        self.sql.run("COMMIT", ())?;
         match &self.sql {
-            Sql::Lite(sql) => self.log.iter_mut().try_for_each(|log| log.sync(sql)),
-            Sql::Postgres(session) => session.flush(),
+            Sql::Lite(sql) => {
+                self.sql.run("COMMIT", ())?;
+                self.log.iter_mut().try_for_each(|log| log.sync(sql))
+            }
+            Sql::Postgres(session) => session.commit(),
         }
     }
 

@@ -24,7 +24,8 @@ impl Db {
                 .one("SELECT result FROM attempts WHERE id = ? AND n = ?", (id, last.n), |row| row.json(0))?
                 .flatten();
         }
-        let timer = "SELECT born, next_event, horizon, attempts, spent, granted FROM timers WHERE id = ?";
+        let timer =
+            "SELECT born, next_event, horizon, n, spent, granted FROM timers LEFT JOIN grants USING (id) WHERE id = ?";
         let unfinished = self.sql.one(timer, [id], |row| {
             let (born, next_event, horizon): (Instant, Instant, Option<Instant>) =
                 (row.get(0)?, row.get(1)?, row.get(2)?);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::db::{Db, Result};
 use super::sql::{AsJson, Row};
 use crate::config::Config;
-use crate::job::{JobId, KeyHash, Parent, Profile, Record, Timing};
+use crate::job::{Grant, JobId, KeyHash, Parent, Profile, Record, Timing};
 use crate::rules::Definitions;
 use crate::scheduler::Scheduler;
 use crate::time::{Anchor, Instant};
@@ -64,6 +64,10 @@ impl Db {
             row.try_into().map(|(id, child, any)| parents.entry(child).or_default().push(Parent { id, any }))
         })?;
         self.has_edges = !parents.is_empty();
+        let mut grants: HashMap<JobId, (u32, Grant)> = HashMap::default();
+        self.sql.each("SELECT id, n, granted FROM grants", (), |row| {
+            row.try_into().map(|(id, n, AsJson(grant))| _ = grants.insert(id, (n, grant)))
+        })?;
         let mut profiles: HashMap<Vec<u8>, Arc<Profile>> = HashMap::default();
         self.sql.walk("SELECT * FROM timers", 20_000, |row| {
             let text = row.get_ref(1)?.as_bytes().unwrap_or_default();
@@ -78,15 +82,16 @@ impl Db {
             };
             let id = row.get(0)?;
             let parents = parents.remove(&id).unwrap_or_default();
+            let (n, grant) = grants.remove(&id).unzip();
             scheduler.restore(
                 &Record {
                     id,
                     profile,
                     priority: row.get(2)?,
-                    timing: timing(row)?,
+                    timing: timing(row, n)?,
                     links: row.json(10)?,
                     parents,
-                    grant: row.json(11)?,
+                    grant,
                 },
                 now,
             );
@@ -118,15 +123,15 @@ impl Db {
     }
 }
 
-/// From a whole row of `timers`.
-pub(super) fn timing(row: &Row<'_>) -> Result<Timing> {
+/// From a whole row of `timers`, and the number of the attempt that is running.
+pub(super) fn timing(row: &Row<'_>, running: Option<u32>) -> Result<Timing> {
     Ok(Timing {
         born: row.get(3)?,
         next_event: row.get(4)?,
         horizon: row.get::<Option<_>>(5)?.unwrap_or(Instant::NEVER),
         previous: row.get(6)?,
-        attempts: row.get(7)?,
+        attempts: running.unwrap_or(row.get(7)?),
         spent: row.get(8)?,
-        at: row.get(9)?,
+        at: row.get::<Option<_>>(9)?.filter(|_| running.is_none()),
     })
 }

@@ -87,7 +87,7 @@ impl Db {
         let select = format!(
             "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL, {outcome}, id
              FROM (SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {order} LIMIT ?) AS stretch
-             LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN timers USING (id) ORDER BY id {order}",
+             LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN grants USING (id) ORDER BY id {order}",
             query.source()
         );
         // Where nearly every row matches, no more are read than the page holds.

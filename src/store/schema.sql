@@ -15,7 +15,7 @@ CREATE TABLE jobs (
     spec TEXT NOT NULL
 );
 
--- One for each unfinished job. It changes with every attempt, so it is narrow and has no index.
+-- One for each unfinished job. It changes with every failure, so it is narrow and has no index.
 CREATE TABLE timers (
     id INTEGER PRIMARY KEY,
     profile TEXT NOT NULL,
@@ -27,9 +27,12 @@ CREATE TABLE timers (
     attempts INTEGER NOT NULL,
     spent INTEGER NOT NULL,
     at INTEGER,
-    links TEXT,
-    granted TEXT
+    links TEXT
 );
+
+-- Attempts that are running. In timers, each would split a full page. Until one ends, its number
+-- stands for its timer's `attempts`, and that timer's `at` is void.
+CREATE TABLE grants (id INTEGER PRIMARY KEY, n INTEGER NOT NULL, granted TEXT NOT NULL);
 
 -- Attempts that have ended.
 CREATE TABLE attempts (

@@ -37,12 +37,12 @@ impl Tallies {
 
     /// Once for each commit, however many jobs it ends.
     pub fn write(&mut self, sql: &Sql) -> Result<()> {
-        let set = "INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT (queue, what) DO UPDATE SET count = ?3";
-        for (state, queue) in std::mem::take(&mut self.changed) {
-            sql.run(set, (&queue, state, self.queues[&queue][state] as i64))?;
+        let set = "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT (queue, what) DO UPDATE SET count = excluded.count";
+        for ((state, queue), nth) in std::mem::take(&mut self.changed).into_iter().zip(1_i64..) {
+            sql.run_for(nth, set, (&queue, state, self.queues[&queue][state] as i64))?;
         }
         if std::mem::replace(&mut self.written_bytes, self.output_bytes) != self.output_bytes {
-            sql.run(set, ("", "output", self.output_bytes as i64))?;
+            sql.run_for(0_i64, set, ("", "output", self.output_bytes as i64))?;
         }
         Ok(())
     }

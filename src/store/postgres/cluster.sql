@@ -17,7 +17,7 @@ INSERT INTO lead VALUES (0, 0, '-infinity');
 CREATE UNLOGGED TABLE mail (recipient BIGINT, seq BIGINT GENERATED ALWAYS AS IDENTITY, letters BYTEA NOT NULL, PRIMARY KEY (recipient, seq));
 ALTER TABLE mail ALTER letters SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 
--- Each of the leader's transactions begins with this. Its lock holds off a takeover until the commit.
+-- Each of the leader's transactions first calls this. Its lock holds off a takeover until the commit.
 CREATE FUNCTION fence(claimed BIGINT) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtext('retryd lead'));

@@ -1,6 +1,6 @@
 //! One connection to PostgreSQL, used as if it blocked. Its runtime runs only inside these calls.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{AsyncMessage, Client, Statement};
 
-use super::writes::{Write, Writes, for_arrays};
+use super::Epoch;
+use super::writes::{Step, Write, Writes, join};
 use crate::config::Postgres;
 use crate::store::db::{Result, StoreError};
 use crate::store::sql::{Params, Value};
@@ -29,22 +30,31 @@ const SETTINGS: &str = "SET search_path = retryd; SET default_transaction_isolat
     SET enable_mergejoin = off; SET jit = off; SET idle_in_transaction_session_timeout = '4s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// How many joined statements are kept. A steady load needs a dozen.
+const JOINED: usize = 256;
+
 type Values = Vec<Value<'static>>;
+type Bound = (Statement, Vec<Box<dyn ToSql>>);
 
-#[derive(Clone)]
-struct Prepared(Arc<Statement>);
+struct Prepared {
+    statement: Statement,
+    text: String,
+}
 
-impl PartialEq for Prepared {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+impl AsRef<str> for Prepared {
+    fn as_ref(&self) -> &str {
+        &self.text
     }
 }
 
 pub struct Session {
     client: Client,
-    /// For single values, and for arrays.
-    statements: RefCell<[HashMap<String, Prepared>; 2]>,
+    statements: RefCell<HashMap<String, Arc<Prepared>>>,
+    /// By the addresses of their parts, which `statements` keeps for good, and by whether they fence.
+    joined: RefCell<HashMap<(Vec<usize>, bool), Statement>>,
     queued: RefCell<Writes<Prepared>>,
+    /// The epoch of a transaction of which nothing has been sent.
+    unbegun: Cell<Option<Epoch>>,
     /// The channel of each notification. It closes with the connection.
     notices: RefCell<UnboundedReceiver<String>>,
     timeout: Span,
@@ -185,6 +195,8 @@ impl Session {
         Ok(Self {
             client,
             statements: RefCell::default(),
+            joined: RefCell::default(),
+            unbegun: Cell::default(),
             queued: RefCell::default(),
             notices: notices.into(),
             timeout,
@@ -196,36 +208,91 @@ impl Session {
         within(&self.runtime, self.timeout.into(), work)
     }
 
-    fn prepare(&self, sql: &str, takes_arrays: bool) -> Result<Prepared> {
-        if let Some(statement) = self.statements.borrow()[usize::from(takes_arrays)].get(sql) {
+    fn prepare(&self, sql: &str) -> Result<Arc<Prepared>> {
+        if let Some(prepared) = self.statements.borrow().get(sql) {
+            return Ok(Arc::clone(prepared));
+        }
+        let text = translate(sql);
+        let prepared = Arc::new(Prepared { statement: self.wait(self.client.prepare(&text))?, text });
+        self.statements.borrow_mut().insert(sql.to_owned(), Arc::clone(&prepared));
+        Ok(prepared)
+    }
+
+    /// One statement for all of these writes, which takes each one's columns and then `fence`'s epoch.
+    fn prepare_joined(&self, writes: &[Write<Prepared>], fence: Option<Epoch>) -> Result<Statement> {
+        let key = (writes.iter().map(|write| Arc::as_ptr(&write.statement).addr()).collect(), fence.is_some());
+        let mut known = self.joined.borrow_mut();
+        if let Some(statement) = known.get(&key) {
             return Ok(statement.clone());
         }
-        let mut text = translate(sql);
-        if takes_arrays {
-            text = for_arrays(&text, self.prepare(sql, false)?.0.params());
+        if known.len() >= JOINED {
+            known.clear();
         }
-        let statement = Prepared(Arc::new(self.wait(self.client.prepare(&text))?));
-        self.statements.borrow_mut()[usize::from(takes_arrays)].insert(sql.to_owned(), statement.clone());
-        Ok(statement)
+        let parts = writes.iter().map(|write| (write.statement.text.as_str(), write.statement.statement.params()));
+        let statement = self.wait(self.client.prepare(&join(parts, fence.is_some())))?;
+        Ok(known.entry(key).or_insert(statement).clone())
     }
 
     /// See [`Writes::push`] for `key`.
     pub fn queue(&self, sql: &str, key: Option<i64>, params: &impl Params) -> Result<()> {
-        self.queued.borrow_mut().push(self.prepare(sql, key.is_some())?, key, values(params)?);
+        self.queued.borrow_mut().push(self.prepare(sql)?, key, values(params)?);
         if self.queued.borrow().is_full() { self.flush() } else { Ok(()) }
     }
 
-    /// Sends what is queued and then `last`, with no wait between them. The driver sends a statement
-    /// when its future is first polled, and these are first polled in order.
+    /// What follows is a transaction, which fails unless the lead still has this epoch.
+    pub fn begin(&self, lead: Epoch) {
+        self.unbegun.set(Some(lead));
+    }
+
+    /// Most transactions come to one statement, which needs no `BEGIN` or `COMMIT`.
+    pub fn commit(&self) -> Result<()> {
+        if self.unbegun.get().is_none() || !self.queued.borrow().is_one_statement() {
+            self.queue("COMMIT", None, &())?;
+            return self.flush();
+        }
+        let writes = self.queued.take().into_steps().pop().map_or_else(Vec::new, Step::into_writes);
+        self.execute(vec![self.bind(Step::Joined(writes), self.unbegun.take())?], async { Ok(()) })
+    }
+
+    fn bind(&self, step: Step<Prepared>, fence: Option<Epoch>) -> Result<Bound> {
+        Ok(match step {
+            Step::Alone(prepared, values) => {
+                (prepared.statement.clone(), values.into_iter().map(|value| Box::new(value) as _).collect())
+            }
+            Step::Joined(mut writes) => {
+                writes.sort_by_key(|write| Arc::as_ptr(&write.statement));
+                let statement = self.prepare_joined(&writes, fence)?;
+                let columns = writes.into_iter().flat_map(|write| write.columns).map(|column| Box::new(column) as _);
+                (statement, columns.chain(fence.map(|epoch| Box::new(epoch.0) as _)).collect())
+            }
+        })
+    }
+
+    /// Sends what is queued and then `last`.
     fn send<T>(&self, last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
-        let queued = self.queued.take().into_vec();
+        let mut bound = Vec::new();
+        if let Some(lead) = self.unbegun.take() {
+            bound.push(self.bind(Step::Alone(self.prepare("BEGIN")?, Vec::new()), None)?);
+            bound.push(self.bind(Step::Joined(Vec::new()), Some(lead))?);
+        }
+        for step in self.queued.take().into_steps() {
+            bound.push(self.bind(step, None)?);
+        }
+        self.execute(bound, last)
+    }
+
+    /// There is no wait between the statements. The driver sends one when its future is first polled,
+    /// and these are first polled in order.
+    fn execute<T>(
+        &self,
+        bound: Vec<Bound>,
+        last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
         self.wait(tokio::task::unconstrained(async {
-            let mut writes: Vec<_> = queued
+            let mut writes: Vec<_> = bound
                 .iter()
-                .map(|Write { statement, columns, takes_arrays }| {
-                    let params =
-                        columns.iter().map(|column| if *takes_arrays { column as &dyn ToSql } else { &column[0] });
-                    Box::pin(maybe_done(self.client.execute_raw(&*statement.0, params)))
+                .map(|(statement, params)| {
+                    Box::pin(maybe_done(self.client.execute_raw(statement, params.iter().map(|param| &**param))))
                 })
                 .collect();
             let mut last = Box::pin(maybe_done(last));
@@ -249,9 +316,9 @@ impl Session {
     }
 
     pub fn query(&self, sql: &str, params: &impl Params) -> Result<Vec<Vec<Owned>>> {
-        let (statement, values) = (self.prepare(sql, false)?, values(params)?);
+        let (statement, values) = (self.prepare(sql)?, values(params)?);
         let values: Vec<&(dyn ToSql + Sync)> = values.iter().map(|value| value as _).collect();
-        self.send(self.client.query(&*statement.0, &values))?.iter().map(read).collect()
+        self.send(self.client.query(&statement.statement, &values))?.iter().map(read).collect()
     }
 
     pub fn script(&self, sql: &str) -> Result<()> {

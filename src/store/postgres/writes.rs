@@ -1,5 +1,7 @@
-//! Writes that have yet to be sent. Those that differ only in their job go as one statement with
-//! arrays, which costs PostgreSQL a tenth as much.
+//! Writes that have yet to be sent. A statement costs PostgreSQL as much as ten rows, so writes that
+//! do not depend on each other go as one, with their values in arrays.
+
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio_postgres::types::Type;
@@ -8,57 +10,96 @@ use crate::store::sql::Value;
 
 /// A statement, with the values of each of its parameters.
 pub struct Write<S> {
-    pub statement: S,
+    pub statement: Arc<S>,
     pub columns: Vec<Vec<Value<'static>>>,
-    pub takes_arrays: bool,
+}
+
+/// What is sent as one statement.
+pub enum Step<S> {
+    Alone(Arc<S>, Vec<Value<'static>>),
+    /// No two of these touch the same row.
+    Joined(Vec<Write<S>>),
+}
+
+impl<S> Step<S> {
+    pub fn into_writes(self) -> Vec<Write<S>> {
+        if let Self::Joined(writes) = self { writes } else { Vec::new() }
+    }
 }
 
 pub struct Writes<S> {
-    all: Vec<Write<S>>,
-    /// No later write may join one before this.
+    steps: Vec<Step<S>>,
+    /// No later write may join a step before this.
     sealed: usize,
-    /// The same, for each key.
-    sealed_for: HashMap<i64, usize>,
+    /// The same, for each table and key.
+    sealed_for: HashMap<(String, i64), usize>,
     bytes: usize,
 }
 
 impl<S> Default for Writes<S> {
     fn default() -> Self {
-        Self { all: Vec::new(), sealed: 0, sealed_for: HashMap::default(), bytes: 0 }
+        Self { steps: Vec::new(), sealed: 0, sealed_for: HashMap::default(), bytes: 0 }
     }
 }
 
-impl<S: PartialEq> Writes<S> {
-    /// With a `key`, it may pass writes that have another. With none, it passes none, and none passes it.
-    pub fn push(&mut self, statement: S, key: Option<i64>, values: Vec<Value<'static>>) {
-        let from = key.map_or(self.all.len(), |key| self.sealed.max(self.sealed_for.get(&key).copied().unwrap_or(0)));
-        let at = (from..self.all.len()).find(|at| self.all[*at].statement == statement).unwrap_or_else(|| {
-            let columns = values.iter().map(|_| Vec::new()).collect();
-            self.all.push(Write { statement, columns, takes_arrays: key.is_some() });
-            self.all.len() - 1
-        });
+fn table(sql: &str) -> &str {
+    sql.split(' ').find(|word| word.starts_with(char::is_lowercase)).unwrap_or_default()
+}
+
+impl<S: AsRef<str>> Writes<S> {
+    /// With a `key`, it may pass writes that have another, or another table. With none, it passes
+    /// none, and none passes it.
+    pub fn push(&mut self, statement: Arc<S>, key: Option<i64>, values: Vec<Value<'static>>) {
         self.bytes += values.iter().map(Value::weight).sum::<usize>();
-        self.all[at].columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
-        *key.map_or(&mut self.sealed, |key| self.sealed_for.entry(key).or_default()) = at + 1;
+        let Some(key) = key else {
+            self.steps.push(Step::Alone(statement, values));
+            self.sealed = self.steps.len();
+            return;
+        };
+        let sealed = self.sealed_for.entry((table((*statement).as_ref()).to_owned(), key)).or_default();
+        let at = self.sealed.max(*sealed);
+        *sealed = at + 1;
+        if at == self.steps.len() {
+            self.steps.push(Step::Joined(Vec::new()));
+        }
+        let Step::Joined(writes) = &mut self.steps[at] else { unreachable!("a lone step seals itself") };
+        let same = writes.iter().position(|write| Arc::ptr_eq(&write.statement, &statement)).unwrap_or_else(|| {
+            writes.push(Write { statement, columns: values.iter().map(|_| Vec::new()).collect() });
+            writes.len() - 1
+        });
+        writes[same].columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
     }
 
     pub fn is_full(&self) -> bool {
-        self.all.len() >= 256 || self.bytes >= 1 << 20
+        self.steps.len() >= 256 || self.bytes >= 1 << 20
     }
 
-    pub fn into_vec(self) -> Vec<Write<S>> {
-        self.all
+    pub fn is_one_statement(&self) -> bool {
+        matches!(self.steps[..], [] | [Step::Joined(_)])
+    }
+
+    pub fn into_steps(self) -> Vec<Step<S>> {
+        self.steps
     }
 }
 
-/// Makes an `INSERT … VALUES`, an `UPDATE` or a `DELETE` take an array for each parameter, and do its
-/// work once for each element.
-pub fn for_arrays(sql: &str, types: &[Type]) -> String {
-    let arrays: Vec<_> = types.iter().zip(1..).map(|(of, n)| format!("${n}::{}[]", of.name())).collect();
+/// Joins `INSERT … VALUES`, `UPDATE` and `DELETE` statements into one, which takes an array for each of
+/// their parameters, and then the lead's epoch if it `fences`. The fence runs before the writes.
+pub fn join<'a>(parts: impl Iterator<Item = (&'a str, &'a [Type])>, fences: bool) -> String {
+    let (mut text, mut count) = (String::new(), 0);
+    for (sql, types) in parts {
+        text += &format!("{} w{count} AS ({}) ", if count == 0 { "WITH" } else { "," }, for_arrays(sql, types, count));
+        count += types.len();
+    }
+    if fences { format!("{text}SELECT fence(${})", count + 1) } else { text + "SELECT" }
+}
+
+fn for_arrays(sql: &str, types: &[Type], before: usize) -> String {
+    let arrays: Vec<_> = types.iter().zip(before + 1..).map(|(of, n)| format!("${n}::{}[]", of.name())).collect();
     let names: Vec<_> = (1..=types.len()).map(|n| format!("p{n}")).collect();
     let (rows, sql) = (format!("unnest({}) AS p({})", arrays.join(", "), names.join(", ")), sql.replace('$', "p"));
     match sql.split_once(" VALUES (") {
-        Some((insert, values)) => format!("{insert} SELECT {} FROM {rows}", values.trim_end_matches(')')),
+        Some((insert, values)) => format!("{insert} SELECT {}", values.replacen(')', &format!(" FROM {rows}"), 1)),
         None if sql.starts_with("DELETE") => sql.replacen(" WHERE ", &format!(" USING {rows} WHERE "), 1),
         None => sql.replacen(" WHERE ", &format!(" FROM {rows} WHERE "), 1),
     }
@@ -69,26 +110,44 @@ mod tests {
     use super::*;
 
     #[test]
-    fn writes_are_joined_unless_that_would_reorder_one_key_or_pass_an_unkeyed_write() {
+    fn writes_are_joined_unless_they_share_a_row_or_would_pass_an_unkeyed_write() {
+        let [add, end, log, any] = ["ADD t", "END t", "LOG u", "ANY t"].map(Arc::new);
         let mut writes = Writes::default();
-        let pushed = [("add", 1), ("end", 2), ("add", 3), ("end", 1), ("add", 2), ("end", 2), ("any", 0), ("add", 4)];
-        for (statement, key) in pushed {
-            writes.push(statement, Some(key).filter(|key| *key > 0), vec![Value::Integer(key)]);
+        for (statement, key) in [(&add, 1), (&end, 2), (&log, 1), (&add, 3), (&end, 1), (&add, 2), (&any, 0), (&add, 4)]
+        {
+            writes.push(Arc::clone(statement), Some(key).filter(|key| *key > 0), vec![Value::Integer(key)]);
         }
-        let sent: Vec<_> = writes.into_vec().iter().map(|it| format!("{} {:?}", it.statement, it.columns[0])).collect();
-        let sent = sent.join(" ").replace("Integer", "").replace(['(', ')'], "");
-        assert_eq!(sent, "add [1, 3] end [2, 1] add [2] end [2] any [0] add [4]");
+        let shown = |step| match step {
+            Step::Alone(statement, _) => format!("{statement}"),
+            Step::Joined(writes) => writes.iter().map(|it| format!("{} {:?} ", it.statement, it.columns[0])).collect(),
+        };
+        let sent: Vec<String> = writes.into_steps().into_iter().map(shown).collect();
+        assert_eq!(
+            sent.join("| ").replace("Integer", "").replace(['(', ')'], ""),
+            "ADD t [1, 3] END t [2] LOG u [1] | END t [1] ADD t [2] | ANY t| ADD t [4] "
+        );
     }
 
     #[test]
     fn each_kind_of_write_is_made_to_take_arrays() {
         let rows = "unnest($1::int8[], $2::text[]) AS p(p1, p2)";
         for (sql, with_arrays) in [
-            ("INSERT INTO t VALUES ($1, $2)", format!("INSERT INTO t SELECT p1, p2 FROM {rows}")),
+            ("INSERT INTO t VALUES ($1, $2) ON (a)", format!("INSERT INTO t SELECT p1, p2 FROM {rows} ON (a)")),
             ("UPDATE t SET a = $2 WHERE id = $1", format!("UPDATE t SET a = p2 FROM {rows} WHERE id = p1")),
             ("DELETE FROM t WHERE id = $1 AND a = $2", format!("DELETE FROM t USING {rows} WHERE id = p1 AND a = p2")),
         ] {
-            assert_eq!(for_arrays(sql, &[Type::INT8, Type::TEXT]), with_arrays);
+            assert_eq!((table(sql), for_arrays(sql, &[Type::INT8, Type::TEXT], 0)), ("t", with_arrays));
         }
+    }
+
+    #[test]
+    fn joined_writes_number_their_arrays_on_and_the_fence_comes_last() {
+        let part = ("INSERT INTO t VALUES ($1)", &[Type::INT8][..]);
+        let [first, second] = [1, 2].map(|n| format!("(INSERT INTO t SELECT p1 FROM unnest(${n}::int8[]) AS p(p1))"));
+        assert_eq!(
+            join([part, part].into_iter(), true),
+            format!("WITH w0 AS {first} , w1 AS {second} SELECT fence($3)")
+        );
+        assert_eq!(join([].into_iter(), true), "SELECT fence($1)");
     }
 }

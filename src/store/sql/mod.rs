@@ -78,8 +78,8 @@ impl Sql {
         }
     }
 
-    /// [`run`](Self::run) for a plain `INSERT … VALUES`, `UPDATE` or `DELETE` that touches nothing but
-    /// the rows of one job or token, so that its order among those of others is of no account.
+    /// [`run`](Self::run) for a plain `INSERT … VALUES`, `UPDATE` or `DELETE` that reads no other
+    /// table, and touches only rows that `id` stands for. Its order among the others is of no account.
     pub fn run_for(&self, id: impl Param, sql: &str, params: impl Params) -> Result<()> {
         match (self, id.value()) {
             (Self::Postgres(session), Value::Integer(key)) => session.queue(sql, Some(key), &params),

@@ -90,7 +90,9 @@ impl Exporter {
                 Some(ended) => ended,
                 None => self
                     .sql
-                    .one("SELECT * FROM timers WHERE id = ?", [id], |row| self.unfinished(row))?
+                    .one("SELECT * FROM timers LEFT JOIN grants USING (id) WHERE id = ?", [id], |row| {
+                        self.unfinished(row)
+                    })?
                     .ok_or_else(|| damaged("a job has neither a timer nor an end"))?,
             };
         Ok(JobLine {
@@ -112,8 +114,8 @@ impl Exporter {
     }
 
     fn unfinished(&self, row: &Row<'_>) -> Result<(u32, Standing)> {
-        let timing = timing(row)?;
-        let running = row.json(11)?.map(|Grant { mark, started_at, lease, cancelled, .. }| {
+        let timing = timing(row, row.get(11)?)?;
+        let running = row.json(12)?.map(|Grant { mark, started_at, lease, cancelled, .. }| {
             let lease = lease.map(|lease| LeaseLine {
                 mark,
                 duration: lease.duration,

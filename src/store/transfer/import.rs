@@ -16,7 +16,8 @@ impl Db {
         if import.running_orders.is_empty() {
             return Ok(None);
         }
-        let select = "SELECT id, links FROM timers WHERE granted IS NOT NULL AND links IS NOT NULL";
+        let select =
+            "SELECT grants.id, links FROM grants CROSS JOIN timers WHERE timers.id = grants.id AND links IS NOT NULL";
         let running: Vec<(JobId, AsJson<Links>)> = self.sql.all(select, (), |row| row.try_into())?;
         let is_shared = |links: &Links| links.order.is_some_and(|key| import.running_orders.contains(&key));
         Ok(running.into_iter().find(|(_, links)| is_shared(&links.0)).map(|(id, _)| id))

@@ -81,7 +81,8 @@ fn carry(mut from: TcpStream, mut to: TcpStream, fault: &Shared, goes_to_databas
         if *now == Fault::LoseCommitReply {
             let mut has_job = has_job.lock().unwrap();
             *has_job |= goes_to_database && holds(br#"{"kind":"task"}"#);
-            if *has_job && !goes_to_database && holds(b"COMMIT") {
+            // The server is ready for a query, and in no transaction.
+            if *has_job && !goes_to_database && holds(b"Z\0\0\0\x05I") {
                 *now = Fault::None;
                 break;
             }
