@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::load::{Step, rate};
+use crate::load::{Step, rate_over};
 use crate::server::{Kind, Server};
 use crate::{medians, row};
 
 const ROUNDS: usize = 3;
+/// Long enough that the first plans and the dead rows of a queue both count as they would in use.
+const TIME: Duration = Duration::from_secs(10);
 /// The same three steps as ours, each one statement. Job 0 stands for none, so that there is always a row.
 const BARE_QUEUE: &str = r"INSERT INTO bare (payload) VALUES (repeat('x', 100));
 WITH leased AS (
@@ -84,7 +86,7 @@ fn bare(queue: &str) -> f64 {
         Command::new("psql").args(["-Xc", table, &database.url()]).stdout(Stdio::null()).status().unwrap().success()
     );
     let output = Command::new("pgbench")
-        .args(["-n", "-c16", "-T2", "-Mprepared", "-f"])
+        .args(["-n", "-c16", &format!("-T{}", TIME.as_secs()), "-Mprepared", "-f"])
         .arg(script)
         .arg(database.url())
         .output()
@@ -103,7 +105,7 @@ pub fn nodes() {
 
 fn on_follower(clients: usize, steps: &[Step]) -> f64 {
     let database = Database::start();
-    rate(&database.nodes(2)[1], clients, steps)
+    rate_over(TIME, &database.nodes(2)[1], clients, steps)
 }
 
 pub fn follower() {

@@ -164,7 +164,11 @@ fn drive(server: &Server, clients: usize, steps: &[Step], mut goes_on: impl FnMu
 }
 
 pub fn rate(server: &Server, clients: usize, steps: &[Step]) -> f64 {
-    drive(server, clients, steps, |_, elapsed| elapsed < TIME)
+    rate_over(TIME, server, clients, steps)
+}
+
+pub fn rate_over(time: Duration, server: &Server, clients: usize, steps: &[Step]) -> f64 {
+    drive(server, clients, steps, |_, elapsed| elapsed < time)
 }
 
 /// Submits `jobs`, a multiple of 100, and gives the seconds that it took.

@@ -1,11 +1,9 @@
 //! What changes when the daemon holds very many jobs.
 
-use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use retryd::{Span, Timestamp};
-use rustix::fs::{Advice, fadvise};
 use serde_json::{Value, json};
 
 use crate::load::{Step, fill, rate};
@@ -77,14 +75,12 @@ pub fn lease_and_fail() {
     theirs.restart(Kind::Beanstalkd);
     rustix::fs::sync();
     let side = |server| rate(server, 16, &[Step::Lease, Step::Fail]);
-    // Some hosts drop idle pages within a minute, so the cache is put into a known state.
-    let database = || File::open(ours.socket().with_file_name("state/retryd.db")).unwrap();
     let mut warm = || {
-        std::io::copy(&mut database(), &mut std::io::sink()).unwrap();
+        ours.warm();
         side(&ours)
     };
     let mut cold = || {
-        fadvise(database(), 0, None, Advice::DontNeed).unwrap();
+        ours.chill();
         side(&ours)
     };
     let [warm, theirs, cold] = medians(ROUNDS, [&mut warm, &mut || side(&theirs), &mut cold]);
@@ -131,10 +127,12 @@ pub fn stalls() {
 pub fn ten_million() {
     let [one, ten] = [MILLION, 10 * MILLION].map(|jobs| {
         let (mut server, took, bytes) = filled(Kind::Retryd, jobs);
-        [took, bytes * f64::from(jobs) / 1e6, server.restart(Kind::Retryd)]
+        [took, server.processor_seconds(), bytes * f64::from(jobs) / 1e6, server.restart(Kind::Retryd)]
     });
     for (i, (work, unit)) in
-        [("submitting", " s"), ("memory for", " MB"), ("restart with", " s")].into_iter().enumerate()
+        [("submitting", " s"), ("processor time for", " s"), ("memory for", " MB"), ("restart with", " s")]
+            .into_iter()
+            .enumerate()
     {
         row(&format!("{work} ten million waiting jobs"), unit, ten[i], &[("one million", one[i])]);
     }

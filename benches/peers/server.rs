@@ -1,11 +1,13 @@
 //! The daemons, each on a Unix socket in a scratch folder on the build's disk.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Advice, fadvise};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -38,7 +40,7 @@ fn spawn(kind: Kind, folder: &TempDir) -> Child {
         Kind::Beanstalkd => ("beanstalkd", "-l unix:s -b . -f0"),
         Kind::HastyBeanstalkd => ("beanstalkd", "-l unix:s -b . -F"),
     };
-    let log = std::fs::File::create(folder.path().join("log")).unwrap();
+    let log = File::create(folder.path().join("log")).unwrap();
     let spawned =
         Command::new(program).args(args.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(log).spawn();
     spawned.unwrap_or_else(|error| {
@@ -63,6 +65,7 @@ impl Server {
     pub fn restart(&mut self, kind: Kind) -> f64 {
         self.kill();
         drop(std::fs::remove_file(self.socket()));
+        self.warm();
         let began = Instant::now();
         (self.kind, self.child) = (kind, spawn(kind, &self.folder));
         self.await_answer();
@@ -108,6 +111,26 @@ impl Server {
             .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok())
             .unwrap()
             * 1024.0
+    }
+
+    pub fn processor_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|hundredths| hundredths.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
+    fn files(&self) -> impl Iterator<Item = File> {
+        let folders = ["state", "appendonlydir"].map(|name| std::fs::read_dir(self.folder.path().join(name)));
+        let paths = folders.into_iter().flatten().flatten().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.is_file()).map(|path| File::open(path).unwrap())
+    }
+
+    /// Reads its files into the page cache, from which some hosts drop idle pages within a minute.
+    pub fn warm(&self) {
+        self.files().for_each(|mut file| _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap());
+    }
+
+    pub fn chill(&self) {
+        self.files().for_each(|file| fadvise(file, 0, None, Advice::DontNeed).unwrap());
     }
 
     /// Redis rewrites its log in a child, which would take a core from whoever is measured next.

@@ -3,7 +3,7 @@
 //! These hold for `README.md` and for every page in `docs/`:
 //!
 //! - A `toml` block is a whole config, and must pass `retryd check`. It may name users, groups, a
-//!   `secret_file` and a `ca_file` that this machine lacks, since those get stand-ins. A block with
+//!   `secret_file`, `password_file` and `ca_file` that this machine lacks, since those get stand-ins. A block with
 //!   a `[dependencies]` line is Cargo's, and is not checked.
 //! - A `rhai` block whose first line is `// PATH` is saved there, for its page's configs to use.
 //! - An `sh` block whose first line is `# tried by the tests` must succeed under `sh -e`. It runs in
@@ -18,7 +18,7 @@ use std::process::Stdio;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::support::{PATIENCE, Site};
+use crate::support::{PATIENCE, Ran, Site};
 
 const TRIED: &str = "# tried by the tests\n";
 /// What a block may need beyond sh and coreutils.
@@ -49,6 +49,10 @@ fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     found
 }
 
+fn pages() -> impl Iterator<Item = PathBuf> {
+    files("docs", "md").into_iter().chain(["README.md".into()])
+}
+
 /// The first group of each match. There must be one, or a test would pass by finding nothing.
 #[track_caller]
 fn captures(pattern: &str, text: &str) -> Vec<String> {
@@ -77,9 +81,8 @@ impl Block {
 
 /// The fenced blocks in `language`, of all pages.
 fn blocks(language: &str) -> Vec<Block> {
-    let readme = Some(PathBuf::from("README.md")).filter(|path| root().join(path).exists());
     let mut blocks = Vec::new();
-    for page in files("docs", "md").into_iter().chain(readme) {
+    for page in pages() {
         let text = read(&page);
         let mut lines = text.lines().zip(1..);
         while let Some((opening, line)) = lines.next() {
@@ -100,9 +103,10 @@ fn blocks(language: &str) -> Vec<Block> {
 /// A site for `config`, with stand-ins for the users and files that it names.
 fn site_with_stand_ins(config: &str) -> Site {
     let users = Regex::new(r#"\b(admins|allow) *= *(\[[^\]]*\]|"[^"]*")"#).unwrap();
-    let paths = Regex::new(r#"\b(secret_file|ca_file) *= *"[^"]*""#).unwrap();
+    let paths = Regex::new(r#"\b(secret_file|password_file|ca_file) *= *"[^"]*""#).unwrap();
     let site = Site::new(&paths.replace_all(&users.replace_all(config, r#"$1 = ["0"]"#), r#"$1 = "$1""#));
     site.write("secret_file", "whsec_c3RhbmQtaW4=\n");
+    site.write("password_file", "stand-in");
     site.write("ca_file", rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap().cert.pem());
     site
 }
@@ -194,6 +198,29 @@ fn the_sh_blocks_work() {
 #[ignore = "needs socat, and any of curl, jq and python3 that a page uses"]
 fn the_sh_blocks_that_use_other_tools_work() {
     try_sh_blocks(true);
+}
+
+#[test]
+fn the_readmes_first_command_retries_to_success() {
+    let (site, command) = (Site::on_its_own(""), captures(r"(?m)^cargo run --release -- (.+)", &read("README.md")));
+    let ran = Ran::of(site.program("sh").args(["-c", &format!("retryd {}", command[0])]), b"");
+    assert_eq!(ran.ok(), "attempt 1\nattempt 2\nattempt 3\n");
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_its_heading() {
+    let (links, marks) = (Regex::new(r"\]\(([^):#]*)#?([^):]*)\)").unwrap(), Regex::new(r"[^\w -]").unwrap());
+    let anchor = |heading: &String| marks.replace_all(heading, "").replace(' ', "-").to_lowercase();
+    let mut faults = Vec::new();
+    for page in pages() {
+        for (link, [file, heading]) in links.captures_iter(&read(&page)).map(|found| found.extract()) {
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || captures(r"(?m)^#+ (.+)", &read(&target)).iter().any(|it| anchor(it) == heading);
+            let is_sound = root().join(&target).exists() && (heading.is_empty() || has_heading());
+            faults.extend((!is_sound).then(|| format!("{}: {link} leads nowhere", page.display())));
+        }
+    }
+    assert_none(faults);
 }
 
 /// Each of `names` must open a code span on `page`.
