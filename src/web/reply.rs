@@ -82,7 +82,8 @@ impl From<Problem> for Refusal {
             Code::UnknownJob | Code::UnknownAttempt | Code::UnknownQueue | Code::UnknownTarget => StatusCode::NOT_FOUND,
             Code::Forbidden => StatusCode::FORBIDDEN,
             Code::WrongState => StatusCode::CONFLICT,
-            Code::DiskFull | Code::Internal => StatusCode::BAD_GATEWAY,
+            Code::DiskFull | Code::Internal | Code::InDoubt => StatusCode::BAD_GATEWAY,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
         Self::new(status, problem.code.as_str(), problem.message)

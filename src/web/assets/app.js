@@ -18,6 +18,7 @@ const PERIOD = 2000;
 const PAGES = new Map(Object.entries({ overview, failures, jobs, schedules, policies }));
 const OUTAGES = {
   away: ["Daemon away", "The daemon is away."],
+  unavailable: ["Database away", "The database is away."],
   offline: ["Offline", "The dashboard's server is away."],
 };
 const $ = (selector) => document.querySelector(selector);

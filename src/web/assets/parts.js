@@ -7,7 +7,7 @@ export const STATES = ["waiting", "running", "succeeded", "failed", "expired", "
 const DURATIONS = ["sleep", "initial_interval", "max_interval", "initial_wait", "max_total_wait", "max_sleep"];
 const TONES = {
   ok: "good", succeeded: "good", open: "good", running: "busy", recovering: "wary", expired: "wary", paused: "wary",
-  waiting: "calm", cancelled: "calm", interrupted: "calm",
+  leader: "good", up: "good", waiting: "calm", cancelled: "calm", interrupted: "calm",
 };
 
 export const tone = (word) => TONES[word] ?? "bad";

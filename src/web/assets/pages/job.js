@@ -30,6 +30,7 @@ function details(job) {
   return h("div.card.details", h("pre", { tabindex: 0 }, shorten(operation(job), 20_000)), facts([
     ["Queue", listed("queue")],
     ["Target", listed("target")],
+    ["Node", job.node],
     ["Policy", h("a", { href: "#/policies" }, job.policy)],
     ["Own keys", job.retry && settings(job.retry)],
     ["Attempts spent", job.max_attempts && `${job.spent} of ${job.max_attempts}`],
@@ -72,7 +73,7 @@ export function job({ id }) {
   const unfolded = new Map();
   let job, forecast, newest;
 
-  function attempt({ n, started_at, ended_at, outcome: result, message, note }, at) {
+  function attempt({ n, started_at, ended_at, outcome: result, message, note, node }, at) {
     const toggle = (event) => {
       event.preventDefault();
       if (!unfolded.delete(n)) unfolded.set(n, new Output(job, n));
@@ -85,7 +86,7 @@ export function job({ id }) {
       step(
         `attempt ${n}`,
         tone(result ?? "running"),
-        line(`Attempt ${n}`, moment(started_at), result ? outcome(result) : badge("running"), dim(took)),
+        line(`Attempt ${n}`, moment(started_at), result ? outcome(result) : badge("running"), dim(took), node && dim(`on ${node}`)),
         message && h("p", message),
         note && h("p.dim", note),
         job.kind !== "task" && h("details", { open: unfolded.has(n) }, h("summary", { onclick: toggle }, "Output"), unfolded.get(n)?.view()),

@@ -14,7 +14,7 @@ const SEARCH_TIME = 1500;
 const KEYS = ["state", "queue", "name", "target", "outcome", "cause", "since"];
 const HOLDS = {
   after: "after a job", order: "in order", pause: "paused", concurrency: "at a limit", rate: "at a limit",
-  gate: "held by gate", worker: "due", daemon: "held",
+  gate: "held by gate", worker: "due", node: "node away", daemon: "held",
 };
 
 function filterOf(query) {
