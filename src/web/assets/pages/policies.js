@@ -6,6 +6,8 @@ import { h } from "../dom.js";
 import { between, count, span } from "../format.js";
 import { dim, heading, settings } from "../parts.js";
 
+const PERIOD = 30_000;
+
 function ending({ keys, attempts, gives_up, more }) {
   if (gives_up === "never") return "Never gives up";
   if (gives_up === "max_total_wait") return `Gives up after ${span(1000 * keys.max_total_wait)}`;
@@ -15,7 +17,7 @@ function ending({ keys, attempts, gives_up, more }) {
 
 export function policies({ draw }) {
   const unfolded = new Set();
-  let all;
+  let all, loadedAt;
 
   function waits({ name, attempts, more }) {
     const toggle = (event) => {
@@ -48,7 +50,9 @@ export function policies({ draw }) {
     title: "Policies",
     async load(_, isAsked) {
       // Scripts make this costly, and only a reload changes it.
-      if (isAsked) all = (await read("policies")).policies;
+      if (!isAsked && Date.now() - loadedAt < PERIOD) return;
+      all = (await read("policies")).policies;
+      loadedAt = Date.now();
     },
     view: () => [
       heading("Policies", "The wait before each attempt. Jitter picks a wait inside the band."),
