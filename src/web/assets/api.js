@@ -56,15 +56,25 @@ export const read = (name, fields) => get(fields ? `${name}?fields=${encodeURICo
 export const series = (range) => get(range ? `history?range=${encodeURIComponent(range)}` : "history");
 export const change = (name, fields) => send(name, { method: "POST", body: JSON.stringify(fields) });
 
-/** Looks up what a recent job of a filter last said, and remembers it for a while. */
+/** A job that `fits`, from one page at each end of the list, so that the cost does not grow with the store. */
+export async function findJob(filter, { limit = 1, newestFirst = true, fits = () => true } = {}) {
+  for (const newest_first of [newestFirst, !newestFirst]) {
+    const { jobs, cursor } = await read("list", { filter, limit, newest_first });
+    const job = jobs.find(fits);
+    if (job || cursor === null) return job;
+  }
+}
+
+/** Looks up what a job last said, under the first of some filters that has one, and remembers it for a while. */
 export function messages() {
   const known = new Map();
-  return async (filter) => {
-    const key = JSON.stringify(filter);
+  return async (...filters) => {
+    const key = JSON.stringify(filters);
     if (!(known.get(key)?.until > Date.now())) {
-      const { jobs } = await read("list", { filter, limit: 1, newest_first: true });
-      const message = jobs[0]?.attempts.findLast((attempt) => attempt.outcome)?.message;
-      known.set(key, { message: message ?? known.get(key)?.message, until: Date.now() + (jobs.length ? 30_000 : 6000) });
+      let job;
+      for (const filter of filters) job ??= await findJob(filter);
+      const message = job?.attempts.findLast((attempt) => attempt.outcome)?.message;
+      known.set(key, { message: message ?? known.get(key)?.message, until: Date.now() + (job ? 30_000 : 6000) });
     }
     return known.get(key).message;
   };

@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod guard;
 mod metrics;
+mod pages;
 mod story;
 
 use std::fs::File;

@@ -28,17 +28,21 @@ function filterOf({ queue, target, cause, outcome }) {
 const keyOf = (group) => JSON.stringify(filterOf(group));
 const size = (group) => `${number(group.count)}${group.isPartial ? "+" : ""}`;
 
-/** The daemon keeps no totals of waiting jobs by outcome, so these groups come from one page of the oldest. */
+/** The daemon keeps no totals of waiting jobs by outcome, so these groups come from the oldest and the newest. */
 async function retrying() {
-  const { jobs, cursor } = await read("list", { filter: { state: "waiting", outcome: FAILURES }, limit: SAMPLE });
+  const page = (newest_first) => read("list", { filter: { state: "waiting", outcome: FAILURES }, limit: SAMPLE, newest_first });
+  const oldest = await page(false);
+  const newest = oldest.cursor === null ? { jobs: [], cursor: null } : await page(true);
+  const jobs = [...oldest.jobs, ...newest.jobs.filter((job) => job.id > oldest.cursor)];
+  const isPartial = newest.cursor !== null && newest.cursor > oldest.cursor;
   const groups = new Map();
   for (const job of jobs) {
     const { outcome, message, ended_at: latest } = lastEnded(job);
-    const story = { queue: job.queue, target: job.target, outcome, message, latest, count: 0, isPartial: cursor !== null };
+    const story = { queue: job.queue, target: job.target, outcome, message, latest, count: 0, isPartial };
     const group = groups.get(keyOf(story)) ?? story;
     groups.set(keyOf(story), { ...group, count: group.count + 1, ...(latest > group.latest && { latest, message }) });
   }
-  return { groups: [...groups.values()].sort((a, b) => b.count - a.count), isPartial: cursor !== null, at: Date.now() };
+  return { groups: [...groups.values()].sort((a, b) => b.count - a.count), isPartial, at: Date.now() };
 }
 
 function act(group, name, label, effect, kind) {
@@ -99,10 +103,10 @@ export function failures() {
       ),
       section(
         "Still retrying",
-        waiting.isPartial && dim("Counted among the oldest waiting jobs; an action takes the whole group"),
+        waiting.isPartial && dim("Counted among the oldest and newest waiting jobs; an action takes the whole group"),
         waiting.groups.length
           ? groupTable(waiting.groups, retryingActions)
-          : empty(waiting.isPartial ? "None of the oldest waiting jobs has failed" : "No job is waiting after a failure"),
+          : empty(waiting.isPartial ? "None of the oldest or newest waiting jobs has failed" : "No job is waiting after a failure"),
       ),
     ],
   };

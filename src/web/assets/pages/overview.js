@@ -1,16 +1,19 @@
 // What is down, and how the work is flowing.
 
 import { pause, probe } from "../actions.js";
-import { messages, now, series } from "../api.js";
+import { findJob, messages, now, series } from "../api.js";
 import { bars } from "../charts.js";
 import { h } from "../dom.js";
-import { clock, count, distance, moment, number, relative } from "../format.js";
+import { clock, count, distance, moment, number, relative, sentence } from "../format.js";
 import {
-  STATES, badge, button, buttons, dim, facts, heading, jobsUrl, linkButton, none, outcome, section, table, tone, when,
+  STATES, badge, button, buttons, dim, facts, heading, jobLink, jobsUrl, linkButton, none, outcome, section, table, tone, when,
 } from "../parts.js";
 
 const RANGES = [[600, "10m"], [3600, "1h"], [21_600, "6h"], [86_400, "24h"]];
 const OUTAGES_SHOWN = 3;
+// A queue is behind once a job has been due for this long.
+const BEHIND = 60_000;
+const NOT_DUE = ["delay", "backoff", "after", "order"];
 
 const troubled = (status) => status.targets.filter((target) => target.state !== "open");
 const jobsOf = (target) => jobsUrl({ target: target.name, state: "waiting" });
@@ -37,6 +40,33 @@ function outage(target, message) {
     buttons(isDown && button("Probe now", () => probe(target.name)), linkButton("View jobs", jobsOf(target))),
   );
 }
+
+/** The queues that are furthest behind, each with a job that says why. A gate's own card speaks for it. */
+async function laggards(status) {
+  const late = status.queues.filter(({ due_since }) => due_since && now() - new Date(due_since) > BEHIND);
+  const fits = (job) => !NOT_DUE.includes(job.waits_for);
+  const found = [];
+  for (const queue of late.sort((a, b) => new Date(a.due_since) - new Date(b.due_since)).slice(0, 2 * OUTAGES_SHOWN)) {
+    const job = await findJob({ state: "waiting", queue: queue.name }, { limit: 20, newestFirst: false, fits });
+    if (job?.waits_for !== "gate") found.push({ queue, job });
+  }
+  return found.slice(0, OUTAGES_SHOWN);
+}
+
+const laggard = ({ queue, job }) => h(
+  "article.card.outage.wary",
+  { "data-key": `queue ${queue.name}` },
+  h(
+    "div.story",
+    h("h2", `Queue ${queue.name} is ${queue.paused ? "paused" : "behind"}`),
+    queue.paused ? h("p", "It starts nothing until it is resumed.") : job && h("p", jobLink(job.id), " ", sentence(job.why)),
+  ),
+  facts([["Oldest due", distance(queue.due_since)], ["Due", count(queue.due, "job")]]),
+  buttons(
+    queue.paused && button("Resume", () => pause(queue.name, false)),
+    linkButton("View jobs", jobsUrl({ queue: queue.name, state: "waiting" })),
+  ),
+);
 
 function tiles({ counts }) {
   const tile = (state) => h(
@@ -109,6 +139,19 @@ function targets(status) {
   return table(columns, status.targets, (target) => target.name);
 }
 
+function nodes(status) {
+  const load = (kind) => (node) => (node.alive ? `${node[kind].busy} of ${node[kind].limit}` : none());
+  const state = (node) => (node.alive ? (node.leader ? "leader" : "up") : "away");
+  const columns = [
+    ["Node", "lead", (node) => node.name],
+    ["State", "brief", (node) => badge(state(node))],
+    ["Commands", "figure", load("commands")],
+    ["HTTP", "figure", load("http")],
+    ["Config", "brief", (node) => (node.config_differs ? h("span.badge.wary", "differs from the leader's") : none())],
+  ];
+  return table(columns, status.nodes, (node) => node.name);
+}
+
 function summary({ version, started_at, commands, http }) {
   const workers = `Busy workers: ${commands.busy} of ${commands.limit} for commands, ${http.busy} of ${http.limit} for HTTP`;
   return `retryd ${version}, up ${distance(started_at)} · ${workers}`;
@@ -117,13 +160,16 @@ function summary({ version, started_at, commands, http }) {
 export function overview({ query }) {
   const messageOf = messages();
   const range = RANGES.find(([, label]) => label === query.get("range"))?.[0];
-  let history, said;
+  let history, said, behind;
   return {
     title: "Overview",
     async load(status) {
-      const explain = async ({ name, last_error }) => [name, last_error && (await messageOf({ target: name, outcome: last_error }))];
-      const [points, ...pairs] = await Promise.all([series(range), ...troubled(status).slice(0, OUTAGES_SHOWN).map(explain)]);
-      [history, said] = [points, new Map(pairs)];
+      // Waiting jobs come first, since those of other targets that have finished may be far more.
+      const explain = async ({ name: target, last_error: outcome }) =>
+        [target, outcome && (await messageOf({ target, outcome, state: "waiting" }, { target, outcome }))];
+      const explained = troubled(status).slice(0, OUTAGES_SHOWN).map(explain);
+      const [points, late, ...pairs] = await Promise.all([series(range), laggards(status), ...explained]);
+      [history, behind, said] = [points, late, new Map(pairs)];
     },
     view(status) {
       const down = troubled(status);
@@ -133,10 +179,12 @@ export function overview({ query }) {
         heading("Overview", summary(status), !down.length && h("span.badge.good", "No target is down")),
         down.slice(0, OUTAGES_SHOWN).map((target) => outage(target, said.get(target.name))),
         down.length > OUTAGES_SHOWN && h("p.dim", `${number(down.length - OUTAGES_SHOWN)} more in trouble are under Targets.`),
+        behind.map(laggard),
         tiles(status),
         section("Activity", h("div.choices", { role: "group", "aria-label": "Time range" }, RANGES.map(choice)), charts(history)),
         section("Queues", null, queues(status)),
         section("Targets", null, targets(status)),
+        status.nodes && section("Nodes", null, nodes(status)),
       ];
     },
   };

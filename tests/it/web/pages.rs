@@ -1,0 +1,107 @@
+//! What the pages make of a cluster, of queues that fall behind, and of a crowded store.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+
+use super::Dashboard;
+use super::browser::Browser;
+use crate::support::{Link, Site};
+
+/// A site whose socket leads to the daemon of `real`, with each reply passed through `edit`.
+fn relay(real: &Site, edit: impl Fn(&mut Value) + Send + 'static) -> Site {
+    let (site, socket) = (Site::on_its_own(""), real.socket());
+    let listener = UnixListener::bind(site.socket()).unwrap();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let Some(Ok(line)) = BufReader::new(&stream).lines().next() else { continue };
+            let Ok(daemon) = UnixStream::connect(&socket) else { return };
+            let Some(mut reply) = Link::over(daemon).try_call(&serde_json::from_str(&line).unwrap()) else { return };
+            edit(&mut reply);
+            drop((&stream).write_all(format!("{reply}\n").as_bytes()));
+        }
+    });
+    site
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn a_cluster_shows_its_nodes_and_says_when_its_database_is_away() {
+    let (real, is_away) = (Site::new(""), Arc::new(AtomicBool::new(false)));
+    let _daemon = real.serve();
+    let site = relay(&real, {
+        let is_away = Arc::clone(&is_away);
+        move |reply| {
+            if is_away.load(Ordering::SeqCst) {
+                *reply = json!({"ok": false, "error": {"code": "unavailable", "message": "no PostgreSQL"}});
+            } else if reply["queues"].is_array() {
+                let load = json!({"busy": 1, "limit": 7});
+                let node = |name: &str, alive: bool| {
+                    json!({
+                        "name": name, "alive": alive, "leader": alive,
+                        "commands": load, "http": load, "config_differs": false,
+                    })
+                };
+                reply["nodes"] = json!([node("east", true), node("west", false)]);
+            }
+        }
+    });
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    browser.open(&web.link);
+    browser.sees("tbody tr", &["east", "leader", "1 of 7"]);
+    browser.sees("tbody tr", &["west", "away"]);
+    is_away.store(true, Ordering::SeqCst);
+    browser.sees("body", &["The database is away", "No PostgreSQL", "east"]);
+    assert_eq!(web.get("/metrics").status, 503);
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn a_queue_that_is_behind_says_why() {
+    let real = Site::new("[queue.held]\n[queue.idle]\n");
+    let _daemon = real.serve();
+    let mut link = real.link();
+    link.ok(json!({"request": "pause", "queue": "held"}));
+    link.submit_all([json!({"task": 1, "delay": "1h"}), json!({"task": 1}), json!({"task": 1, "queue": "held"})]);
+    let site = relay(&real, |reply| {
+        let queues = reply.get_mut("queues").and_then(Value::as_array_mut).into_iter().flatten();
+        queues.filter(|queue| queue["due"] != 0).for_each(|queue| queue["due_since"] = json!("2020-01-01T00:00:00Z"));
+    });
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    browser.open(&web.link);
+    browser.sees(".outage", &["Queue default is behind", "#2", "waits for a worker to lease"]);
+    browser.sees(".outage", &["Queue held is paused", "Resume"]);
+    assert_eq!(browser.eval("document.querySelectorAll('.outage').length"), 2);
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn failures_are_found_and_explained_on_either_side_of_a_crowd() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let failing = |status: u8, retry: Value| {
+        let script = format!("echo broke with {status} >&2; exit {status}");
+        json!({"command": ["sh", "-c", script], "retry": retry})
+    };
+    let first = link.submit_all([failing(3, json!({"max_attempts": 1})), failing(4, json!({"sleep": "1h"}))])[0];
+    link.wait(first);
+    link.submit_all(vec![json!({"task": 1, "after": [first]}); 1100]);
+    // With so few that the two ends overlap, no job may be counted twice.
+    link.submit_all(vec![json!({"task": 1}); 600]);
+    let middle = link.submit(failing(5, json!({"sleep": "1h"})));
+    link.submit_all(vec![json!({"task": 1}); 600]);
+    let last = link.submit(failing(6, json!({"sleep": "1h"})));
+    [first + 1, middle, last].into_iter().for_each(|id| drop(site.when(id, |job| job["waits_for"] == "backoff")));
+
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    browser.open(&format!("{}#/failures", web.link));
+    for message in ["broke with 3", "broke with 4", "broke with 5", "broke with 6"] {
+        browser.sees("tbody tr", &[message]);
+    }
+    let totals = browser.eval("[...document.querySelectorAll('td.total')].map((cell) => cell.innerText)");
+    assert_eq!(totals, json!(["1,100", "1", "1", "1", "1"]));
+}
