@@ -5,7 +5,7 @@ import { h, svg } from "./dom.js";
 import { between, compact, span } from "./format.js";
 
 const SIZE = 100;
-const WAITS = [0.01, 0.1, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600, 7200, 14_400, 21_600, 43_200];
+const WAITS = [0.01, 0.1, 1, 2, 4, 10, 20, 30, 60, 120, 240, 360, 600, 1200, 1800, 3600, 7200, 14_400, 21_600, 43_200];
 
 /** The next round number up, whose half is round too. */
 function ceiling(value) {

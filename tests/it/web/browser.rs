@@ -62,6 +62,11 @@ impl Browser {
         self.call("/url", json!({"url": url}));
     }
 
+    pub fn resize(&self, width: u32) {
+        let params = json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.call("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+    }
+
     pub fn reload(&self) {
         self.call("/refresh", json!({}));
     }

@@ -1,4 +1,4 @@
-//! What the pages make of a cluster, of queues that fall behind, and of a crowded store.
+//! What the pages make of a cluster, of queues that fall behind, of a crowded store and of awkward jobs.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -104,4 +104,40 @@ fn failures_are_found_and_explained_on_either_side_of_a_crowd() {
     }
     let totals = browser.eval("[...document.querySelectorAll('td.total')].map((cell) => cell.innerText)");
     assert_eq!(totals, json!(["1,100", "1", "1", "1", "1"]));
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn long_names_push_no_button_out_of_sight_at_any_width() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let (mut link, long) = (site.link(), "W".repeat(1000));
+    let id = link.submit(json!({"command": ["false"], "name": long, "target": long, "retry": {"max_attempts": 1}}));
+    link.wait(id);
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let hidden = "[...document.querySelectorAll('main button')].filter((button) => {
+        const { right, bottom } = button.getBoundingClientRect();
+        return right > innerWidth || bottom > innerHeight;
+    }).length";
+    for (page, label) in [("failures".to_owned(), "Remove"), (format!("jobs/{id}"), "Retry")] {
+        browser.open(&format!("{}#/{page}", web.link));
+        browser.sees("main button", &[label]);
+        for width in [360, 760, 900, 1280] {
+            browser.resize(width);
+            assert_eq!(browser.eval(hidden), 0, "{page} at {width}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn no_try_is_due_while_an_attempt_runs() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let id = link.submit(json!({"task": 1, "retry": {"sleep": 0, "max_attempts": 2}}));
+    link.ok(json!({"request": "lease", "queue": "default", "duration": "1h"}));
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    browser.open(&format!("{}#/jobs/{id}", web.link));
+    browser.sees(".coming", &["Attempt 2", "if attempt 1 fails"]);
 }

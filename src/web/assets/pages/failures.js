@@ -3,7 +3,7 @@
 import { manage } from "../actions.js";
 import { messages, read } from "../api.js";
 import { h } from "../dom.js";
-import { count, lastEnded, number } from "../format.js";
+import { count, lastEnded, number, shorten } from "../format.js";
 import { button, buttons, dim, empty, heading, jobsUrl, none, outcome, section, table, when } from "../parts.js";
 
 const CAUSES = {
@@ -62,7 +62,7 @@ function groupTable(groups, actions) {
   const columns = [
     ["Jobs", "total", (group) => h("a", { href: jobsUrl(filterOf(group)), title: "List these jobs" }, size(group))],
     ["Cause", "lead", story],
-    ["Target", "target", (group) => group.target ?? none()],
+    ["Target", "target", (group) => (group.target ? h("span", { title: group.target }, shorten(group.target, 60)) : none())],
     ["Queue", "queue", (group) => group.queue],
     ["Latest", "time", (group) => when(group.latest)],
     ["", "actions", (group) => buttons(actions(group))],

@@ -7,6 +7,8 @@ import { between, distance, moment, number, operation, relative, sentence, short
 import { Output } from "../output.js";
 import { badge, button, buttons, dim, facts, heading, jobLink, jobsUrl, outcome, section, settings, tone } from "../parts.js";
 
+const TITLE = 60;
+
 const isUnfinished = (job) => job.state === "waiting" || job.state === "running";
 const step = (key, kind, ...content) => h(`li.${kind}`, { "data-key": key }, content);
 const line = (title, time, ...notes) => h("div.line", h("strong", title), notes, h("span.at", time));
@@ -28,6 +30,7 @@ function details(job) {
   const code = (value) => value && h("code", shorten(value, 4000));
   const links = (ids) => ids?.map((id) => [jobLink(id), " "]);
   return h("div.card.details", h("pre", { tabindex: 0 }, shorten(operation(job), 20_000)), facts([
+    ["Name", job.name?.length > TITLE && job.name],
     ["Queue", listed("queue")],
     ["Target", listed("target")],
     ["Node", job.node],
@@ -53,9 +56,10 @@ function details(job) {
   ]));
 }
 
-function coming({ n, earliest, latest }) {
+function coming(job, { n, earliest, latest }) {
   const isDue = new Date(latest) <= now() + 1000;
-  const wait = isDue ? "due" : `in ${between(earliest, latest, distance)}`;
+  const soon = job.state === "running" ? `if attempt ${n - 1} fails` : "due";
+  const wait = isDue ? soon : `in ${between(earliest, latest, distance)}`;
   return step(`try ${n}`, "coming", line(`Attempt ${n}`, !isDue && between(earliest, latest, moment), dim(wait)));
 }
 
@@ -65,7 +69,7 @@ function future(job, { tries, more }) {
   }
   const isBlocked = job.state === "waiting" && !job.next_at;
   const last = isBlocked ? "Its timer starts once the jobs ahead of it have ended" : more ? "More attempts may follow" : "Then it gives up";
-  return [tries.map(coming), step("end", "coming", h("div.line", dim(last)))];
+  return [tries.map((next) => coming(job, next)), step("end", "coming", h("div.line", dim(last)))];
 }
 
 export function job({ id }) {
@@ -105,13 +109,13 @@ export function job({ id }) {
     },
     view: () => [
       heading(
-        [h("span.id", `#${id}`), " ", job.name ?? shorten(operation(job), 60)],
+        [h("span.id", `#${id}`), " ", shorten(job.name ?? operation(job), TITLE)],
         [badge(job.state), " ", sentence(job.why ?? job.reason ?? `attempt ${job.attempts.at(-1)?.n} is under way`)],
         actions(job),
       ),
       h(
         "div.job",
-        section("Timeline", forecast.tries.length > 1 && dim("Coming times hold if each attempt fails at once"), h(
+        section("Timeline", forecast.tries.length > 1 && dim("Coming times suppose that each attempt starts when due and fails at once"), h(
           "ol.card.timeline",
           step("submitted", "calm", line("Submitted", moment(job.submitted_at), dim(relative(job.submitted_at)))),
           job.attempts.map(attempt),
