@@ -141,3 +141,19 @@ fn no_try_is_due_while_an_attempt_runs() {
     browser.open(&format!("{}#/jobs/{id}", web.link));
     browser.sees(".coming", &["Attempt 2", "if attempt 1 fails"]);
 }
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn a_long_search_gives_its_time_and_can_be_repeated() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let id = link.submit(json!({"task": 1, "name": "needle"}));
+    link.submit_all(vec![json!({"task": 1}); 3000]);
+    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    browser.open(&format!("{}#/jobs?name=needle", web.link));
+    browser.sees(".pager", &["1 job", "as of"]);
+    link.ok(json!({"request": "cancel", "ids": [id]}));
+    browser.choose("Search again", "");
+    browser.sees("tbody tr", &["needle", "cancelled"]);
+}

@@ -3,14 +3,14 @@
 import { manage } from "../actions.js";
 import { now, read } from "../api.js";
 import { h } from "../dom.js";
-import { count, lastEnded, operation, sentence, shorten } from "../format.js";
+import { count, lastEnded, moment, operation, sentence, shorten } from "../format.js";
 import {
   STATES, badge, button, buttons, dim, empty, heading, jobLink, linkButton, none, outcome, table, when,
 } from "../parts.js";
 
 const PAGE = 50;
 // The daemon looks at a bounded stretch of jobs for each request. A search shows what it has after this long.
-const SEARCH_TIME = 1500;
+const SEARCH_TIME = 300;
 const KEYS = ["state", "queue", "name", "target", "outcome", "cause", "since"];
 const HOLDS = {
   after: "after a job", order: "in order", pause: "paused", concurrency: "at a limit", rate: "at a limit",
@@ -103,8 +103,10 @@ const COLUMNS = [
 export function jobs({ query, draw }) {
   const filter = filterOf(query);
   const isFiltered = Object.keys(filter).length > 0;
-  const first = () => ({ jobs: [], cursor: Number(query.get("before")) || null, requests: 0 });
+  const first = () => ({ jobs: [], cursor: Number(query.get("before")) || null, requests: 0, at: now() });
   const isOpen = ({ jobs, cursor }) => cursor !== null && jobs.length < PAGE;
+  // A search through many stretches is not repeated by itself.
+  const isLive = ({ requests }) => requests <= 2;
   let found, mistake, isSearching;
 
   async function search(from) {
@@ -112,7 +114,7 @@ export function jobs({ query, draw }) {
     let state = from;
     do {
       const page = await read("list", { filter, cursor: state.cursor, limit: PAGE - state.jobs.length, newest_first: true });
-      state = { jobs: [...state.jobs, ...page.jobs], cursor: page.cursor, requests: state.requests + 1 };
+      state = { ...state, jobs: [...state.jobs, ...page.jobs], cursor: page.cursor, requests: state.requests + 1 };
     } while (isOpen(state) && Date.now() - began < SEARCH_TIME);
     return state;
   }
@@ -123,7 +125,10 @@ export function jobs({ query, draw }) {
     isSearching = true;
     try {
       while (isOpen(found) && location.hash === here) {
-        found = await search(found);
+        const from = found;
+        const further = await search(from);
+        // A change has begun the search anew meanwhile, and this one's jobs are out of date.
+        if (found === from) found = further;
         draw();
       }
     } catch {
@@ -143,7 +148,9 @@ export function jobs({ query, draw }) {
 
   function pager() {
     const progress = isOpen(found) ? ["Searching; now at job ", jobLink(found.cursor)] : found.jobs.length > 0 && `${count(found.jobs.length, "job")}, newest first`;
-    return h("div.pager", { "data-key": "pager" }, dim(progress), buttons(
+    const isDated = !isOpen(found) && !isLive(found);
+    return h("div.pager", { "data-key": "pager" }, dim(progress, isDated && `${progress ? ", as" : "As"} of ${moment(found.at)}`), buttons(
+      isDated && button("Search again", () => dispatchEvent(new Event("changed"))),
       query.has("before") && linkButton("Newest", address(query)),
       found.cursor !== null && !isOpen(found) && h("a.button", { href: address(query, found.cursor), onclick: () => scrollTo(0, 0) }, "Older"),
     ));
@@ -153,8 +160,7 @@ export function jobs({ query, draw }) {
     title: "Jobs",
     async load(_, isAsked) {
       try {
-        // A search through many stretches is not repeated by itself.
-        if (isAsked || (!mistake && !isSearching && found.requests <= 2)) found = await search(first());
+        if (isAsked || (!mistake && !isSearching && isLive(found))) found = await search(first());
       } catch (refusal) {
         if (!["bad_request", "invalid", "limit"].includes(refusal.code)) throw refusal;
         mistake = refusal.message.replace(/^filter\./, "");
