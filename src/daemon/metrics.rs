@@ -1,6 +1,6 @@
 //! The daemon's figures, in Prometheus's format.
 //!
-//! Every label is bounded: by the config, by a fixed list, or by the targets that `status` shows.
+//! Every label is bounded: by the config, by a fixed list, or by the nodes and targets that `status` shows.
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -121,6 +121,8 @@ impl Metrics {
             set(&gates, &[&target.name, target.state.as_str()], 1.0);
             set(&backlog, &[&target.name], target.backlog as f64);
         }
+        let nodes = gauge("retryd_node_alive", "Whether a node of the cluster has its lease.", &["node"])?;
+        status.nodes.iter().for_each(|node| set(&nodes, &[&node.name], u8::from(node.alive).into()));
         let (busy, limit) = (
             gauge("retryd_workers_busy", "Workers that have an attempt.", &["kind"])?,
             gauge("retryd_workers_limit", "How many workers there can be.", &["kind"])?,
