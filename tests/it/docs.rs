@@ -101,7 +101,7 @@ fn blocks(language: &str) -> Vec<Block> {
 fn site_with_stand_ins(config: &str) -> Site {
     let users = Regex::new(r#"\b(admins|allow) *= *(\[[^\]]*\]|"[^"]*")"#).unwrap();
     let paths = Regex::new(r#"\b(secret_file|ca_file) *= *"[^"]*""#).unwrap();
-    let site = Site::new(&paths.replace_all(&users.replace_all(config, r#"$1 = ["0"]"#), r#"$1 = "$1""#));
+    let site = Site::on_its_own(&paths.replace_all(&users.replace_all(config, r#"$1 = ["0"]"#), r#"$1 = "$1""#));
     site.write("secret_file", "whsec_c3RhbmQtaW4=\n");
     site.write("ca_file", rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap().cert.pem());
     site

@@ -44,7 +44,7 @@ fn export_and_import_carry_everything() {
         let output = logs(old, &before);
         assert_eq!(output, logs(&new, &after));
         printed.extend(output);
-        assert_eq!(without(before, &["why"]), without(after, &["why"]));
+        assert_eq!(without(before, &["why"]), without(after, &["why", "node"]));
     }
     for part in ["bytes cut", "no longer kept", "/wAK", "a réply"] {
         assert!(printed.contains(part), "the sample has no output with {part}: {printed}");
@@ -55,7 +55,8 @@ fn export_and_import_carry_everything() {
     let (groups, groups_after): (std::collections::BTreeSet<_>, _) = (groups(&failures), groups(&failures_after));
     assert_eq!(groups, groups_after);
     // This has what `show` hides. Only the header and the memos count from each store's own clock.
-    let again = export(&new);
+    // A cluster also gives each command a node.
+    let again = regex::Regex::new(r#","node":"[^"]*""#).unwrap().replace_all(&export(&new), "").into_owned();
     let is_carried =
         |line: &&str| !["{\"retryd\"", "{\"memo\"", "\"name\":\"running\""].iter().any(|it| line.contains(it));
     exported.lines().filter(is_carried).for_each(|line| assert!(again.contains(line), "{line}"));
@@ -185,9 +186,11 @@ fn a_cut_or_damaged_export_changes_nothing() {
         let refusal = import(&site, &[], text).fails(1);
         assert!(refusal.contains(cause), "{cause}: {refusal}");
     }
-    assert!(import(&site, &[], site.run(&["backup", "-"]).raw).fails(1).contains("it is a backup"));
+    let single = Site::on_its_own("");
+    let _single_daemon = single.serve();
+    assert!(import(&site, &[], single.run(&["backup", "-"]).raw).fails(1).contains("it is a backup"));
     assert_eq!(without(site.link().status(), &["schedules"]), empty);
-    assert!(!site.path("state/logs/0").exists());
+    assert_eq!(site.streams_stored(), 0);
     import(&site, &[], whole).ok();
 }
 
@@ -201,7 +204,7 @@ fn an_import_past_the_limit_on_jobs_is_refused() {
 
 #[test]
 fn an_import_that_cannot_write_its_output_leaves_none_for_later_jobs() {
-    let site = Site::new(CONFIG);
+    let site = Site::on_its_own(CONFIG);
     let _daemon = site.serve();
     std::fs::create_dir_all(site.path("state/logs/0/2-2.stdout")).unwrap();
     import(&site, &[], fixture::read("export.jsonl")).fails(1);

@@ -11,7 +11,7 @@ use crate::support::{Daemon, Ran, Site, is_alive};
 
 #[test]
 fn a_flaky_command_is_retried_with_no_daemon_and_no_files() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let script = "echo $SECRET $RETRYD_ATTEMPT; echo oops >&2; [ $RETRYD_ATTEMPT = 3 ]";
     let mut run = site.command(&["run", "--sleep", "1ms,2ms", "--", "sh", "-c", script]);
     let ran = Ran::of(run.env_remove("RETRYD_CONFIG").env("SECRET", "kept"), b"");

@@ -9,9 +9,9 @@ use crate::support::{Ran, Site, until};
 
 fn bytes_in(folder: &Path) -> u64 {
     let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries
-        .map(|entry| if entry.path().is_dir() { bytes_in(&entry.path()) } else { entry.metadata().unwrap().len() })
-        .sum()
+    // A node removes its files once the database has them.
+    let len = |entry: &std::fs::DirEntry| entry.metadata().map_or(0, |file| file.len());
+    entries.map(|entry| if entry.path().is_dir() { bytes_in(&entry.path()) } else { len(&entry) }).sum()
 }
 
 #[test]
@@ -22,7 +22,8 @@ fn a_gigabyte_of_output_keeps_its_head_and_tail_in_flat_memory() {
     let before = daemon.figure("VmHWM");
     site.wait(site.submit(&["--shell", "printf head; head -c 1000000000 /dev/zero; printf tail"]));
     assert!(daemon.figure("VmHWM") < before + (16 << 10));
-    assert!(bytes_in(&site.path("state/logs")) < 9 << 20);
+    let folders = ["state/logs", "state/running-logs"].map(|folder| site.path(folder));
+    assert!(folders.iter().filter(|folder| folder.exists()).map(|folder| bytes_in(folder)).sum::<u64>() < 9 << 20);
     let kept = site.run(&["logs", "2"]).ok();
     let (head, tail) = kept.split_once(&format!("\n[retryd: {} bytes cut]\n", 1_000_000_008 - (8 << 20))).unwrap();
     assert!(head.starts_with("head\0") && tail.ends_with("\0tail"));
@@ -72,7 +73,7 @@ fn retention_removes_successes_keeps_failures_and_reuses_no_id() {
     site.wait(site.submit(&["-n", "1", "false"]));
     let last = site.submit(&["echo", "some output"]);
     until("the success has gone", || site.run(&["show", "2"]).stderr.contains("retention"));
-    until("its output has gone", || site.path("state/logs").read_dir().unwrap().count() == 0);
+    until("its output has gone", || site.streams_stored() == 0);
     daemon.kill();
     let _daemon = site.serve();
     assert_eq!(site.show(1)["state"], "failed");

@@ -72,7 +72,7 @@ fn switches(daemon: &Daemon) -> BTreeMap<std::path::PathBuf, Vec<String>> {
 
 #[test]
 fn an_idle_daemon_with_100_000_future_jobs_does_not_wake() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let daemon = site.serve();
     let mut link = site.link();
     site.wait(site.submit(&["true"]));

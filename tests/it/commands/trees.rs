@@ -23,7 +23,7 @@ fn a_timeout_ends_a_setsid_grandchild_that_ignores_sigterm() {
 #[test]
 fn a_failure_leaves_nothing_running_and_a_success_keeps_its_children() {
     let site = Site::new("");
-    let _daemon = site.serve();
+    let daemon = site.serve();
     make_setsid(&site);
     // One child has only the mark, and the other only the group.
     let script = r#"child='echo $$ >> pids.'$RETRYD_ATTEMPT'; while [ -d "$HOME" ]; do echo tick && : > ticked.$$; sleep 0.05; done'
@@ -40,7 +40,8 @@ fn a_failure_leaves_nothing_running_and_a_success_keeps_its_children() {
         drop(std::fs::remove_file(&tick));
         until("a child can still write", || tick.exists());
     }
-    drop(site);
+    // The daemon first, since it would make the folder again for its socket.
+    drop((daemon, site));
     until("the children have ended", || !kept.iter().copied().any(is_alive));
 }
 

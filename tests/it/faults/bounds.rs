@@ -139,7 +139,7 @@ fn all_output() {
     };
     assert_eq!(kept_after(3), [1, 2, 3, 4]);
     assert_eq!(kept_after(16), [1, 18, 19, 20]);
-    assert_eq!(std::fs::read_dir(site.path("state/logs/0")).unwrap().count(), 4);
+    assert_eq!(site.streams_stored(), 4);
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_history_and_its_files() {
         let numbers = job["attempts"].as_array().unwrap().iter().map(|attempt| attempt["n"].as_u64().unwrap());
         assert!(numbers.eq((1..=10).chain(last - 89..=last)), "{job}");
     }
-    assert_eq!(std::fs::read_dir(site.path("state/logs/0")).unwrap().count(), 200);
+    assert_eq!(site.streams_stored(), 200);
 }
 
 #[test]

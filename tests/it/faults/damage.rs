@@ -12,7 +12,7 @@ const PAGE: usize = 4096;
 
 /// A stopped daemon's site. After a crash, the newest job is only in the write-ahead log.
 fn used(crashed: bool) -> Site {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let daemon = site.serve();
     site.link().submit_all((0..200).map(|_| json!({"task": "x".repeat(1000)})));
     daemon.stop();

@@ -27,7 +27,7 @@ fn a_deleted_socket_is_made_again() {
 
 #[test]
 fn a_deleted_log_folder_costs_only_the_output_in_it() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let _daemon = site.serve();
     let mut link = site.link();
     let old = link.submit(shell(&site, "echo old"));
@@ -45,7 +45,7 @@ fn a_deleted_log_folder_costs_only_the_output_in_it() {
 /// Going on would acknowledge jobs into a file that no restart can find.
 #[track_caller]
 fn assert_stops_without(name: &str) -> Site {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let daemon = site.serve();
     site.link().submit(json!({"task": "kept"}));
     fs::remove_file(site.path(name)).unwrap();

@@ -15,7 +15,7 @@ use crate::support::{Link, Site, outcomes, until, until_some};
 /// Runs `test` with the state folder on 8 MiB of tmpfs. The mount is in a namespace of one thread
 /// and its children, and ends with them.
 fn on_a_small_disk(test: impl FnOnce(&Site) + Send) {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     fs::create_dir(site.path("state")).unwrap();
     let state = CString::new(site.path("state").to_str().unwrap()).unwrap();
     let (tmpfs, options) = (c"tmpfs", c"size=8m,mode=700");
@@ -197,7 +197,7 @@ fn with_no_room_even_to_open_the_store_the_daemon_says_so() {
 
 #[test]
 fn a_limit_on_file_sizes_is_a_full_disk() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let daemon = site.serve_with(limited(&mut site.command(&["serve"]), Resource::Fsize, 512 << 10));
     let mut link = site.link();
     let jobs = start_two(&site, &mut link);

@@ -26,7 +26,7 @@ fn fail(link: &mut Link, attempts: usize) {
 
 #[test]
 fn memory_and_disk_level_off_under_a_hundred_jobs_that_never_succeed() {
-    let site = Site::new("policy.default.sleep = '10ms'");
+    let site = Site::on_its_own("policy.default.sleep = '10ms'");
     let daemon = capped(&site);
     let mut link = site.link();
     link.submit_all((0..JOBS).map(|n| json!({"task": n})));

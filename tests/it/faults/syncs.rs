@@ -63,7 +63,7 @@ fn trace_up_to(site: &Site, id: u64) -> Vec<Call> {
 #[test]
 #[ignore = "needs strace"]
 fn the_log_is_synced_between_each_submit_and_its_reply() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let _daemon = traced(&site);
     let mut link = site.link();
     // Tasks that nobody leases, one at a time, so every write before a reply is that submit's.
@@ -83,7 +83,7 @@ fn the_log_is_synced_between_each_submit_and_its_reply() {
 #[test]
 #[ignore = "needs strace"]
 fn what_a_dead_daemon_wrote_is_synced_before_the_next_vouches_for_it() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let request = with(submit(json!({"task": 1})), json!({"token": "once"}));
     let daemon = site.serve();
     site.link().ok(request.clone());
@@ -96,7 +96,7 @@ fn what_a_dead_daemon_wrote_is_synced_before_the_next_vouches_for_it() {
 
 #[test]
 fn a_failed_sync_stops_the_daemon_with_nothing_acknowledged_refused_or_started() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let daemon = site.serve_with(&mut shimmed(&site));
     let mut link = site.link();
     let old = link.submit(json!({"task": "old"}));

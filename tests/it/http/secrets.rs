@@ -50,9 +50,8 @@ fn secrets_stay_out_of_all_that_is_shown() {
     assert!(brief.contains(&moved.address.to_string()) && brief.contains("job 1 failed"), "{brief}");
     assert!(!brief.contains("hush") && !brief.contains("private"), "{brief}");
 
-    let files = std::fs::read_dir(site.path("state")).unwrap();
-    let stored: String = files.map(|file| site.read(file.unwrap().path().to_str().unwrap())).collect();
-    assert!(stored.contains("private-path"), "the store was not read");
+    let stored = site.stored();
+    assert!(stored.contains("private-path") && stored.contains("set-cookie"), "the store was not read");
     for secret in [SIGNING, &STANDARD.encode(SIGNING), "hush-cookie", "hush-next"] {
         assert!(!stored.contains(secret), "{secret}");
     }

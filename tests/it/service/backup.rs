@@ -15,7 +15,7 @@ fn restore(site: &Site, backup: &str) {
 
 #[test]
 fn a_restored_backup_has_the_jobs_of_its_moment() {
-    let site = Site::new("workers.grace = 0\n[queue.q]");
+    let site = Site::on_its_own("workers.grace = 0\n[queue.q]");
     let daemon = site.serve();
     let done = site.submit(&["--wait", "echo", "hello"]);
     let running = hold(&site, json!({"sleep": 0}));
@@ -43,7 +43,7 @@ fn a_restored_backup_has_the_jobs_of_its_moment() {
 
 #[test]
 fn a_backup_of_a_busy_store_is_whole() {
-    let (site, other) = (Site::new(""), Site::new(""));
+    let (site, other) = (Site::on_its_own(""), Site::on_its_own(""));
     let _daemon = site.serve();
     // Enough for the copy to come in several pieces.
     site.link().submit_all((0..6).map(|_| json!({"task": "x".repeat(500_000)})));
@@ -66,7 +66,7 @@ fn a_backup_of_a_busy_store_is_whole() {
 
 #[test]
 fn a_backup_never_replaces_the_live_store() {
-    let site = Site::new("");
+    let site = Site::on_its_own("");
     let _daemon = site.serve();
     assert!(site.run(&["backup", "state/retryd.db"]).fails(1).contains("running daemon"));
     assert!(site.run(&["backup", "state"]).fails(1).contains("not a plain file"));

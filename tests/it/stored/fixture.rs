@@ -28,18 +28,18 @@ fn copy_logs(from: &Path, to: &Path) {
     }
 }
 
-/// Each job with its output, less the wording and whatever depends on today's date.
+/// Each job with its output, less the wording, its node, and whatever depends on today's date.
 fn shown(site: &Site) -> Vec<Value> {
     let with_logs = |mut job: Value| {
         job["logs"] = sample::logs(site, &job).into();
-        without(job, &["why", "waits_for", "reason"])
+        without(job, &["why", "waits_for", "reason", "node"])
     };
     sample::jobs(site).into_iter().map(with_logs).collect()
 }
 
 /// A daemon on the fixture's store, once it has dealt with the command that was running.
 pub fn open() -> (Daemon, Site) {
-    let site = Site::new(CONFIG);
+    let site = Site::on_its_own(CONFIG);
     copy_logs(&path("logs"), &site.path("state/logs/0"));
     fs::set_permissions(site.path("state"), fs::Permissions::from_mode(0o700)).unwrap();
     Connection::open(site.path("state/retryd.db")).unwrap().execute_batch(&read("store.sql")).unwrap();

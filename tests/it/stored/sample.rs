@@ -72,7 +72,7 @@ fn fail(link: &mut Link, queue: &str, times: usize) {
 
 impl Sample {
     pub fn new() -> Self {
-        let site = Site::new(&format!("{CONFIG}{REMOVED}"));
+        let site = Site::on_its_own(&format!("{CONFIG}{REMOVED}"));
         let web = Web::new(|call| Reply::new(call.path[1..4].parse().unwrap()).body("a réply"));
         let mut sample = Self { daemon: Some(site.serve()), site, lease: Value::Null, web };
         let link = &mut sample.site.link();

@@ -13,6 +13,8 @@ use super::{BINARY, Link, until, until_some};
 
 pub struct Site {
     folder: tempfile::TempDir,
+    /// How `psql` reaches its jobs. With none, they are in SQLite.
+    database: Option<String>,
 }
 
 /// A command that has ended.
@@ -60,7 +62,7 @@ impl Ran {
 impl Site {
     /// Under `tests/postgres with`, it keeps its jobs in a database of its own on that server.
     pub fn new(config: &str) -> Self {
-        let site = Self::on_its_own(config);
+        let mut site = Self::on_its_own(config);
         if let Ok(server) = std::env::var("RETRYD_TEST_POSTGRES") {
             let name = format!("site_{:x}", rand::random::<u64>());
             Ran::of(
@@ -73,15 +75,42 @@ impl Site {
             )
             .ok();
             site.write("conf.d/store.toml", format!("[store]\npostgres = '{server} dbname={name}'"));
+            site.database = Some(format!("{server} dbname={name}"));
         }
         site
     }
 
     /// With no config but this.
     pub fn on_its_own(config: &str) -> Self {
-        let site = Self { folder: tempfile::tempdir().unwrap() };
+        let site = Self { folder: tempfile::tempdir().unwrap(), database: None };
         site.write("retryd.toml", config);
         site
+    }
+
+    /// How many of the attempts' streams the store holds, whether or not a job still knows of them.
+    pub fn streams_stored(&self) -> usize {
+        if let Some(database) = &self.database {
+            let count = "SELECT count(DISTINCT (id, n, stream)) FROM retryd.streams";
+            return Ran::of(Command::new("psql").args(["-XAtc", count, database]), b"").ok().trim().parse().unwrap();
+        }
+        // An empty folder should have gone too, so it counts.
+        let folders = fs::read_dir(self.path("state/logs")).into_iter().flatten().flatten();
+        folders.map(|folder| fs::read_dir(folder.path()).map_or(0, |files| files.count().max(1))).sum()
+    }
+
+    /// All that the store holds, as text.
+    pub fn stored(&self) -> String {
+        if let Some(database) = &self.database {
+            let dump = Ran::of(Command::new("pg_dump").arg(database), b"").ok();
+            let hex = regex::Regex::new(r"\\\\x([0-9a-f]+)").unwrap();
+            let plain = |found: &regex::Captures<'_>| -> String {
+                let digits = &found[1];
+                (0..digits.len() / 2).map(|i| u8::from_str_radix(&digits[2 * i..][..2], 16).unwrap() as char).collect()
+            };
+            return hex.replace_all(&dump, plain).into_owned();
+        }
+        let files = fs::read_dir(self.path("state")).unwrap();
+        files.map(|file| self.read(file.unwrap().path().to_str().unwrap())).collect()
     }
 
     pub fn root(&self) -> &Path {
