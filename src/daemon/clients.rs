@@ -113,6 +113,14 @@ impl Clients {
         }
     }
 
+    /// A client of another node has taken that much of its replies.
+    pub fn relay_more(&mut self, id: ClientId, taken: usize) {
+        if let Some(Wire::Relayed { untaken, .. }) = self.connection(id).map(|connection| &mut connection.stream) {
+            *untaken = untaken.saturating_sub(taken);
+            self.writers.insert(id);
+        }
+    }
+
     /// What has been written to clients of other nodes.
     pub fn take_relayed(&mut self) -> Vec<(ClientId, Vec<u8>)> {
         std::mem::take(&mut self.relayed)

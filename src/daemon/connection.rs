@@ -115,6 +115,11 @@ impl Connection {
         self.weight + self.output.len()
     }
 
+    /// Whether the socket has taken all that could be written to it.
+    pub fn is_flushed(&self) -> bool {
+        self.output.is_empty()
+    }
+
     pub fn memory(&self) -> usize {
         self.unread() + self.input.len()
     }

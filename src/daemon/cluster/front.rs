@@ -1,10 +1,11 @@
 //! A node's clients. Their requests go to the leader, and go again if the session ends first.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::letters::Up;
 use crate::daemon::access::Role;
 use crate::daemon::clients::{Caller, ClientId, Clients};
+use crate::daemon::wire::WINDOW;
 use crate::problem::{Code, Problem};
 use crate::protocol::{self, Request};
 use crate::rules::Peer;
@@ -45,12 +46,16 @@ struct Relay {
     /// Whether the leader holds something of its that no new session has: a stream, or a transfer.
     is_bound: bool,
     pending: VecDeque<Pending>,
+    /// Bytes of replies that have come since the leader last heard of any being taken.
+    received: usize,
 }
 
 #[derive(Default)]
 pub struct Front {
     pub clients: Clients,
     relays: BTreeMap<ClientId, Relay>,
+    /// Clients for which the leader will soon hold replies back.
+    brimming: BTreeSet<ClientId>,
     /// Since when the database has been out of reach, and why.
     away: Option<(Instant, String)>,
     has_session: bool,
@@ -107,6 +112,7 @@ impl Front {
             is_known: false,
             is_bound: false,
             pending: VecDeque::new(),
+            received: 0,
         });
         self.awaited.0 = self.awaited.0.saturating_sub(1);
         relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_) | Request::Import(_));
@@ -134,6 +140,8 @@ impl Front {
         let (count, until) = self.awaited;
         self.awaited =
             if now < until { (count + 1, until) } else { (usize::from(self.outbox.is_empty()), now + GATHERING) };
+        relay.received += lines.len();
+        self.brimming.extend((relay.received >= WINDOW / 2).then_some(client));
         for line in lines.split_inclusive('\n') {
             if line.starts_with("{\"event\"") {
                 self.clients.publish_to(client, line.into(), Seq::default());
@@ -143,7 +151,17 @@ impl Front {
         }
     }
 
-    pub fn forget(&mut self, client: ClientId) {
+    /// Writes replies out, and asks for more for the clients that keep up.
+    pub fn flush(&mut self) {
+        self.clients.flush(Seq::default()).into_iter().for_each(|client| self.forget(client));
+        let keeps_up = |client: &ClientId| self.clients.connection(*client).is_none_or(|it| it.is_flushed());
+        for client in self.brimming.extract_if(.., keeps_up) {
+            let bytes = self.relays.get_mut(&client).map(|relay| std::mem::take(&mut relay.received));
+            self.outbox.extend(bytes.map(|bytes| Up::Taken { client: client.0, bytes }));
+        }
+    }
+
+    fn forget(&mut self, client: ClientId) {
         let relay = self.relays.remove(&client);
         self.outbox.extend(relay.filter(|relay| relay.is_known).map(|_| Up::Gone { client: client.0 }));
     }
@@ -153,7 +171,8 @@ impl Front {
         for (client, _) in self.relays.extract_if(.., |_, relay| relay.is_bound && relay.is_known) {
             self.clients.cut_off(client);
         }
-        self.relays.values_mut().for_each(|relay| relay.is_known = false);
+        self.relays.values_mut().for_each(|relay| (relay.is_known, relay.received) = (false, 0));
+        self.brimming.clear();
         self.settle(|pending| {
             (pending.nature == Nature::Once && pending.was_sent).then(|| in_doubt("the leader changed"))
         });

@@ -201,7 +201,7 @@ impl Server {
                 Up::Request { client, peer, line } => {
                     if let Some(peer) = peer {
                         let id = self.clients.add(
-                            Wire::Relayed { inbound: VecDeque::new(), outbound: Vec::new(), has_ended: false },
+                            Wire::relayed(),
                             if peer.uid == 0 { Role::Admin } else { Role::Stranger(peer.uid) },
                             peer,
                         );
@@ -214,6 +214,11 @@ impl Server {
                         .into_iter()
                         .for_each(|id| self.clients.relay(*id, Some(line.as_bytes())));
                 }
+                Up::Taken { client, bytes } => leader
+                    .relayed
+                    .get(&(session.node, client))
+                    .into_iter()
+                    .for_each(|id| self.clients.relay_more(*id, bytes)),
                 Up::Gone { client } => leader
                     .relayed
                     .remove(&(session.node, client))

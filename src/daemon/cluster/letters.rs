@@ -46,6 +46,11 @@ pub enum Up {
         peer: Option<Peer>,
         line: String,
     },
+    /// The client has taken that many bytes of replies, and can be sent more.
+    Taken {
+        client: usize,
+        bytes: usize,
+    },
     Gone {
         client: usize,
     },

@@ -24,7 +24,7 @@ use crate::job::{Bytes, Mark};
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
 use crate::rules::Slots;
-use crate::store::{Epoch, Folder, Lead, Logs, Post, Roll, Seat, Seq};
+use crate::store::{Epoch, Folder, Lead, Logs, Post, Roll, Seat};
 use crate::time::{Instant, Span};
 use crate::worker::{self, Done, Host, Setup, Trouble};
 
@@ -162,7 +162,7 @@ impl Node {
                     }
                 }
             }
-            self.front.clients.flush(Seq::default()).into_iter().for_each(|client| self.front.forget(client));
+            self.front.flush();
             self.mind_stop();
             let gathers_until = self.front.gathers_until(self.clock.now()).filter(|_| self.phase == Phase::Running);
             if gathers_until.is_none() {
