@@ -3,22 +3,32 @@
 use std::ops::RangeInclusive;
 
 use super::db::{Db, Result};
-use super::output::Piece;
+use super::output::{PIECE, Piece};
 use crate::job::{Attempt, Bytes, Job, JobId, Kept, Stream};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Logs, Output};
 
-/// The most in one reply to `logs`.
-const PIECE: u64 = 256 << 10;
 /// How much of a failed job's output its hook is given.
 const LAST_WORDS: u64 = 4096;
 /// What a row costs beside its bytes.
 const ROW: u64 = 64;
 
 impl Db {
+    /// In a cluster, a large output is stored piece by piece ahead of its attempt's result.
+    pub fn keep_piece(&self, id: JobId, n: u32, stream: Stream, at: u64, data: &[u8]) -> Result<()> {
+        self.streams().put_piece(id, n, stream, at, data)
+    }
+
     pub(super) fn keep_output(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
         let (bytes, inline) = match output {
+            // Its node may have gone after sending some pieces.
+            Kept::Nothing
+                if matches!(attempt.outcome, Some(Outcome::Lost | Outcome::Cancelled))
+                    && !self.streams().are_files() =>
+            {
+                return self.streams().remove(id, attempt.n);
+            }
             Kept::Nothing => return Ok(()),
             Kept::Files(bytes) => (*bytes, None),
             Kept::Streams(streams) => (self.streams().put(id, attempt.n, streams)? + ROW, None),
@@ -86,17 +96,19 @@ impl Db {
             };
             return Ok(Err(Problem::new(Code::UnknownAttempt, format!("job {id} has no attempt {n}; {cause}"))));
         }
+        let running = attempt.is_some_and(|attempt| attempt.outcome.is_none());
         let piece = match (self.inline(id, n)?, stream) {
             (Some(inline), Stream::Stdout) => {
                 Ok(Piece { cut: 0, data: inline.get(from as usize..).unwrap_or_default().to_vec() })
             }
             (Some(_), Stream::Stderr) => Ok(Piece::default()),
+            // Its node has all of it, and the database some at most.
+            (None, _) if running && !self.streams().are_files() => Ok(Piece::default()),
             (None, _) => self.streams().read(id, n, stream, from, PIECE)?,
         };
         let had_output =
             self.sql.one("SELECT had_output FROM attempts WHERE id = ? AND n = ?", (id, n), |row| row.get(0))?;
         let gone = had_output == Some(true) && self.inline(id, n)?.is_none() && !self.streams().exist(id, n)?;
-        let running = attempt.is_some_and(|attempt| attempt.outcome.is_none());
         Ok(match piece {
             Ok(Piece { cut, data }) => Ok(Output {
                 attempt: n,

@@ -13,13 +13,19 @@ use std::sync::Arc;
 use super::folder::private;
 use crate::job::{JobId, Kept, Stream, Whole};
 
+/// The most in one reply to `logs`, in one letter between nodes, and in one row.
+pub const PIECE: u64 = 256 << 10;
 const HEADER: u64 = 24;
 const BLOCK: u64 = 4096;
 const JOBS_PER_FOLDER: u64 = 1000;
 
 /// The folder of all output.
 #[derive(Clone)]
-pub struct Logs(Arc<Path>);
+pub struct Logs {
+    folder: Arc<Path>,
+    /// A node has few files, and they come and go. Removing an empty folder would race with the next.
+    is_flat: bool,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Piece {
@@ -119,20 +125,25 @@ impl Ring {
 
 impl Logs {
     pub fn of(state_dir: &Path) -> Self {
-        Self(state_dir.join("logs").into())
+        Self { folder: state_dir.join("logs").into(), is_flat: false }
     }
 
-    /// In a cluster, a node's files hold only the output of its running attempts.
+    /// In a cluster, a node's files hold only the output that the database does not have yet.
     pub fn of_node(state_dir: &Path) -> Self {
-        Self(state_dir.join("running-logs").into())
+        Self { folder: state_dir.join("running-logs").into(), is_flat: true }
     }
 
-    pub fn clear(&self) {
-        drop(fs::remove_dir_all(&self.0));
+    /// Removes a node's files, except those of these attempts.
+    pub fn keep_only(&self, attempts: impl Iterator<Item = (JobId, u32)>) {
+        let kept: Vec<_> =
+            attempts.flat_map(|(id, n)| Stream::ALL.iter().map(move |stream| self.path(id, n, *stream))).collect();
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        files.filter(|path| !kept.contains(path)).for_each(|path| drop(fs::remove_file(path)));
     }
 
     pub(super) fn path(&self, id: JobId, n: u32, stream: Stream) -> PathBuf {
-        self.0.join(format!("{}/{id}-{n}.{stream}", id.0 / JOBS_PER_FOLDER))
+        let name = format!("{id}-{n}.{stream}");
+        self.folder.join(if self.is_flat { name } else { format!("{}/{name}", id.0 / JOBS_PER_FOLDER) })
     }
 
     /// Makes no file until there is something to put in it.
@@ -185,7 +196,7 @@ impl Logs {
         let paths = [Stream::Stdout, Stream::Stderr].map(|stream| self.path(id, n, stream));
         paths.iter().for_each(|path| drop(fs::remove_file(path)));
         // This fails unless the folder is empty.
-        drop(paths[0].parent().map(fs::remove_dir));
+        drop(paths[0].parent().filter(|_| !self.is_flat).map(fs::remove_dir));
     }
 }
 

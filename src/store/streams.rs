@@ -1,7 +1,7 @@
 //! Where the output of finished commands is: in files on one machine, in the database for several.
 
 use super::db::{Result, StoreError};
-use super::output::{Logs, Piece};
+use super::output::{Logs, PIECE, Piece};
 use super::sql::Sql;
 use crate::job::{Bytes, JobId, Kept, Stream, Whole};
 
@@ -11,7 +11,7 @@ pub struct Streams<'a> {
 }
 
 impl Streams<'_> {
-    fn are_files(&self) -> bool {
+    pub fn are_files(&self) -> bool {
         matches!(self.sql, Sql::Lite(_))
     }
 
@@ -27,23 +27,26 @@ impl Streams<'_> {
         if self.are_files() {
             return Ok(self.logs.read(id, n, stream, offset, most));
         }
-        let select = "SELECT CASE WHEN at < length(head) THEN 0 ELSE greatest(length(head) + cut - at, 0) END,
-                             CASE WHEN at < length(head) THEN substr(head, at::int + 1, most::int)
-                                  ELSE substr(tail, least(greatest(at - length(head) - cut, 0), length(tail))::int + 1, most::int) END
-                      FROM streams, (SELECT ?4::bigint AS at, ?5::bigint AS most) AS asked WHERE id = ?1 AND n = ?2 AND stream = ?3";
-        let params = (id, n, stream.as_str(), offset.min(1 << 60) as i64, most as i64);
-        Ok(Ok(self
-            .sql
-            .one(select, params, |row| Ok(Piece { cut: row.get::<i64>(0)?.unsigned_abs(), data: row.get(1)? }))?
-            .unwrap_or_default()))
+        let select = "SELECT at, data FROM streams
+                      WHERE id = ?1 AND n = ?2 AND stream = ?3 AND at > ?4 AND at + length(data) > ?5 ORDER BY at LIMIT 1";
+        let offset = offset.min(1 << 60) as i64;
+        let found =
+            self.sql.one(select, (id, n, stream.as_str(), offset - PIECE as i64, offset), |row| row.try_into())?;
+        let (at, mut data): (i64, Vec<u8>) = found.unwrap_or_default();
+        data.drain(..data.len().min((offset - at).max(0) as usize));
+        data.truncate(most as usize);
+        Ok(Ok(Piece { cut: (at - offset).max(0).unsigned_abs(), data }))
     }
 
+    /// `most` is less than a piece.
     pub fn tail(&self, id: JobId, n: u32, stream: Stream, most: u64) -> Result<Vec<u8>> {
         if self.are_files() {
             return Ok(self.logs.tail(id, n, stream, most).unwrap_or_default());
         }
-        let Whole { head, tail, .. } = self.whole(id, n, stream)?.unwrap_or_default();
-        let mut all = [head.0, tail.0].concat();
+        // Only three pieces of a stream can be short: the last of its head, and two where its ring wraps and ends.
+        let select = "SELECT data FROM streams WHERE id = ? AND n = ? AND stream = ? ORDER BY at DESC LIMIT 4";
+        let pieces = self.sql.all(select, (id, n, stream.as_str()), |row| row.get::<Vec<u8>>(0))?;
+        let mut all: Vec<u8> = pieces.into_iter().rev().flatten().collect();
         Ok(all.split_off(all.len().saturating_sub(most as usize)))
     }
 
@@ -51,13 +54,22 @@ impl Streams<'_> {
         if self.are_files() {
             return Ok(self.logs.whole(id, n, stream)?);
         }
-        self.sql.one(
-            "SELECT head, cut, tail FROM streams WHERE id = ? AND n = ? AND stream = ?",
-            (id, n, stream.as_str()),
-            |row| {
-                Ok(Whole { head: Bytes(row.get(0)?), cut: row.get::<i64>(1)?.unsigned_abs(), tail: Bytes(row.get(2)?) })
-            },
-        )
+        let (mut whole, mut end) = (None::<Whole>, 0);
+        let select = "SELECT at, data FROM streams WHERE id = ? AND n = ? AND stream = ? ORDER BY at";
+        self.sql.each(select, (id, n, stream.as_str()), |row| {
+            let (at, data): (i64, Vec<u8>) = row.try_into()?;
+            let whole = whole.get_or_insert_default();
+            (whole.cut, end) = (whole.cut + at.abs_diff(end), at + data.len() as i64);
+            if whole.cut == 0 { &mut whole.head } else { &mut whole.tail }.0.extend(data);
+            Ok(())
+        })?;
+        Ok(whole)
+    }
+
+    /// Only in the database. A piece that comes again is the same piece.
+    pub fn put_piece(&self, id: JobId, n: u32, stream: Stream, at: u64, data: &[u8]) -> Result<()> {
+        let insert = "INSERT INTO streams VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        self.sql.run_for(id, insert, (id, n, stream.as_str(), at as i64, data.to_vec()))
     }
 
     /// Gives the room that they take.
@@ -72,8 +84,12 @@ impl Streams<'_> {
                     .put(id, n, stream, whole)
                     .map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
             } else {
-                let row = (id, n, stream.as_str(), whole.cut.min(1 << 59) as i64, &whole.head.0, &whole.tail.0);
-                self.sql.run_for(id, "INSERT INTO streams VALUES (?, ?, ?, ?, ?, ?)", row)?;
+                let tail_at = whole.head.0.len() as u64 + whole.cut.min(1 << 59);
+                for (start, Bytes(part)) in [(0, &whole.head), (tail_at, &whole.tail)] {
+                    for (data, at) in part.chunks(PIECE as usize).zip((start..).step_by(PIECE as usize)) {
+                        self.put_piece(id, n, stream, at, data)?;
+                    }
+                }
             }
         }
         Ok(
@@ -92,6 +108,6 @@ impl Streams<'_> {
             self.logs.remove(id, n);
             return Ok(());
         }
-        self.sql.run("DELETE FROM streams WHERE id = ? AND n = ?", (id, n))
+        self.sql.run_for(id, "DELETE FROM streams WHERE id = ? AND n = ?", (id, n))
     }
 }

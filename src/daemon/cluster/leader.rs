@@ -15,7 +15,7 @@ use crate::daemon::server::Server;
 use crate::daemon::stop::Phase;
 use crate::daemon::wire::Wire;
 use crate::daemon::{Daemon, start as server};
-use crate::job::{Grant, Holder, JobId, Kind, Mark, NodeId, Report, Stream};
+use crate::job::{Bytes, Grant, Holder, JobId, Kind, Mark, NodeId, Report, Stream};
 use crate::outcome::Outcome;
 use crate::protocol::{NodeStatus, Output, Status};
 use crate::rules::Slots;
@@ -197,6 +197,7 @@ impl Server {
                     &leader.present[&session.node].name,
                     slots,
                 ),
+                Up::Output { id, mark, stream, at, data } => self.on_output(session, id, mark, stream, at, data),
                 Up::Done { id, mark, report } => self.on_result(session, id, mark, report),
                 Up::Request { client, peer, line } => {
                     if let Some(peer) = peer {
@@ -262,6 +263,14 @@ impl Server {
             leader.send(session, Down::Stop { mark: *mark, outcome: Outcome::Interrupted });
         }
         leader.present.insert(session.node, node);
+    }
+
+    fn on_output(&mut self, session: Session, id: JobId, mark: Mark, stream: Stream, at: u64, data: Bytes) {
+        let n = self.scheduler.grant(id).filter(|grant| grant.mark == mark).map(|_| self.scheduler.attempts(id));
+        self.ask(
+            move |db| n.map_or(Ok(()), |n| db.keep_piece(id, n, stream, at, &data.0)),
+            move |server, ()| server.leader.iter_mut().for_each(|leader| leader.send(session, Down::OutputStored)),
+        );
     }
 
     fn on_result(&mut self, session: Session, id: JobId, mark: Mark, report: Option<Box<Report>>) {

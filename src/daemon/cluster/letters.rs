@@ -34,6 +34,14 @@ pub enum Up {
         attempts: Vec<Mark>,
     },
     Offer(Slots),
+    /// A piece of a large output, which begins `at` that byte. All come before the attempt's `Done`.
+    Output {
+        id: JobId,
+        mark: Mark,
+        stream: Stream,
+        at: u64,
+        data: Bytes,
+    },
     /// With no report, the attempt never began.
     Done {
         id: JobId,
@@ -78,6 +86,8 @@ pub enum Down {
     Stored {
         mark: Mark,
     },
+    /// The same, for a piece of output.
+    OutputStored,
     /// Whole lines.
     Replies {
         client: usize,

@@ -15,6 +15,7 @@ mod front;
 mod leader;
 mod letters;
 mod node;
+mod uploads;
 
 pub use leader::Leader;
 pub use node::serve;

@@ -24,14 +24,13 @@ use crate::job::{Bytes, Mark};
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
 use crate::rules::Slots;
-use crate::store::{Epoch, Folder, Lead, Logs, Post, Roll, Seat};
+use crate::store::{Epoch, Folder, Lead, Logs, PIECE, Post, Roll, Seat};
 use crate::time::{Instant, Span};
 use crate::worker::{self, Done, Host, Setup, Trouble};
 
 /// Attempts are ended this long before the node's lease runs out, which covers `SIGKILL`.
 const MARGIN: Span = Span::from_secs(6);
 const STALL: Span = Span::from_secs(1);
-const PIECE: u64 = 256 << 10;
 
 enum Message {
     Courier(Notice),
@@ -274,10 +273,10 @@ impl Node {
             }
             Down::Stop { mark, outcome } => self.agent.stop(mark, outcome),
             Down::Stored { mark } => self.agent.stored(mark),
+            Down::OutputStored => self.agent.output_stored(),
             Down::Replies { client, lines } => self.front.on_replies(ClientId(client), &lines, self.clock.now()),
             Down::Peek { peek, id, n, stream, offset } => {
-                let piece =
-                    Logs::of_node(&self.options.state_dir).read(id, n, stream, offset, PIECE).unwrap_or_default();
+                let piece = self.agent.logs.read(id, n, stream, offset, PIECE).unwrap_or_default();
                 self.front.outbox.push(Up::Piece { peek, cut: piece.cut, data: Bytes(piece.data) });
             }
             Down::OfferAgain => self.offered = None,
@@ -364,6 +363,7 @@ impl Node {
         self.mind_lease();
         let (offer, mut ups) = (self.offer(), std::mem::take(&mut self.front.outbox));
         let Some((session, lead)) = self.session else { return };
+        ups.extend(self.agent.uploads());
         ups.extend((self.offered.replace(offer) != Some(offer)).then_some(Up::Offer(offer)));
         if !ups.is_empty() {
             self.courier.order(Order::Send(lead.node, ups.into_iter().map(|up| Letter::Up(session, up)).collect()));

@@ -119,16 +119,16 @@ impl Server {
     pub(super) fn logs(&mut self, caller: Caller, role: Role, request: Logs) {
         let (id, stream) = (request.id, request.stream.unwrap_or(Stream::Stdout));
         self.ask(
-            move |db| match db.job(request.id)?.filter(|job| role.sees(job.owner)) {
-                Some(job) => db.output(&job, &request),
-                None => Ok(Err(unknown_job(request.id))),
+            move |db| match db.job(id)?.filter(|job| role.sees(job.owner)) {
+                Some(job) => Ok((db.output(&job, &request)?, request)),
+                None => Ok((Err(unknown_job(id)), request)),
             },
-            move |server, mut output| {
+            move |server, (mut output, request)| {
                 // In a cluster, a running attempt's output is still on its node.
-                if let (Some(leader), Some(grant), Ok(running @ Output { running: true, .. })) =
-                    (&mut server.leader, server.scheduler.grant(id), &output)
-                    && server.scheduler.attempts(id) == running.attempt
-                {
+                if let (Some(leader), Ok(running @ Output { running: true, .. })) = (&mut server.leader, &output) {
+                    let grant = server.scheduler.grant(id).filter(|_| server.scheduler.attempts(id) == running.attempt);
+                    // It has ended since the store was read, and the store now has its output.
+                    let Some(grant) = grant else { return server.logs(caller, role, request) };
                     let Some(unread) = leader.peek(caller, id, stream, &grant, running.clone()) else { return };
                     output = Ok(unread);
                 }

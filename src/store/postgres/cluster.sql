@@ -49,6 +49,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- A command's output, which on one machine is in files. `outputs` has its row either way.
-CREATE TABLE streams (id BIGINT, n BIGINT, stream TEXT, cut BIGINT NOT NULL, head BYTEA NOT NULL, tail BYTEA NOT NULL, PRIMARY KEY (id, n, stream));
-ALTER TABLE streams ALTER head SET STORAGE EXTERNAL, ALTER tail SET STORAGE EXTERNAL;
+-- A command's output, which on one machine is in files. `outputs` has its row either way. Each row is a
+-- piece that begins `at` that byte of the stream, and a gap between two is the part that was cut.
+CREATE TABLE streams (id BIGINT, n BIGINT, stream TEXT, at BIGINT, data BYTEA NOT NULL, PRIMARY KEY (id, n, stream, at));
+ALTER TABLE streams ALTER data SET STORAGE EXTERNAL;

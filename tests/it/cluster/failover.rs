@@ -129,3 +129,30 @@ fn a_commit_whose_reply_was_lost_is_found_out() {
     assert!(a.wire.fault() == Fault::None, "the reply was never lost");
     assert_eq!((id, database.sql("SELECT count(*) FROM retryd.jobs").as_str()), (1, "1"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_output_arrives_whole_through_a_change_of_leader_and_a_dead_nodes_part_is_dropped() {
+    let database = Database::start();
+    let [mut a, b, mut c] = cluster(&database, "limits.attempt_output = '64MiB'");
+    // Each piece takes a while, so that a fault can fall between two.
+    let slow =
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NEW; END';
+                CREATE TRIGGER slow BEFORE INSERT ON retryd.streams FOR EACH ROW EXECUTE FUNCTION slow()";
+    database.sql(slow);
+    let pieces = |id: u64| database.sql(&format!("SELECT count(*) FROM retryd.streams WHERE id = {id}"));
+    let whole: String = (1..=1_000_000).map(|n| format!("{n}\n")).collect();
+
+    let id = c.site.submit(&["-n", "1", "seq", "1000000"]);
+    until("some of it is stored", || pieces(id) != "0");
+    c.daemon = None;
+    c.start();
+    assert_eq!((outcomes(&b.site.wait(id)), pieces(id).as_str()), (vec!["lost"], "0"));
+
+    let id = c.site.submit(&["-n", "1", "seq", "1000000"]);
+    until("some of it is stored", || pieces(id) != "0");
+    a.daemon = None;
+    assert_eq!(outcomes(&b.site.wait(id)), ["ok"]);
+    assert!(b.site.run(&["logs", &id.to_string()]).ok() == whole);
+    until("the node's files have gone", || c.site.path("state/running-logs").read_dir().unwrap().count() == 0);
+}
