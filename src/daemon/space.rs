@@ -8,7 +8,7 @@
 use super::journal::Then;
 use super::server::Server;
 use super::start::Restored;
-use super::stop::Phase;
+use super::stop::{Phase, STOPPING};
 use crate::job::Kind;
 use crate::problem::{Code, Problem};
 use crate::time::{Instant, Span};
@@ -138,7 +138,7 @@ impl Server {
         match (self.phase, self.space.room) {
             (Phase::Running, Room::Enough) => None,
             (Phase::Running, _) => Some(FULL),
-            _ => Some("the daemon is stopping"),
+            _ => Some(STOPPING),
         }
     }
 

@@ -8,6 +8,7 @@ use crate::time::{Instant, Span};
 
 /// Time for a command to be ended, `SIGKILL` included.
 pub const ENDING: Span = Span::from_secs(10);
+pub const STOPPING: &str = "the daemon is stopping";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Phase {
@@ -30,6 +31,18 @@ impl Phase {
     }
 }
 
+pub fn log_draining(running: usize, grace: Span) {
+    if running > 0 {
+        log::info!("stopping; waiting up to {grace} for {}, or for a second signal", count(running, "running attempt"));
+    }
+}
+
+pub fn log_interrupting(running: usize) {
+    if running > 0 {
+        log::info!("interrupting {}", count(running, "attempt"));
+    }
+}
+
 impl Server {
     pub fn on_signal(&mut self, signal: i32) {
         let now = self.clock.now();
@@ -39,13 +52,7 @@ impl Server {
                 self.phase = Phase::Draining(now + self.config.grace);
                 self.restall();
                 self.notifier.stopping(self.config.grace + ENDING.times(2));
-                if let running @ 1.. = self.attempts.running() {
-                    log::info!(
-                        "stopping; waiting up to {} for {}, or for a second signal",
-                        self.config.grace,
-                        count(running, "running attempt")
-                    );
-                }
+                log_draining(self.attempts.running(), self.config.grace);
             }
             Phase::Draining(_) => self.phase = Phase::Draining(now),
             Phase::Ending(_) | Phase::Closing => {}
@@ -55,9 +62,7 @@ impl Server {
     pub fn mind_stop(&mut self) {
         let now = self.clock.now();
         if matches!(self.phase, Phase::Draining(until) if until <= now) {
-            if let running @ 1.. = self.attempts.running() {
-                log::info!("interrupting {}", count(running, "attempt"));
-            }
+            log_interrupting(self.attempts.running());
             self.phase = Phase::Ending(now + ENDING);
             self.interrupt_all();
         }

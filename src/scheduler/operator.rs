@@ -54,9 +54,9 @@ impl Scheduler {
         self.dispatch.probe(target, now, &mut self.changes) || self.rules.has_target(target)
     }
 
-    /// Says how many attempts a node of the cluster takes from now on.
-    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots) {
-        self.dispatch.crew.set_node(holder, name, slots);
+    /// Says how many attempts a node of the cluster takes from now on, and what keeps it from taking any.
+    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots, trouble: Option<String>) {
+        self.dispatch.crew.set_node(holder, name, slots, trouble);
     }
 
     /// Starts no attempt of `kind` before `until`.

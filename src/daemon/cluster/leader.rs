@@ -14,7 +14,7 @@ use crate::daemon::journal::Mailbox;
 use crate::daemon::server::Server;
 use crate::daemon::stop::Phase;
 use crate::daemon::wire::Wire;
-use crate::daemon::{Daemon, start as server};
+use crate::daemon::{Daemon, start as server, systemd};
 use crate::job::{Bytes, Grant, Holder, JobId, Kind, Mark, NodeId, Report, Stream};
 use crate::outcome::Outcome;
 use crate::protocol::{NodeStatus, Output, Status};
@@ -31,6 +31,8 @@ struct Present {
     session: Session,
     name: String,
     holder: Holder,
+    /// The last that it was sent.
+    summary: String,
 }
 
 pub struct Leader {
@@ -95,6 +97,14 @@ impl Leader {
         }
     }
 
+    fn sum_up(&mut self, summary: &str) {
+        for node in self.present.values_mut().filter(|node| node.summary != summary) {
+            summary.clone_into(&mut node.summary);
+            let letter = Letter::Down(node.session, Down::Summary(summary.to_owned()));
+            self.outbox.entry(node.session.node).or_default().push(letter);
+        }
+    }
+
     pub fn reload_all(&mut self) {
         self.present
             .values()
@@ -142,6 +152,7 @@ impl Server {
         let gone: Vec<_> = roll.members.iter().filter(is_gone).map(|member| member.seat.clone()).collect();
         let is_patient = now < leader.since + PATIENCE;
         leader.roll = roll;
+        leader.sum_up(&systemd::status(&self.scheduler, self.given_up, now));
         for seat in gone.into_iter().filter(|_| !self.space.is_recovering()).collect::<Vec<_>>() {
             self.end_session(seat.node);
             for (id, _) in self.grants_on(seat.node).into_iter().filter(|_| !is_patient) {
@@ -165,7 +176,7 @@ impl Server {
     fn end_session(&mut self, node: NodeId) {
         let Some(leader) = &mut self.leader else { return };
         let Some(Present { name, holder, .. }) = leader.present.remove(&node) else { return };
-        self.scheduler.set_node(holder, &name, Slots::NONE);
+        self.scheduler.set_node(holder, &name, Slots::NONE, None);
         leader
             .relayed
             .extract_if((node, 0)..=(node, usize::MAX), |_, _| true)
@@ -185,18 +196,14 @@ impl Server {
             let is_current = leader.present.get(&session.node).is_some_and(|node| node.session == session);
             match up {
                 Up::Hello { name, epoch, first_epoch, attempts } => {
-                    self.greet(
-                        Present { session, name, holder: Holder { node: session.node, epoch: epoch.0 } },
-                        first_epoch,
-                        &attempts,
-                    );
+                    let holder = Holder { node: session.node, epoch: epoch.0 };
+                    self.greet(Present { session, name, holder, summary: String::new() }, first_epoch, &attempts);
                 }
                 _ if !is_current => {}
-                Up::Offer(slots) => self.scheduler.set_node(
-                    leader.present[&session.node].holder,
-                    &leader.present[&session.node].name,
-                    slots,
-                ),
+                Up::Offer(offer) => {
+                    let (Present { holder, name, .. }, slots) = (&leader.present[&session.node], offer.clone());
+                    self.scheduler.set_node(*holder, name, slots.unwrap_or(Slots::NONE), offer.err());
+                }
                 Up::Output { id, mark, stream, at, data } => self.on_output(session, id, mark, stream, at, data),
                 Up::Done { id, mark, report } => self.on_result(session, id, mark, report),
                 Up::Request { client, peer, line } => {
@@ -241,7 +248,7 @@ impl Server {
     fn greet(&mut self, node: Present, first_epoch: Epoch, attempts: &[Mark]) {
         let (session, now) = (node.session, self.clock.now());
         self.end_session(session.node);
-        self.scheduler.set_node(node.holder, &node.name, Slots::NONE);
+        self.scheduler.set_node(node.holder, &node.name, Slots::NONE, None);
         let grants = self.grants_on(session.node);
         let Some(leader) = &mut self.leader else { return };
         for (id, grant) in &grants {
@@ -324,8 +331,8 @@ impl Server {
     /// After the scheduler has been read anew, it knows no node's workers. Each offers them again.
     pub fn call_roll(&mut self) {
         if let Some(leader) = &mut self.leader {
-            for Present { session, name, holder } in leader.present.values() {
-                self.scheduler.set_node(*holder, name, Slots::NONE);
+            for Present { session, name, holder, .. } in leader.present.values() {
+                self.scheduler.set_node(*holder, name, Slots::NONE, None);
                 leader.outbox.entry(session.node).or_default().push(Letter::Down(*session, Down::OfferAgain));
             }
         }

@@ -33,7 +33,8 @@ pub enum Up {
         /// Those that it runs, or has a result of.
         attempts: Vec<Mark>,
     },
-    Offer(Slots),
+    /// How many attempts it takes, or why it takes none.
+    Offer(Result<Slots, String>),
     /// A piece of a large output, which begins `at` that byte. All come before the attempt's `Done`.
     Output {
         id: JobId,
@@ -101,6 +102,8 @@ pub enum Down {
         stream: Stream,
         offset: u64,
     },
+    /// The cluster's jobs in a line, for systemd to show.
+    Summary(String),
     OfferAgain,
     Reload,
 }

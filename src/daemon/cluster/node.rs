@@ -17,7 +17,7 @@ use crate::daemon::clients::{Caller, ClientId};
 use crate::daemon::connection::Input;
 use crate::daemon::door::{Door, Sources};
 use crate::daemon::journal::Mailbox;
-use crate::daemon::stop::{ENDING, Phase};
+use crate::daemon::stop::{self, ENDING, Phase};
 use crate::daemon::systemd::Notifier;
 use crate::daemon::{Clock, Daemon, DaemonError};
 use crate::job::{Bytes, Mark};
@@ -59,7 +59,11 @@ struct Node {
     /// Set from then until the attempts have ended, so that none can meet its own retry.
     is_fenced: bool,
     stalled_until: Instant,
-    offered: Option<Slots>,
+    /// What the last stall was for.
+    shortage: String,
+    offered: Option<Result<Slots, String>>,
+    /// The leader's, of all the cluster's jobs.
+    summary: Option<String>,
     config_differs: bool,
 }
 
@@ -132,7 +136,9 @@ pub fn serve(
         safe_until,
         is_fenced,
         stalled_until,
+        shortage: String::new(),
         offered,
+        summary: None,
         config_differs,
     };
     let ran = node.run().map_err(|error| DaemonError::of(place, error));
@@ -169,11 +175,9 @@ impl Node {
             }
             let now = self.clock.now();
             self.notifier.mind(now, || {
-                format!(
-                    "{} running here{}",
-                    self.agent.running(),
-                    if self.front.is_away() { "; PostgreSQL is out of reach" } else { "" }
-                )
+                let summary = self.summary.as_deref().unwrap_or("waiting for the leader");
+                let summary = if self.front.is_away() { "PostgreSQL is out of reach" } else { summary };
+                format!("{summary}; {} running on this node", self.agent.running())
             });
             if self.phase == Phase::Closing {
                 return Ok(());
@@ -265,7 +269,9 @@ impl Node {
         match down {
             _ if self.session.is_none_or(|(current, _)| current != session) => {}
             Down::Work { start, spec, nonce } => {
-                let begun = (self.offer() != Slots::NONE)
+                let begun = self
+                    .offer()
+                    .is_ok()
                     .then(|| self.agent.begin(start, spec, nonce).map_err(|trouble| self.stall(&trouble)));
                 if begun != Some(Ok(())) {
                     self.front.outbox.push(Up::Done { id: start.id, mark: start.grant.mark, report: None });
@@ -279,6 +285,7 @@ impl Node {
                 let piece = self.agent.logs.read(id, n, stream, offset, PIECE).unwrap_or_default();
                 self.front.outbox.push(Up::Piece { peek, cut: piece.cut, data: Bytes(piece.data) });
             }
+            Down::Summary(summary) => self.summary = Some(summary),
             Down::OfferAgain => self.offered = None,
             Down::Reload => self.reload(None, false),
         }
@@ -306,6 +313,9 @@ impl Node {
     }
 
     fn reload(&mut self, caller: Option<Caller>, is_passed_on: bool) {
+        if self.phase == Phase::Running {
+            self.notifier.reloading();
+        }
         let (options, mailbox, old) = (self.options.clone(), self.mailbox.clone(), self.config.clone());
         let load =
             move || mailbox.send(Message::Loaded(options.reload_config(&old).map(Box::new), caller, is_passed_on));
@@ -319,6 +329,9 @@ impl Node {
     }
 
     fn on_loaded(&mut self, loaded: Result<Box<Config>, Problem>, caller: Option<Caller>, is_passed_on: bool) {
+        if self.phase == Phase::Running {
+            self.notifier.ready();
+        }
         let config = match loaded {
             Ok(config) => config,
             Err(problem) => {
@@ -337,8 +350,10 @@ impl Node {
     }
 
     fn stall(&mut self, Trouble(cause): &Trouble) {
-        log::warn!("an attempt could not start, which costs its job nothing; taking no more for {STALL}: {cause}");
-        self.stalled_until = self.clock.now() + STALL;
+        if self.stalled_until <= self.clock.now() {
+            log::warn!("a job could not start, which costs it no attempt; taking no more for {STALL}: {cause}");
+        }
+        (self.stalled_until, self.shortage) = (self.clock.now() + STALL, cause.clone());
     }
 
     fn mind_lease(&mut self) {
@@ -350,13 +365,16 @@ impl Node {
         self.is_fenced &= self.agent.running() > 0;
     }
 
-    fn offer(&self) -> Slots {
+    fn offer(&self) -> Result<Slots, String> {
         let now = self.clock.now();
-        let is_able = self.phase == Phase::Running
-            && !self.is_fenced
-            && self.stalled_until <= now
-            && self.safe_until.is_some_and(|until| now < until);
-        if is_able { self.config.rules.slots } else { Slots::NONE }
+        match () {
+            () if self.phase != Phase::Running => Err(stop::STOPPING.to_owned()),
+            () if now < self.stalled_until => Err(format!("the machine is short of something: {}", self.shortage)),
+            () if self.is_fenced || self.safe_until.is_none_or(|until| until <= now) => {
+                Err("the daemon was out of touch with the database, and is ending its attempts".to_owned())
+            }
+            () => Ok(self.config.rules.slots),
+        }
     }
 
     fn post(&mut self) {
@@ -364,7 +382,7 @@ impl Node {
         let (offer, mut ups) = (self.offer(), std::mem::take(&mut self.front.outbox));
         let Some((session, lead)) = self.session else { return };
         ups.extend(self.agent.uploads());
-        ups.extend((self.offered.replace(offer) != Some(offer)).then_some(Up::Offer(offer)));
+        ups.extend((self.offered.replace(offer.clone()).as_ref() != Some(&offer)).then_some(Up::Offer(offer)));
         if !ups.is_empty() {
             self.courier.order(Order::Send(lead.node, ups.into_iter().map(|up| Letter::Up(session, up)).collect()));
         }
@@ -378,6 +396,7 @@ impl Node {
                 self.phase = Phase::Draining(now + self.config.grace);
                 self.notifier.stopping(self.config.grace + ENDING.times(2));
                 self.courier.order(Order::HandOver);
+                stop::log_draining(self.agent.running(), self.config.grace);
             }
             Phase::Draining(_) => self.phase = Phase::Draining(now),
             Phase::Ending(_) | Phase::Closing => {}
@@ -387,6 +406,7 @@ impl Node {
     fn mind_stop(&mut self) {
         let now = self.clock.now();
         if matches!(self.phase, Phase::Draining(until) if until <= now || self.agent.running() == 0) {
+            stop::log_interrupting(self.agent.running());
             self.phase = Phase::Ending(now + ENDING);
             self.front.outbox.extend(self.agent.interrupt_all());
         }

@@ -10,6 +10,8 @@ struct Node {
     name: String,
     holder: Holder,
     slots: Slots,
+    /// Why it has no slots for now, although it is there.
+    trouble: Option<String>,
     /// By kind.
     busy: [u32; 3],
 }
@@ -44,13 +46,13 @@ impl Crew {
     }
 
     fn node(&mut self, holder: Holder) -> Option<&mut Node> {
-        let unknown = || Node { name: String::new(), holder, slots: Slots::NONE, busy: [0; 3] };
+        let unknown = || Node { name: String::new(), holder, slots: Slots::NONE, trouble: None, busy: [0; 3] };
         Some(self.nodes.as_mut()?.entry(holder.node).or_insert_with(unknown))
     }
 
-    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots) {
+    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots, trouble: Option<String>) {
         if let Some(node) = self.node(holder) {
-            (node.name, node.holder, node.slots) = (name.to_owned(), holder, slots);
+            (node.name, node.holder, node.slots, node.trouble) = (name.to_owned(), holder, slots, trouble);
         }
     }
 
@@ -60,6 +62,11 @@ impl Crew {
 
     fn fit<'a>(&'a self, placing: Placing<'a>) -> impl Iterator<Item = &'a Node> {
         self.nodes.iter().flat_map(BTreeMap::values).filter(move |node| placing.allows(&node.name))
+    }
+
+    /// The trouble of one of the nodes where it may run.
+    pub fn trouble(&self, placing: Placing<'_>) -> Option<String> {
+        self.fit(placing).find_map(|node| Some(format!("on node '{}', {}", node.name, node.trouble.as_ref()?)))
     }
 
     /// `own` is what this machine has, if it is alone.

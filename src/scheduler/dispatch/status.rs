@@ -65,12 +65,16 @@ impl Dispatch {
                     WaitsFor::Worker,
                     format!("it is due, and waits for a worker to lease from queue '{}'", queue.name),
                 ),
-                (_, Workers { limit: 0, .. }) => match placing.home.filter(|_| placing.nodes.is_none()) {
-                    Some(home) => (WaitsFor::Node, format!("it runs on node '{home}', which is away")),
-                    None => {
-                        (WaitsFor::Node, format!("every node that may run the jobs of queue '{}' is away", queue.name))
+                (_, Workers { limit: 0, .. }) => {
+                    match (self.crew.trouble(placing), placing.home.filter(|_| placing.nodes.is_none())) {
+                        (Some(trouble), _) => (WaitsFor::Daemon, trouble),
+                        (None, Some(home)) => (WaitsFor::Node, format!("it runs on node '{home}', which is away")),
+                        (None, None) => (
+                            WaitsFor::Node,
+                            format!("every node that may run the jobs of queue '{}' is away", queue.name),
+                        ),
                     }
-                },
+                }
                 (kind, Workers { busy, limit }) => (
                     WaitsFor::Worker,
                     format!("it is due, and waits for a free {kind} worker ({busy} of {limit} busy)"),
@@ -84,7 +88,8 @@ impl Dispatch {
     }
 
     pub fn trouble(&self, now: Instant) -> Option<String> {
-        Kind::ALL.iter().find_map(|kind| self.stall_of(*kind, now)).map(|stall| stall.why.clone())
+        let stall = Kind::ALL.iter().find_map(|kind| self.stall_of(*kind, now)).map(|stall| stall.why.clone());
+        stall.or_else(|| self.crew.trouble(Placing { kind: Kind::Http, home: None, nodes: None }))
     }
 
     pub fn queue_status(&self, anchor: Anchor) -> Vec<QueueStatus> {
