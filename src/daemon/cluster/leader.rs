@@ -241,6 +241,7 @@ impl Server {
                     }
                 }
                 Up::Reload => self.reload(None),
+                Up::Leaving => self.release(session),
             }
         }
     }
@@ -270,6 +271,15 @@ impl Server {
             leader.send(session, Down::Stop { mark: *mark, outcome: Outcome::Interrupted });
         }
         leader.present.insert(session.node, node);
+    }
+
+    /// Once the node's lease has ended, these attempts would count as lost.
+    fn release(&mut self, session: Session) {
+        self.grants_on(session.node).into_iter().for_each(|(id, _)| self.scheduler.withdraw(id, self.clock.now()));
+        self.ask(
+            |_| Ok(()),
+            move |server, ()| server.leader.iter_mut().for_each(|leader| leader.send(session, Down::Released)),
+        );
     }
 
     fn on_output(&mut self, session: Session, id: JobId, mark: Mark, stream: Stream, at: u64, data: Bytes) {

@@ -69,6 +69,8 @@ pub enum Up {
         data: Bytes,
     },
     Reload,
+    /// It is stopping and has no attempt, so whatever is still granted to it will never begin.
+    Leaving,
 }
 
 /// From the leader to a node.
@@ -104,6 +106,8 @@ pub enum Down {
     },
     /// The cluster's jobs in a line, for systemd to show.
     Summary(String),
+    /// The store has no attempt in its name any more.
+    Released,
     OfferAgain,
     Reload,
 }

@@ -65,6 +65,8 @@ struct Node {
     /// The leader's, of all the cluster's jobs.
     summary: Option<String>,
     config_differs: bool,
+    /// The session in which it has asked to leave.
+    left_in: Option<Session>,
 }
 
 /// What tells this state folder from every other.
@@ -140,6 +142,7 @@ pub fn serve(
         offered,
         summary: None,
         config_differs,
+        left_in: None,
     };
     let ran = node.run().map_err(|error| DaemonError::of(place, error));
     node.courier.order(Order::Leave(node.agent.is_idle()));
@@ -286,6 +289,7 @@ impl Node {
                 self.front.outbox.push(Up::Piece { peek, cut: piece.cut, data: Bytes(piece.data) });
             }
             Down::Summary(summary) => self.summary = Some(summary),
+            Down::Released => self.phase = Phase::Closing,
             Down::OfferAgain => self.offered = None,
             Down::Reload => self.reload(None, false),
         }
@@ -383,6 +387,13 @@ impl Node {
         let Some((session, lead)) = self.session else { return };
         ups.extend(self.agent.uploads());
         ups.extend((self.offered.replace(offer.clone()).as_ref() != Some(&offer)).then_some(Up::Offer(offer)));
+        // After the offer of nothing, so that no more is granted.
+        if matches!(self.phase, Phase::Ending(_))
+            && self.agent.is_idle()
+            && self.left_in.replace(session) != Some(session)
+        {
+            ups.push(Up::Leaving);
+        }
         if !ups.is_empty() {
             self.courier.order(Order::Send(lead.node, ups.into_iter().map(|up| Letter::Up(session, up)).collect()));
         }
@@ -410,7 +421,8 @@ impl Node {
             self.phase = Phase::Ending(now + ENDING);
             self.front.outbox.extend(self.agent.interrupt_all());
         }
-        if matches!(self.phase, Phase::Ending(until) if until <= now || self.agent.is_idle()) {
+        let is_on_its_own = self.agent.is_idle() && (self.front.is_away() || self.seat.is_none());
+        if matches!(self.phase, Phase::Ending(until) if until <= now || is_on_its_own) {
             self.phase = Phase::Closing;
         }
     }
