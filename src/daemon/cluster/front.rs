@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::letters::Up;
 use crate::daemon::access::Role;
 use crate::daemon::clients::{Caller, ClientId, Clients};
+use crate::daemon::tokens;
 use crate::daemon::wire::WINDOW;
 use crate::problem::{Code, Problem};
 use crate::protocol::{self, Request};
@@ -15,6 +16,9 @@ use crate::time::{Instant, Span};
 /// How long a request whose fate is unknown waits for the database to come back and tell.
 const DOUBT: Span = Span::from_secs(10);
 
+/// A request that was first sent this long ago is not sent again, since its token may be forgotten soon.
+const STALE: Span = Span::from_micros(tokens::LIFE.as_micros() / 2);
+
 /// Clients that have just been answered tend to ask again at once. A letter and a commit cost the
 /// same for one request as for many, so the first to ask waits this long for the others.
 const GATHERING: Span = Span::from_micros(300);
@@ -22,8 +26,8 @@ const GATHERING: Span = Span::from_micros(300);
 /// What a request is, should its session end before its reply has come.
 #[derive(Clone, Copy, PartialEq)]
 enum Nature {
-    /// It changes nothing, and can wait for as long as it takes.
-    Patient,
+    /// It changes nothing, and can wait for that long.
+    Patient(Span),
     /// It changes nothing that its client could miss.
     Harmless,
     /// It may have taken effect, and sending it again finds out.
@@ -36,6 +40,7 @@ struct Pending {
     caller: Caller,
     line: String,
     nature: Nature,
+    came: Instant,
     was_sent: bool,
 }
 
@@ -81,9 +86,9 @@ impl Front {
         self.clients.reply(caller, protocol::refusal(problem), Seq::default());
     }
 
-    pub fn forward(&mut self, caller: Caller, role: Role, mut request: Request) {
+    pub fn forward(&mut self, caller: Caller, role: Role, mut request: Request, now: Instant) {
         let nature = match &mut request {
-            Request::Wait(_) => Nature::Patient,
+            Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
             Request::Submit(submit) => {
                 submit.token.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
                 Nature::Repeatable
@@ -94,7 +99,7 @@ impl Front {
             Request::Retry(_) | Request::Import(_) => Nature::Once,
             _ => Nature::Harmless,
         };
-        if let Some((_, cause)) = self.away.as_ref().filter(|_| nature != Nature::Patient) {
+        if let Some((_, cause)) = self.away.as_ref().filter(|_| !matches!(nature, Nature::Patient(_))) {
             return self.refuse(caller, unavailable(cause));
         }
         let Some(peer) = self.clients.connection(caller.client).map(|connection| connection.peer.clone()) else {
@@ -120,6 +125,7 @@ impl Front {
             caller,
             line: serde_json::to_string(&request).unwrap_or_default() + "\n",
             nature,
+            came: now,
             was_sent: false,
         });
         self.outbox.extend(self.has_session.then(|| relay.send(caller.client, relay.pending.len() - 1)));
@@ -178,7 +184,11 @@ impl Front {
         });
     }
 
-    pub fn begin_session(&mut self) {
+    pub fn begin_session(&mut self, now: Instant) {
+        self.settle(|pending| {
+            let is_stale = pending.nature == Nature::Repeatable && pending.was_sent && pending.came + STALE <= now;
+            is_stale.then(|| in_doubt("this node was out of touch for minutes"))
+        });
         self.has_session = true;
         for (client, relay) in &mut self.relays {
             self.outbox.extend((0..relay.pending.len()).map(|index| relay.send(*client, index)).collect::<Vec<_>>());
@@ -193,7 +203,9 @@ impl Front {
         self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
         let Some((since, cause)) = self.away.clone() else { return };
         self.settle(|pending| match pending.nature {
-            Nature::Patient => None,
+            Nature::Patient(timeout) => (pending.came + timeout <= now).then(|| {
+                Problem::new(Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
+            }),
             Nature::Repeatable if pending.was_sent => {
                 (since + DOUBT <= now).then(|| in_doubt("the database went away"))
             }
@@ -227,4 +239,26 @@ fn in_doubt(how: &str) -> Problem {
             "{how} before this request was confirmed, so it may have taken effect; a submit can be sent again under its token"
         ),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::wire::Wire;
+
+    #[test]
+    fn a_submit_is_sent_again_only_while_its_token_is_sure_to_be_known() {
+        let (mut front, peer) = (Front::default(), Peer { uid: 0, groups: Vec::new() });
+        let client = front.clients.add(Wire::relayed(), Role::Admin, peer);
+        let (caller, submit) = (front.clients.open(client, 0), br#"{"request":"submit","job":{"task":1}}"#);
+        front.begin_session(Instant::ZERO);
+        front.forward(caller, Role::Admin, Request::parse(submit).unwrap(), Instant::ZERO);
+        for (after, letters) in [(Span::from_secs(60), 1), (tokens::LIFE, 0)] {
+            front.end_session();
+            front.begin_session(Instant::ZERO + after);
+            assert_eq!(front.outbox.len(), letters);
+        }
+        front.flush();
+        assert!(String::from_utf8_lossy(&front.clients.take_relayed()[0].1).contains("in_doubt"));
+    }
 }

@@ -250,7 +250,7 @@ impl Node {
                     attempts: self.agent.marks(),
                 });
                 self.front.outbox.extend(self.agent.results());
-                self.front.begin_session();
+                self.front.begin_session(self.clock.now());
                 self.offered = None;
             }
         }
@@ -311,7 +311,7 @@ impl Node {
                 caller,
                 Problem::new(Code::Invalid, "the jobs are in PostgreSQL; back them up with pg_dump, or use export"),
             ),
-            Ok(request) => self.front.forward(caller, role, request),
+            Ok(request) => self.front.forward(caller, role, request, self.clock.now()),
             Err(problem) => self.front.refuse(caller, problem),
         }
     }
@@ -348,7 +348,7 @@ impl Node {
         self.config = (*config).clone();
         self.courier.order(Order::Reloaded(config));
         match caller {
-            Some(caller) => self.front.forward(caller, Role::Admin, Request::RELOAD),
+            Some(caller) => self.front.forward(caller, Role::Admin, Request::RELOAD, self.clock.now()),
             None => self.front.outbox.extend(is_passed_on.then_some(Up::Reload)),
         }
     }

@@ -114,6 +114,7 @@ fn while_the_database_is_away_submits_are_refused_and_then_all_goes_on() {
         until("the node has noticed", || node.site.read("log").contains("out of reach"));
         node.site.link().refused(json!({"request": "submit", "job": {"task": 1}}), "unavailable");
     }
+    a.site.link().refused(json!({"request": "wait", "id": id, "timeout": "1ms"}), "timeout");
     database.control("start").ok();
     assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
     assert_eq!(a.site.submit(&["true"]), id + 1);
