@@ -112,7 +112,9 @@ pub fn lead(
 ) -> Result<Server, DaemonError> {
     let location = Location { folder: options.state_dir.clone(), postgres: config.postgres.clone() };
     let server = Db::lead(&location, epoch).and_then(|(db, now)| server(options, config, db, Some(now), sources));
-    let server = server.map_err(|error| DaemonError::of("cannot read the store", error))?;
+    let mut server = server.map_err(|error| DaemonError::of("cannot read the store", error))?;
+    // The last leader may have died just after an import, whose running attempts are on no node.
+    server.reconcile();
     log::info!("leading, with {}", count(server.scheduler.unfinished(), "unfinished job"));
     Ok(Server { leader: Some(leader(server.clock.now())), ..server })
 }

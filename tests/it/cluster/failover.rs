@@ -177,3 +177,18 @@ fn an_attempt_that_is_on_its_way_to_a_stopping_node_costs_its_job_nothing() {
     b.start();
     assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_imported_attempt_is_counted_as_lost_even_if_the_leader_dies_first() {
+    let database = Database::start();
+    let [mut a] = cluster(&database, ANYWHERE);
+    let (id, _) = long_job(&a, "default");
+    a.daemon = None;
+    // This is how the commit of an import leaves it.
+    database.sql("UPDATE retryd.grants SET granted = (granted::jsonb - 'holder')::text");
+    std::fs::remove_dir_all(a.site.path("state/marks")).unwrap();
+    a.site.write("go", "");
+    a.start();
+    assert_eq!(outcomes(&a.site.wait(id)), ["lost", "ok"]);
+}
