@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::db::{Db, Result, StoreError};
-use super::sql::{AsJson, Params, Rows, Sql};
+use super::sql::{AsJson, Params, Rows, Sql, as_key};
 use super::tally::End;
 use crate::job::{Attempt, Grant, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
@@ -112,10 +112,12 @@ impl Db {
             Change::Blamed { id, culprit } => {
                 self.sql.run("UPDATE ends SET culprit = ? WHERE id = ? AND cause = 'after'", (culprit, id))?
             }
-            Change::Noted(memo) if memo.is_blank() => self.sql.run("DELETE FROM memos WHERE key = ?", [memo.key()])?,
+            Change::Noted(memo) if memo.is_blank() => {
+                self.sql.run("DELETE FROM memos WHERE key = ?", [as_key(&memo.key())])?
+            }
             Change::Noted(memo) => self.sql.run(
                 "INSERT INTO memos VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET memo = ?2",
-                (memo.key(), AsJson(&memo)),
+                (as_key(&memo.key()), AsJson(&memo)),
             )?,
             Change::KeyKept { key, id, until, now } => {
                 self.sql.run("DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE until <= ? LIMIT 4)", [now])?;

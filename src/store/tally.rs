@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::db::{Db, Result};
-use super::sql::Sql;
+use super::sql::{Sql, as_key};
 use crate::job::{Counts, JobId, State};
 use crate::policy::Cause;
 use crate::protocol::FailureGroup;
@@ -68,7 +68,7 @@ impl Db {
         if state.is_given_up() {
             let outcome =
                 self.last_outcome(end.id, end.attempts)?.map(|outcome| outcome.to_string()).unwrap_or_default();
-            let key = (end.queue, end.target.unwrap_or_default(), end.cause, outcome);
+            let key = (end.queue, as_key(end.target.unwrap_or_default()), end.cause, outcome);
             let upsert = "INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (queue, target, cause, outcome)
                           DO UPDATE SET count = failures.count + ?5, latest = CASE WHEN failures.latest > ?6 THEN failures.latest ELSE ?6 END";
             self.sql.run(upsert, (key.0, key.1, key.2, &key.3, by, end.at))?;

@@ -59,6 +59,12 @@ macro_rules! tuples {
 
 tuples! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5) }
 
+/// As much of a text as may go into a key. PostgreSQL fails the commit past 2.7 KB, and the host in a
+/// URL can be longer. Every name and label fits whole.
+pub fn as_key(text: &str) -> &str {
+    &text[..text.floor_char_boundary(1040)]
+}
+
 fn bound<'a>(connection: &'a Connection, sql: &str, params: &impl Params) -> Result<CachedStatement<'a>> {
     let (mut statement, mut index) = (connection.prepare_cached(sql)?, 0);
     params.each(&mut |value| {

@@ -7,7 +7,7 @@ use super::{Header, Import, JobLine, Line, OutputLine, Standing};
 use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, Timing};
 use crate::scheduler::{Change, Ending, Memo};
 use crate::store::db::{Db, Result, StoreError};
-use crate::store::sql::AsJson;
+use crate::store::sql::{AsJson, as_key};
 use crate::time::{Instant, Timestamp};
 
 impl Db {
@@ -94,7 +94,7 @@ impl Db {
 
     /// An import lifts no pause and opens no gate. A store that has had jobs keeps its schedules' marks.
     fn put_memo(&mut self, mut memo: Memo, is_new_store: bool) -> Result<()> {
-        let own = self.sql.one("SELECT memo FROM memos WHERE key = ?", [memo.key()], |row| row.get(0))?;
+        let own = self.sql.one("SELECT memo FROM memos WHERE key = ?", [as_key(&memo.key())], |row| row.get(0))?;
         match (&mut memo, own.map(|AsJson(own)| own)) {
             (Memo::Queue { paused, last_start, .. }, Some(Memo::Queue { paused: held, last_start: own, .. })) => {
                 (*paused, *last_start) = (*paused || held, own.max(*last_start));

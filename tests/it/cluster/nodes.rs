@@ -121,3 +121,16 @@ fn a_single_machines_jobs_move_into_the_cluster_whole() {
     a.site.run(&["retry", "1"]).ok();
     assert_eq!(ran_on(&a.site.wait(ids[1])), ["b"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_host_that_is_too_long_for_an_index_does_not_stop_the_leader() {
+    let database = Database::start();
+    let [a] = cluster(&database, "[target.default]\nrate = '1/h'");
+    // Random, since an index compresses its keys. No name server is asked about a name this long.
+    let host: String = (0..200).map(|_| format!("{:032x}", rand::random::<u128>())).collect();
+    let id = a.site.link().submit(json!({"http": {"url": format!("http://{host}/")}, "retry": {"max_attempts": 1}}));
+    assert_eq!(a.site.wait(id)["state"], "failed");
+    assert_eq!(a.site.link().ok(json!({"request": "failures"}))["groups"][0]["count"], 1);
+    assert!(!a.site.read("log").contains("giving up the lead"));
+}
