@@ -44,7 +44,9 @@ fn export_and_import_carry_everything() {
         let output = logs(old, &before);
         assert_eq!(output, logs(&new, &after));
         printed.extend(output);
-        assert_eq!(without(before, &["why"]), without(after, &["why", "node"]));
+        // A held job waits for the gate until its probe is due, and then for a worker.
+        let fleeting: &[_] = if before["name"] == "down" { &["why", "waits_for"] } else { &["why"] };
+        assert_eq!(without(before, fleeting), without(without(after, fleeting), &["node"]));
     }
     for part in ["bytes cut", "no longer kept", "/wAK", "a réply"] {
         assert!(printed.contains(part), "the sample has no output with {part}: {printed}");
