@@ -7,6 +7,8 @@ use crate::time::{Anchor, Instant, Span, Timestamp};
 
 /// A smaller change of the wall clock, or a shorter suspend, cannot be told from a slow reading.
 const NOISE: Span = Span::from_millis(5);
+/// How often another clock is read, for the freshest reading.
+const READINGS: usize = 8;
 
 fn micros(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
@@ -44,13 +46,20 @@ impl Clock {
         (clock, anchor)
     }
 
-    /// A clock that reads `now`, which is another's reading. It keeps a stored anchor until
+    /// A clock that follows another, which `ask` reads. It keeps a stored anchor until
     /// [`jolts`](Self::jolts) has compared that with this machine's wall clock.
-    pub fn reading(now: Instant, stored: Option<Anchor>) -> (Self, Anchor) {
+    pub fn following<E>(
+        mut ask: impl FnMut() -> Result<Instant, E>,
+        stored: Option<Anchor>,
+    ) -> Result<(Self, Anchor), E> {
         let (mut clock, own) = Self::resume(None);
-        let since_boot = clock.now();
-        clock.state.offset = now.as_micros() - since_boot.as_micros();
-        (clock, stored.unwrap_or(Anchor::between(now, own.wall(since_boot))))
+        // A reading is old by the time that it arrives, and a slow one would pass for a step.
+        let mut offset = i64::MIN;
+        for _ in 0..READINGS {
+            offset = offset.max(ask()?.as_micros().saturating_sub(clock.now().as_micros()));
+        }
+        clock.state.offset = offset;
+        Ok((clock, stored.unwrap_or(Anchor::between(Instant::from_micros(offset), own.wall(Instant::ZERO)))))
     }
 
     pub fn now(&self) -> Instant {
@@ -89,6 +98,15 @@ mod tests {
         let (mut clock, anchor) = Clock::resume(Some((ClockState { boot: "another".to_owned(), offset: 7 }, stored)));
         assert_eq!(anchor, stored);
         assert!(clock.now() + NOISE >= Instant::ZERO + day && clock.now() < Instant::ZERO + day.times(2));
+        assert!(clock.jolts(anchor).stepped.is_none());
+    }
+
+    #[test]
+    fn a_slow_reading_of_another_clock_is_no_step() {
+        let (other, anchor) = Clock::resume(None);
+        let mut delays = (0..).map(|n| Span::from_secs(n % 2));
+        let late = |delay: Span| Instant::from_micros(other.now().as_micros() - delay.as_micros());
+        let (mut clock, _) = Clock::following(|| delays.next().map(late).ok_or(()), Some(anchor)).unwrap();
         assert!(clock.jolts(anchor).stepped.is_none());
     }
 

@@ -47,16 +47,15 @@ impl Restored {
     }
 }
 
-/// A server with neither a door nor a lead yet. `now` is the database's clock, if it has one.
+/// A server with neither a door nor a lead yet.
 fn server(
     options: Daemon,
     config: Config,
     mut db: Db,
-    now: Option<Instant>,
     (sources, mailbox): (Sources<Message>, Mailbox),
 ) -> Result<Server, StoreError> {
-    let (clock, anchor) = match now {
-        Some(now) => Clock::reading(now, db.clock()?.map(|(_, anchor)| anchor)),
+    let (clock, anchor) = match config.postgres {
+        Some(_) => Clock::following(|| db.database_now(), db.clock()?.map(|(_, anchor)| anchor))?,
         None => Clock::resume(db.clock()?),
     };
     let config = config.remembering(&db.definitions()?);
@@ -111,7 +110,7 @@ pub fn lead(
     leader: impl FnOnce(Instant) -> Leader,
 ) -> Result<Server, DaemonError> {
     let location = Location { folder: options.state_dir.clone(), postgres: config.postgres.clone() };
-    let server = Db::lead(&location, epoch).and_then(|(db, now)| server(options, config, db, Some(now), sources));
+    let server = Db::lead(&location, epoch).and_then(|db| server(options, config, db, sources));
     let mut server = server.map_err(|error| DaemonError::of("cannot read the store", error))?;
     // The last leader may have died just after an import, whose running attempts are on no node.
     server.reconcile();
@@ -141,7 +140,7 @@ pub fn serve(mut options: Daemon) -> Result<(), DaemonError> {
         return cluster::serve(options, config, settings, &folder, door);
     }
     let (files, sources) = ([Db::file(folder.path()), Db::log_file(folder.path())], Sources::new()?);
-    let server = Db::open(folder).and_then(|db| server(options, config, db, None, sources));
+    let server = Db::open(folder).and_then(|db| server(options, config, db, sources));
     let mut server =
         server.map_err(|error| DaemonError::of(format!("cannot open the store {}", files[0].display()), error))?;
     door.open(server.sources.poll.registry(), files.iter().map(|file| Pinned::at(file)).collect::<io::Result<_>>()?)?;

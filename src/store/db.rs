@@ -14,7 +14,7 @@ use super::sql::{AsJson, Sql};
 use super::streams::Streams;
 use super::tally::Tallies;
 use crate::config::Postgres;
-use crate::time::{Anchor, Instant, Span};
+use crate::time::{Anchor, Span};
 
 /// Each step takes a store from the format of its index to the next. A released step never changes.
 /// They run on PostgreSQL too, with its own names for the types.
@@ -83,10 +83,9 @@ impl Location {
 }
 
 impl Db {
-    /// A cluster's store, for as long as the lead has this epoch. Also gives the database's clock.
-    pub fn lead(location: &Location, epoch: Epoch) -> Result<(Self, Instant)> {
-        let db = Self::over(location.connect()?, Logs::of_node(&location.folder), Keeper::Lead(epoch))?;
-        db.sql.database_now().map(|now| (db, now))
+    /// A cluster's store, for as long as the lead has this epoch.
+    pub fn lead(location: &Location, epoch: Epoch) -> Result<Self> {
+        Self::over(location.connect()?, Logs::of_node(&location.folder), Keeper::Lead(epoch))
     }
 
     pub(super) fn over(sql: Sql, logs: Logs, keeper: Keeper) -> Result<Self> {

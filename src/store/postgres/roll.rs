@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Session;
 use crate::config::Postgres;
 use crate::job::{Mark, NodeId};
-use crate::store::db::{Result, StoreError};
+use crate::store::db::{Db, Result, StoreError};
 use crate::store::sql::Sql;
 use crate::time::{Instant, Span};
 
@@ -179,10 +179,11 @@ impl Post {
     }
 }
 
-impl Sql {
+impl Db {
     /// The database's clock, which all leaders take their steady clock from.
     pub fn database_now(&self) -> Result<Instant> {
         Ok(self
+            .sql
             .one("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint", (), |row| row.get(0))?
             .unwrap_or_default())
     }
