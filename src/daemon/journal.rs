@@ -15,6 +15,7 @@ use crate::worker::{Done, Work};
 /// Something for the loop to do, once another thread is ready for it.
 pub type Then = Box<dyn FnOnce(&mut Server) + Send>;
 
+#[allow(clippy::large_enum_variant, reason = "many are results, and a box for each would cost more")]
 pub enum Message {
     Store(Outcome<Answer>),
     Done(Done),

@@ -167,9 +167,9 @@ impl Db {
 
     pub(super) fn add_edges(&mut self, child: JobId, parents: &[Parent]) -> Result<()> {
         self.has_edges |= !parents.is_empty();
-        Ok(parents.iter().try_for_each(|parent| {
+        parents.iter().try_for_each(|parent| {
             self.sql.run_for(parent.id, "INSERT INTO edges VALUES (?, ?, ?)", (parent.id, child, parent.any))
-        })?)
+        })
     }
 
     fn hook(&self, template: &Template, id: JobId) -> Result<JobSpec> {

@@ -60,23 +60,21 @@ impl Db {
 
     /// Without their results, which can be large.
     pub(super) fn attempts(&self, id: JobId) -> Result<Vec<Attempt>> {
-        Ok(self.sql.all(
+        self.sql.all(
             "SELECT n, started, ended, outcome, message, note, node FROM attempts WHERE id = ? ORDER BY n",
             [id],
             |row| {
                 let (n, started_at, ended_at, outcome, message, note) = row.try_into()?;
                 Ok(Attempt { n, started_at, ended_at, outcome, message, note, node: row.get(6)?, result: None })
             },
-        )?)
+        )
     }
 
     /// The outcome of the latest attempt that has ended, up to number `n`.
     pub(super) fn last_outcome(&self, id: JobId, n: u32) -> Result<Option<Outcome>> {
-        Ok(self.sql.one(
-            "SELECT outcome FROM attempts WHERE id = ? AND n <= ? ORDER BY n DESC LIMIT 1",
-            (id, n),
-            |row| row.get(0),
-        )?)
+        self.sql.one("SELECT outcome FROM attempts WHERE id = ? AND n <= ? ORDER BY n DESC LIMIT 1", (id, n), |row| {
+            row.get(0)
+        })
     }
 
     /// How those of `ids` that are final ended. With an owner, only that user's.

@@ -103,9 +103,9 @@ impl Db {
 
     /// The tokens that still hold, oldest first, each with its end.
     pub fn tokens(&self, now: Instant) -> Result<Vec<(Instant, Token)>> {
-        Ok(self.sql.all("SELECT until, token FROM tokens WHERE until > ? ORDER BY seq", [now], |row| {
+        self.sql.all("SELECT until, token FROM tokens WHERE until > ? ORDER BY seq", [now], |row| {
             Ok((row.get(0)?, row.get::<AsJson<_>>(1)?.0))
-        })?)
+        })
     }
 
     pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) -> Result<()> {

@@ -52,7 +52,7 @@ impl Db {
 
     pub(super) fn parents(&self, child: JobId) -> Result<Vec<Parent>> {
         let select = "SELECT parent, any_end FROM edges WHERE child = ? ORDER BY parent";
-        Ok(self.sql.all(select, [child], |row| Ok(Parent { id: row.get(0)?, any: row.get(1)? }))?)
+        self.sql.all(select, [child], |row| Ok(Parent { id: row.get(0)?, any: row.get(1)? }))
     }
 
     /// Says whether the job was final.

@@ -94,7 +94,7 @@ impl Db {
     /// The largest groups of failed and expired jobs.
     pub fn failures(&self) -> Result<Vec<FailureGroup>> {
         let select = "SELECT queue, nullif(target, ''), cause, nullif(outcome, ''), count, latest FROM failures ORDER BY count DESC, latest DESC LIMIT ?";
-        Ok(self.sql.all(select, [GROUPS_SHOWN], |row| {
+        self.sql.all(select, [GROUPS_SHOWN], |row| {
             let count = row.get::<i64>(4)?.unsigned_abs();
             Ok(FailureGroup {
                 queue: row.get(0)?,
@@ -104,6 +104,6 @@ impl Db {
                 count,
                 latest: row.get(5)?,
             })
-        })?)
+        })
     }
 }
