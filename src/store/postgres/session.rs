@@ -24,10 +24,10 @@ use crate::time::Span;
 
 const CONNECTING: Duration = Duration::from_secs(3);
 /// Plans are kept for good, so none may rest on a table's being small when it was made. A frozen
-/// leader's transaction must end before the lead can pass.
+/// leader's transaction must end before the lead can pass, also if the server is stuck writing to it.
 const SETTINGS: &str = "SET search_path = retryd; SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
-    SET enable_mergejoin = off; SET jit = off; SET idle_in_transaction_session_timeout = '4s';
+    SET enable_mergejoin = off; SET jit = off; SET idle_in_transaction_session_timeout = '4s'; SET tcp_user_timeout = '4s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// How many joined statements are kept. A steady load needs a dozen.

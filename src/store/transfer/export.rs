@@ -23,10 +23,13 @@ impl Db {
     /// connection, on any thread.
     pub fn export(location: &Location) -> Result<File> {
         let (sql, folder) = (location.connect()?, &location.folder);
-        sql.run(
-            if location.postgres.is_some() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" },
-            (),
-        )?;
+        match &sql {
+            Sql::Lite(_) => sql.run("BEGIN", ())?,
+            // It holds off no takeover, so it may pause for as long as writing a large output takes.
+            Sql::Postgres(session) => session.script(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET idle_in_transaction_session_timeout = '10min'",
+            )?,
+        }
         let anchor = sql.meta("anchor")?.unwrap_or_default();
         let mut out = BufWriter::new(tempfile::tempfile_in(folder)?);
         Exporter { sql, logs: Logs::of(folder), anchor }.write(&mut |line| {

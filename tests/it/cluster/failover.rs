@@ -192,3 +192,38 @@ fn an_imported_attempt_is_counted_as_lost_even_if_the_leader_dies_first() {
     a.start();
     assert_eq!(outcomes(&a.site.wait(id)), ["lost", "ok"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "");
+    // The server has more to say to the next commit than any socket's buffer holds.
+    database.sql(
+        "CREATE FUNCTION loud() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             PERFORM pg_advisory_xact_lock(1); RAISE NOTICE '%', repeat('x', 32 << 20); RETURN NEW; END $$;
+         CREATE TRIGGER loud BEFORE INSERT ON retryd.memos FOR EACH ROW EXECUTE FUNCTION loud()",
+    );
+    let locks = |granted: bool| {
+        let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
+        database.sql(&format!("{select} {granted}"))
+    };
+    let mut link = a.site.link();
+    std::thread::scope(|scope| {
+        // This holds the commit back until the leader is frozen.
+        scope.spawn(|| {
+            database.sql(
+                "DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
+                 FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM retryd.meta WHERE key = 'go'); PERFORM pg_sleep(0.01); END LOOP; END $$",
+            )
+        });
+        until("the lock is taken", || locks(true) == "1");
+        link.send(&json!({"request": "pause", "queue": "default"}));
+        until("the commit waits for it", || locks(false) == "1");
+        a.daemon().signal(Signal::STOP);
+        a.wire.set(Fault::Cut);
+        database.sql("INSERT INTO retryd.meta VALUES ('go', '0')");
+    });
+    let status = b.status_when("b leads", |status| status["leader"] == "b");
+    assert_eq!(status["queues"][0]["paused"], false);
+}
