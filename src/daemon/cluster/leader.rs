@@ -120,11 +120,11 @@ impl Leader {
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &str> {
-        self.roll
-            .members
-            .iter()
-            .map(|member| member.seat.name.as_str())
-            .chain(self.present.values().map(|node| node.name.as_str()))
+        let members = &self.roll.members;
+        // A roll can be older than a node's hello.
+        let newcomers = self.present.values().map(|node| node.name.as_str());
+        let newcomers = newcomers.filter(|name| members.iter().all(|member| member.seat.name != *name));
+        members.iter().map(|member| member.seat.name.as_str()).chain(newcomers)
     }
 
     /// Has the attempt's node fill in `output`. If that node is away, `output` comes back.

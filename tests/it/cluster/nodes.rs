@@ -66,7 +66,7 @@ fn a_queue_says_where_its_commands_run_and_calls_run_anywhere() {
     assert_eq!(link.show(id)["why"], "it runs on node 'c', which is away");
     assert!(
         link.refused(json!({"request": "submit", "job": {"command": ["true"], "node": "d"}}), "invalid")
-            .contains("no node 'd'")
+            .ends_with("no node 'd'; known: a, b, c")
     );
     c.start();
     assert_eq!(ran_on(&link.wait(id)), ["c"]);
