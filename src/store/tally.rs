@@ -1,5 +1,6 @@
 //! Running totals, so that nobody has to count a million rows.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::db::{Db, Result};
@@ -11,6 +12,9 @@ use crate::time::Timestamp;
 
 const GROUPS_SHOWN: u32 = 200;
 
+/// A queue, a target, a cause and an outcome.
+type Group = (String, String, Cause, String);
+
 #[derive(Default)]
 pub struct Tallies {
     queues: BTreeMap<String, Counts>,
@@ -18,6 +22,8 @@ pub struct Tallies {
     written_bytes: u64,
     /// Queues whose counts the store does not have yet.
     changed: BTreeSet<(State, String)>,
+    /// What it has yet to add to each group of failures, and the latest end among those.
+    failures: RefCell<BTreeMap<Group, (i64, Timestamp)>>,
 }
 
 impl Tallies {
@@ -44,6 +50,21 @@ impl Tallies {
         if std::mem::replace(&mut self.written_bytes, self.output_bytes) != self.output_bytes {
             sql.run_for(0_i64, set, ("", "output", self.output_bytes as i64))?;
         }
+        self.write_failures(sql)
+    }
+
+    /// Each update of a row in one transaction costs PostgreSQL more than the last.
+    fn write_failures(&self, sql: &Sql) -> Result<()> {
+        let add = "INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (queue, target, cause, outcome)
+                   DO UPDATE SET count = failures.count + excluded.count,
+                   latest = CASE WHEN failures.latest > excluded.latest THEN failures.latest ELSE excluded.latest END";
+        let clear = "DELETE FROM failures WHERE queue = ? AND target = ? AND cause = ? AND outcome = ? AND count <= 0";
+        for ((group, (by, latest)), nth) in self.failures.take().into_iter().zip(0_i64..) {
+            sql.run_for(nth, add, (&group.0, &group.1, group.2, &group.3, by, latest))?;
+            if by <= 0 {
+                sql.run_for(nth, clear, group)?;
+            }
+        }
         Ok(())
     }
 }
@@ -66,18 +87,11 @@ impl Db {
         *count = count.saturating_add_signed(by);
         self.tallies.changed.insert((state, end.queue.to_owned()));
         if state.is_given_up() {
-            let outcome =
-                self.last_outcome(end.id, end.attempts)?.map(|outcome| outcome.to_string()).unwrap_or_default();
-            let key = (end.queue, as_key(end.target.unwrap_or_default()), end.cause, outcome);
-            let upsert = "INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (queue, target, cause, outcome)
-                          DO UPDATE SET count = failures.count + ?5, latest = CASE WHEN failures.latest > ?6 THEN failures.latest ELSE ?6 END";
-            self.sql.run(upsert, (key.0, key.1, key.2, &key.3, by, end.at))?;
-            if by < 0 {
-                self.sql.run(
-                    "DELETE FROM failures WHERE queue = ? AND target = ? AND cause = ? AND outcome = ? AND count <= 0",
-                    key,
-                )?;
-            }
+            let last = if end.attempts == 0 { None } else { self.last_outcome(end.id, end.attempts)? };
+            let (target, outcome) = (as_key(end.target.unwrap_or_default()), last.map(|outcome| outcome.to_string()));
+            let group = (end.queue.to_owned(), target.to_owned(), end.cause, outcome.unwrap_or_default());
+            let (count, latest) = self.tallies.failures.get_mut().entry(group).or_insert((0, end.at));
+            (*count, *latest) = (*count + by, end.at.max(*latest));
         }
         Ok(())
     }
@@ -93,6 +107,7 @@ impl Db {
 
     /// The largest groups of failed and expired jobs.
     pub fn failures(&self) -> Result<Vec<FailureGroup>> {
+        self.tallies.write_failures(&self.sql)?;
         let select = "SELECT queue, nullif(target, ''), cause, nullif(outcome, ''), count, latest FROM failures ORDER BY count DESC, latest DESC LIMIT ?";
         self.sql.all(select, [GROUPS_SHOWN], |row| {
             let count = row.get::<i64>(4)?.unsigned_abs();
