@@ -33,7 +33,16 @@ pub enum Up {
         /// Those that it runs, or has a result of.
         attempts: Vec<Mark>,
     },
-    Offer(Slots),
+    /// How many attempts it takes, or why it takes none.
+    Offer(Result<Slots, String>),
+    /// A piece of a large output, which begins `at` that byte. All come before the attempt's `Done`.
+    Output {
+        id: JobId,
+        mark: Mark,
+        stream: Stream,
+        at: u64,
+        data: Bytes,
+    },
     /// With no report, the attempt never began.
     Done {
         id: JobId,
@@ -46,6 +55,11 @@ pub enum Up {
         peer: Option<Peer>,
         line: String,
     },
+    /// The client has taken that many bytes of replies, and can be sent more.
+    Taken {
+        client: usize,
+        bytes: usize,
+    },
     Gone {
         client: usize,
     },
@@ -55,6 +69,8 @@ pub enum Up {
         data: Bytes,
     },
     Reload,
+    /// It is stopping and has no attempt, so whatever is still granted to it will never begin.
+    Leaving,
 }
 
 /// From the leader to a node.
@@ -73,6 +89,8 @@ pub enum Down {
     Stored {
         mark: Mark,
     },
+    /// The same, for a piece of output.
+    OutputStored,
     /// Whole lines.
     Replies {
         client: usize,
@@ -86,6 +104,10 @@ pub enum Down {
         stream: Stream,
         offset: u64,
     },
+    /// The cluster's jobs in a line, for systemd to show.
+    Summary(String),
+    /// The store has no attempt in its name any more.
+    Released,
     OfferAgain,
     Reload,
 }

@@ -17,21 +17,20 @@ use crate::daemon::clients::{Caller, ClientId};
 use crate::daemon::connection::Input;
 use crate::daemon::door::{Door, Sources};
 use crate::daemon::journal::Mailbox;
-use crate::daemon::stop::{ENDING, Phase};
+use crate::daemon::stop::{self, ENDING, Phase};
 use crate::daemon::systemd::Notifier;
 use crate::daemon::{Clock, Daemon, DaemonError};
 use crate::job::{Bytes, Mark};
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
 use crate::rules::Slots;
-use crate::store::{Epoch, Folder, Lead, Logs, Post, Roll, Seat, Seq};
+use crate::store::{Epoch, Folder, Lead, Logs, PIECE, Post, Roll, Seat};
 use crate::time::{Instant, Span};
 use crate::worker::{self, Done, Host, Setup, Trouble};
 
 /// Attempts are ended this long before the node's lease runs out, which covers `SIGKILL`.
 const MARGIN: Span = Span::from_secs(6);
 const STALL: Span = Span::from_secs(1);
-const PIECE: u64 = 256 << 10;
 
 enum Message {
     Courier(Notice),
@@ -60,8 +59,14 @@ struct Node {
     /// Set from then until the attempts have ended, so that none can meet its own retry.
     is_fenced: bool,
     stalled_until: Instant,
-    offered: Option<Slots>,
+    /// What the last stall was for.
+    shortage: String,
+    offered: Option<Result<Slots, String>>,
+    /// The leader's, of all the cluster's jobs.
+    summary: Option<String>,
     config_differs: bool,
+    /// The session in which it has asked to leave.
+    left_in: Option<Session>,
 }
 
 /// What tells this state folder from every other.
@@ -133,8 +138,11 @@ pub fn serve(
         safe_until,
         is_fenced,
         stalled_until,
+        shortage: String::new(),
         offered,
+        summary: None,
         config_differs,
+        left_in: None,
     };
     let ran = node.run().map_err(|error| DaemonError::of(place, error));
     node.courier.order(Order::Leave(node.agent.is_idle()));
@@ -162,7 +170,7 @@ impl Node {
                     }
                 }
             }
-            self.front.clients.flush(Seq::default()).into_iter().for_each(|client| self.front.forget(client));
+            self.front.flush();
             self.mind_stop();
             let gathers_until = self.front.gathers_until(self.clock.now()).filter(|_| self.phase == Phase::Running);
             if gathers_until.is_none() {
@@ -170,11 +178,9 @@ impl Node {
             }
             let now = self.clock.now();
             self.notifier.mind(now, || {
-                format!(
-                    "{} running here{}",
-                    self.agent.running(),
-                    if self.front.is_away() { "; PostgreSQL is out of reach" } else { "" }
-                )
+                let summary = self.summary.as_deref().unwrap_or("waiting for the leader");
+                let summary = if self.front.is_away() { "PostgreSQL is out of reach" } else { summary };
+                format!("{summary}; {} running on this node", self.agent.running())
             });
             if self.phase == Phase::Closing {
                 return Ok(());
@@ -244,7 +250,7 @@ impl Node {
                     attempts: self.agent.marks(),
                 });
                 self.front.outbox.extend(self.agent.results());
-                self.front.begin_session();
+                self.front.begin_session(self.clock.now());
                 self.offered = None;
             }
         }
@@ -266,7 +272,9 @@ impl Node {
         match down {
             _ if self.session.is_none_or(|(current, _)| current != session) => {}
             Down::Work { start, spec, nonce } => {
-                let begun = (self.offer() != Slots::NONE)
+                let begun = self
+                    .offer()
+                    .is_ok()
                     .then(|| self.agent.begin(start, spec, nonce).map_err(|trouble| self.stall(&trouble)));
                 if begun != Some(Ok(())) {
                     self.front.outbox.push(Up::Done { id: start.id, mark: start.grant.mark, report: None });
@@ -274,12 +282,14 @@ impl Node {
             }
             Down::Stop { mark, outcome } => self.agent.stop(mark, outcome),
             Down::Stored { mark } => self.agent.stored(mark),
+            Down::OutputStored => self.agent.output_stored(),
             Down::Replies { client, lines } => self.front.on_replies(ClientId(client), &lines, self.clock.now()),
             Down::Peek { peek, id, n, stream, offset } => {
-                let piece =
-                    Logs::of_node(&self.options.state_dir).read(id, n, stream, offset, PIECE).unwrap_or_default();
+                let piece = self.agent.logs.read(id, n, stream, offset, PIECE).unwrap_or_default();
                 self.front.outbox.push(Up::Piece { peek, cut: piece.cut, data: Bytes(piece.data) });
             }
+            Down::Summary(summary) => self.summary = Some(summary),
+            Down::Released => self.phase = Phase::Closing,
             Down::OfferAgain => self.offered = None,
             Down::Reload => self.reload(None, false),
         }
@@ -301,12 +311,15 @@ impl Node {
                 caller,
                 Problem::new(Code::Invalid, "the jobs are in PostgreSQL; back them up with pg_dump, or use export"),
             ),
-            Ok(request) => self.front.forward(caller, role, request),
+            Ok(request) => self.front.forward(caller, role, request, self.clock.now()),
             Err(problem) => self.front.refuse(caller, problem),
         }
     }
 
     fn reload(&mut self, caller: Option<Caller>, is_passed_on: bool) {
+        if self.phase == Phase::Running {
+            self.notifier.reloading();
+        }
         let (options, mailbox, old) = (self.options.clone(), self.mailbox.clone(), self.config.clone());
         let load =
             move || mailbox.send(Message::Loaded(options.reload_config(&old).map(Box::new), caller, is_passed_on));
@@ -320,6 +333,9 @@ impl Node {
     }
 
     fn on_loaded(&mut self, loaded: Result<Box<Config>, Problem>, caller: Option<Caller>, is_passed_on: bool) {
+        if self.phase == Phase::Running {
+            self.notifier.ready();
+        }
         let config = match loaded {
             Ok(config) => config,
             Err(problem) => {
@@ -332,14 +348,16 @@ impl Node {
         self.config = (*config).clone();
         self.courier.order(Order::Reloaded(config));
         match caller {
-            Some(caller) => self.front.forward(caller, Role::Admin, Request::RELOAD),
+            Some(caller) => self.front.forward(caller, Role::Admin, Request::RELOAD, self.clock.now()),
             None => self.front.outbox.extend(is_passed_on.then_some(Up::Reload)),
         }
     }
 
     fn stall(&mut self, Trouble(cause): &Trouble) {
-        log::warn!("an attempt could not start, which costs its job nothing; taking no more for {STALL}: {cause}");
-        self.stalled_until = self.clock.now() + STALL;
+        if self.stalled_until <= self.clock.now() {
+            log::warn!("a job could not start, which costs it no attempt; taking no more for {STALL}: {cause}");
+        }
+        (self.stalled_until, self.shortage) = (self.clock.now() + STALL, cause.clone());
     }
 
     fn mind_lease(&mut self) {
@@ -351,20 +369,31 @@ impl Node {
         self.is_fenced &= self.agent.running() > 0;
     }
 
-    fn offer(&self) -> Slots {
+    fn offer(&self) -> Result<Slots, String> {
         let now = self.clock.now();
-        let is_able = self.phase == Phase::Running
-            && !self.is_fenced
-            && self.stalled_until <= now
-            && self.safe_until.is_some_and(|until| now < until);
-        if is_able { self.config.rules.slots } else { Slots::NONE }
+        match () {
+            () if self.phase != Phase::Running => Err(stop::STOPPING.to_owned()),
+            () if now < self.stalled_until => Err(format!("the machine is short of something: {}", self.shortage)),
+            () if self.is_fenced || self.safe_until.is_none_or(|until| until <= now) => {
+                Err("the daemon was out of touch with the database, and is ending its attempts".to_owned())
+            }
+            () => Ok(self.config.rules.slots),
+        }
     }
 
     fn post(&mut self) {
         self.mind_lease();
         let (offer, mut ups) = (self.offer(), std::mem::take(&mut self.front.outbox));
         let Some((session, lead)) = self.session else { return };
-        ups.extend((self.offered.replace(offer) != Some(offer)).then_some(Up::Offer(offer)));
+        ups.extend(self.agent.uploads());
+        ups.extend((self.offered.replace(offer.clone()).as_ref() != Some(&offer)).then_some(Up::Offer(offer)));
+        // After the offer of nothing, so that no more is granted.
+        if matches!(self.phase, Phase::Ending(_))
+            && self.agent.is_idle()
+            && self.left_in.replace(session) != Some(session)
+        {
+            ups.push(Up::Leaving);
+        }
         if !ups.is_empty() {
             self.courier.order(Order::Send(lead.node, ups.into_iter().map(|up| Letter::Up(session, up)).collect()));
         }
@@ -378,6 +407,7 @@ impl Node {
                 self.phase = Phase::Draining(now + self.config.grace);
                 self.notifier.stopping(self.config.grace + ENDING.times(2));
                 self.courier.order(Order::HandOver);
+                stop::log_draining(self.agent.running(), self.config.grace);
             }
             Phase::Draining(_) => self.phase = Phase::Draining(now),
             Phase::Ending(_) | Phase::Closing => {}
@@ -387,10 +417,12 @@ impl Node {
     fn mind_stop(&mut self) {
         let now = self.clock.now();
         if matches!(self.phase, Phase::Draining(until) if until <= now || self.agent.running() == 0) {
+            stop::log_interrupting(self.agent.running());
             self.phase = Phase::Ending(now + ENDING);
             self.front.outbox.extend(self.agent.interrupt_all());
         }
-        if matches!(self.phase, Phase::Ending(until) if until <= now || self.agent.is_idle()) {
+        let is_on_its_own = self.agent.is_idle() && (self.front.is_away() || self.seat.is_none());
+        if matches!(self.phase, Phase::Ending(until) if until <= now || is_on_its_own) {
             self.phase = Phase::Closing;
         }
     }

@@ -114,6 +114,7 @@ fn while_the_database_is_away_submits_are_refused_and_then_all_goes_on() {
         until("the node has noticed", || node.site.read("log").contains("out of reach"));
         node.site.link().refused(json!({"request": "submit", "job": {"task": 1}}), "unavailable");
     }
+    a.site.link().refused(json!({"request": "wait", "id": id, "timeout": "1ms"}), "timeout");
     database.control("start").ok();
     assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
     assert_eq!(a.site.submit(&["true"]), id + 1);
@@ -128,4 +129,101 @@ fn a_commit_whose_reply_was_lost_is_found_out() {
     let id = b.site.link().submit(json!({"task": 1}));
     assert!(a.wire.fault() == Fault::None, "the reply was never lost");
     assert_eq!((id, database.sql("SELECT count(*) FROM retryd.jobs").as_str()), (1, "1"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_output_arrives_whole_through_a_change_of_leader_and_a_dead_nodes_part_is_dropped() {
+    let database = Database::start();
+    let [mut a, b, mut c] = cluster(&database, "limits.attempt_output = '64MiB'");
+    // Each piece takes a while, so that a fault can fall between two.
+    let slow =
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NEW; END';
+                CREATE TRIGGER slow BEFORE INSERT ON retryd.streams FOR EACH ROW EXECUTE FUNCTION slow()";
+    database.sql(slow);
+    let pieces = |id: u64| database.sql(&format!("SELECT count(*) FROM retryd.streams WHERE id = {id}"));
+    let whole: String = (1..=1_000_000).map(|n| format!("{n}\n")).collect();
+
+    let id = c.site.submit(&["-n", "1", "seq", "1000000"]);
+    until("some of it is stored", || pieces(id) != "0");
+    c.daemon = None;
+    c.start();
+    assert_eq!((outcomes(&b.site.wait(id)), pieces(id).as_str()), (vec!["lost"], "0"));
+
+    let id = c.site.submit(&["-n", "1", "seq", "1000000"]);
+    until("some of it is stored", || pieces(id) != "0");
+    a.daemon = None;
+    assert_eq!(outcomes(&b.site.wait(id)), ["ok"]);
+    assert!(b.site.run(&["logs", &id.to_string()]).ok() == whole);
+    until("the node's files have gone", || c.site.path("state/running-logs").read_dir().unwrap().count() == 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_attempt_that_is_on_its_way_to_a_stopping_node_costs_its_job_nothing() {
+    let database = Database::start();
+    let [a, mut b] = cluster(&database, "");
+    b.wire.set(Fault::Cut);
+    let id = a.site.submit(&["--node", "b", "-n", "1", "true"]);
+    a.site.when(id, |job| job["state"] == "running");
+    b.daemon().signal(Signal::TERM);
+    // The second reply comes from a turn after the signal's, unless the node has left by then.
+    if let Ok(stream) = std::os::unix::net::UnixStream::connect(b.site.socket()) {
+        let mut link = crate::support::Link::over(stream);
+        (0..2).for_each(|_| drop(link.try_call(&json!({"request": "backup"}))));
+    }
+    b.wire.set(Fault::None);
+    assert!(b.daemon.take().unwrap().ended().success());
+    b.start();
+    assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_imported_attempt_is_counted_as_lost_even_if_the_leader_dies_first() {
+    let database = Database::start();
+    let [mut a] = cluster(&database, ANYWHERE);
+    let (id, _) = long_job(&a, "default");
+    a.daemon = None;
+    // This is how the commit of an import leaves it.
+    database.sql("UPDATE retryd.grants SET granted = (granted::jsonb - 'holder')::text");
+    std::fs::remove_dir_all(a.site.path("state/marks")).unwrap();
+    a.site.write("go", "");
+    a.start();
+    assert_eq!(outcomes(&a.site.wait(id)), ["lost", "ok"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "");
+    // The server has more to say to the next commit than any socket's buffer holds.
+    database.sql(
+        "CREATE FUNCTION loud() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             PERFORM pg_advisory_xact_lock(1); RAISE NOTICE '%', repeat('x', 32 << 20); RETURN NEW; END $$;
+         CREATE TRIGGER loud BEFORE INSERT ON retryd.memos FOR EACH ROW EXECUTE FUNCTION loud()",
+    );
+    let locks = |granted: bool| {
+        let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
+        database.sql(&format!("{select} {granted}"))
+    };
+    let mut link = a.site.link();
+    std::thread::scope(|scope| {
+        // This holds the commit back until the leader is frozen.
+        scope.spawn(|| {
+            database.sql(
+                "DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
+                 FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM retryd.meta WHERE key = 'go'); PERFORM pg_sleep(0.01); END LOOP; END $$",
+            )
+        });
+        until("the lock is taken", || locks(true) == "1");
+        link.send(&json!({"request": "pause", "queue": "default"}));
+        until("the commit waits for it", || locks(false) == "1");
+        a.daemon().signal(Signal::STOP);
+        a.wire.set(Fault::Cut);
+        database.sql("INSERT INTO retryd.meta VALUES ('go', '0')");
+    });
+    let status = b.status_when("b leads", |status| status["leader"] == "b");
+    assert_eq!(status["queues"][0]["paused"], false);
 }
