@@ -28,14 +28,14 @@ fn systemd_accepts_every_unit() {
     {
         let site = Site::new("");
         let units = copy_units(&site, folder);
-        assert_eq!(units.len(), 2);
+        assert_eq!(units.len(), 3);
         if is_hardened {
             harden(&site);
         }
         let mut verify = site.program("systemd-analyze");
         verify.env("XDG_RUNTIME_DIR", site.root()).args([scope, "verify", "--recursive-errors=no"]).args(units);
         let ran = Ran::of(&mut verify, b"");
-        assert!(ran.status.success() && !ran.stderr.contains("retryd.s"), "{folder}: {ran:?}");
+        assert!(ran.status.success() && !ran.stderr.contains("retryd"), "{folder}: {ran:?}");
     }
 }
 
