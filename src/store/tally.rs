@@ -1,6 +1,5 @@
 //! Running totals, so that nobody has to count a million rows.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::db::{Db, Result};
@@ -23,7 +22,7 @@ pub struct Tallies {
     /// Queues whose counts the store does not have yet.
     changed: BTreeSet<(State, String)>,
     /// What it has yet to add to each group of failures, and the latest end among those.
-    failures: RefCell<BTreeMap<Group, (i64, Timestamp)>>,
+    failures: BTreeMap<Group, (i64, Timestamp)>,
 }
 
 impl Tallies {
@@ -54,12 +53,12 @@ impl Tallies {
     }
 
     /// Each update of a row in one transaction costs PostgreSQL more than the last.
-    fn write_failures(&self, sql: &Sql) -> Result<()> {
+    fn write_failures(&mut self, sql: &Sql) -> Result<()> {
         let add = "INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (queue, target, cause, outcome)
                    DO UPDATE SET count = failures.count + excluded.count,
                    latest = CASE WHEN failures.latest > excluded.latest THEN failures.latest ELSE excluded.latest END";
         let clear = "DELETE FROM failures WHERE queue = ? AND target = ? AND cause = ? AND outcome = ? AND count <= 0";
-        for ((group, (by, latest)), nth) in self.failures.take().into_iter().zip(0_i64..) {
+        for ((group, (by, latest)), nth) in std::mem::take(&mut self.failures).into_iter().zip(0_i64..) {
             sql.run_for(nth, add, (&group.0, &group.1, group.2, &group.3, by, latest))?;
             if by <= 0 {
                 sql.run_for(nth, clear, group)?;
@@ -90,7 +89,7 @@ impl Db {
             let last = if end.attempts == 0 { None } else { self.last_outcome(end.id, end.attempts)? };
             let (target, outcome) = (as_key(end.target.unwrap_or_default()), last.map(|outcome| outcome.to_string()));
             let group = (end.queue.to_owned(), target.to_owned(), end.cause, outcome.unwrap_or_default());
-            let (count, latest) = self.tallies.failures.get_mut().entry(group).or_insert((0, end.at));
+            let (count, latest) = self.tallies.failures.entry(group).or_insert((0, end.at));
             (*count, *latest) = (*count + by, end.at.max(*latest));
         }
         Ok(())
@@ -106,7 +105,7 @@ impl Db {
     }
 
     /// The largest groups of failed and expired jobs.
-    pub fn failures(&self) -> Result<Vec<FailureGroup>> {
+    pub fn failures(&mut self) -> Result<Vec<FailureGroup>> {
         self.tallies.write_failures(&self.sql)?;
         let select = "SELECT queue, nullif(target, ''), cause, nullif(outcome, ''), count, latest FROM failures ORDER BY count DESC, latest DESC LIMIT ?";
         self.sql.all(select, [GROUPS_SHOWN], |row| {

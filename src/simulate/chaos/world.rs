@@ -274,7 +274,7 @@ impl World {
     }
 
     /// The store, the scheduler and the oracle agree on every job that was ever acknowledged.
-    fn compare(&self) {
+    fn compare(&mut self) {
         let mut counts = crate::job::Counts::default();
         for id in self.oracle.ids() {
             let (job, (state, attempts)) =

@@ -250,8 +250,8 @@ impl Session {
             self.queue("COMMIT", None, &())?;
             return self.flush();
         }
-        let writes = self.queued.take().into_steps().pop().map_or_else(Vec::new, Step::into_writes);
-        self.execute(vec![self.bind(Step::Joined(writes), self.unbegun.take())?], async { Ok(()) })
+        let step = self.queued.take().into_steps().pop().unwrap_or(Step::Joined(Vec::new()));
+        self.execute(vec![self.bind(step, self.unbegun.take())?], async { Ok(()) })
     }
 
     fn bind(&self, step: Step<Prepared>, fence: Option<Epoch>) -> Result<Bound> {

@@ -21,12 +21,6 @@ pub enum Step<S> {
     Joined(Vec<Write<S>>),
 }
 
-impl<S> Step<S> {
-    pub fn into_writes(self) -> Vec<Write<S>> {
-        if let Self::Joined(writes) = self { writes } else { Vec::new() }
-    }
-}
-
 pub struct Writes<S> {
     steps: Vec<Step<S>>,
     /// No later write may join a step before this.
