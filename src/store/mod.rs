@@ -28,7 +28,7 @@ use crate::time::Span;
 pub use db::{Db, Location, StoreError};
 pub use folder::Folder;
 pub use output::{Logs, PIECE, Recorder};
-pub use postgres::{Epoch, Lead, Member, Post, Roll, Seat, set_up};
+pub use postgres::{Epoch, Lead, Member, Post, Renewal, Roll, Seat, set_up};
 pub use restore::{ClockState, Token};
 pub use scan::Query;
 pub use transfer::Import;

@@ -15,7 +15,7 @@ use crate::config::{Config, Postgres};
 use crate::daemon::journal::{Mailbox, Message};
 use crate::daemon::{Clock, Daemon};
 use crate::job::{Mark, NodeId};
-use crate::store::{Epoch, Lead, Post, Roll, Seat, StoreError, set_up};
+use crate::store::{Epoch, Post, Renewal, Roll, Seat, StoreError, set_up};
 use crate::time::{Instant, Span};
 
 const BEAT: Span = Span::from_millis(500);
@@ -23,7 +23,7 @@ const BEAT: Span = Span::from_millis(500);
 const DEFERENCE: Span = Span::from_millis(1500);
 
 pub enum Order {
-    Send(NodeId, Vec<Letter>),
+    Send(NodeId, Letter),
     Reloaded(Box<Config>),
     /// The leader of this epoch has failed.
     Resign(Epoch),
@@ -40,7 +40,7 @@ pub enum Notice {
         seat: Seat,
         roll: Roll,
     },
-    Letters(Vec<(Session, Down)>),
+    Letter(Session, Vec<Down>),
     /// Letters may have been lost.
     Away(String),
     /// The database will not have this node, and waiting does not help.
@@ -129,14 +129,14 @@ impl<F: Fn(Notice)> Courier<F> {
         if self.seat.is_none() {
             set_up(&self.settings)?;
         }
-        let post = Post::open(&self.settings)?;
+        let mut post = Post::open(&self.settings)?;
         let mut seat = self.seat.clone().map_or_else(|| self.join(&post), Ok)?;
         post.listen(seat.node)?;
-        let (mut next_beat, mut has_mail) = (Instant::ZERO, true);
+        let mut next_beat = Instant::ZERO;
         loop {
             if next_beat <= self.clock.now() {
-                (next_beat, has_mail) = (self.clock.now() + BEAT, true);
-                self.beat(&post, &mut seat)?;
+                next_beat = self.clock.now() + BEAT;
+                self.beat(&mut post, &mut seat)?;
             }
             let (mut outgoing, was_leading) = (BTreeMap::new(), self.leading.is_some());
             for order in self.orders.try_iter().collect::<Vec<_>>() {
@@ -147,20 +147,13 @@ impl<F: Fn(Notice)> Courier<F> {
             for (to, letters) in outgoing {
                 post.send(&seat, to, serde_json::to_vec(&letters).map_err(std::io::Error::from)?)?;
             }
-            if has_mail || self.leaves.is_some() {
-                for letters in post.take(&seat)? {
-                    self.deliver(serde_json::from_slice(&letters).map_err(|error| {
-                        StoreError::Other(format!("a letter cannot be read ({error}); run one version on all nodes"))
-                    })?);
-                }
-            }
+            post.take(&seat)?.into_iter().try_for_each(|mail| self.open(&mail))?;
             if let Some(is_idle) = self.leaves {
                 self.resign(&post)?;
-                return if is_idle { post.leave(&seat) } else { Ok(()) };
+                return post.leave(&seat, is_idle);
             }
-            let heard = post.wait(&self.dispatch.bell, (next_beat - self.clock.now()).into())?;
-            has_mail = heard.mail;
-            if heard.roll || was_leading != self.leading.is_some() {
+            let has_news = post.wait(&self.dispatch.bell, (next_beat - self.clock.now()).into())?;
+            if has_news || was_leading != self.leading.is_some() {
                 next_beat = Instant::ZERO;
             }
         }
@@ -172,19 +165,18 @@ impl<F: Fn(Notice)> Courier<F> {
         Ok(self.seat.insert(post.join(&name, self.settings.node.is_some(), self.folder, &self.config.digest)?).clone())
     }
 
-    fn beat(&mut self, post: &Post, seat: &mut Seat) -> Result<(), StoreError> {
+    fn beat(&mut self, post: &mut Post, seat: &mut Seat) -> Result<(), StoreError> {
         let (at, held) = (self.clock.now(), self.leading.as_ref().map(|(epoch, _)| *epoch));
-        let Some(roll) = post.renew(seat, &self.config.digest, held, self.defers_until <= at)? else {
+        let Some(Renewal { held: own, roll }) = post.renew(seat, &self.config.digest, held, self.defers_until <= at)?
+        else {
             log::warn!("this node's lease has run out; joining again");
             self.depose();
             *seat = self.join(post)?;
             return Ok(());
         };
-        let own = roll.lead.filter(|lead| lead.node == seat.node).map(|Lead { epoch, .. }| epoch);
         if own != held {
             self.depose();
-            // A lead in this node's name that it has not just taken is left from before a fault.
-            if let Some(epoch) = own.filter(|_| self.defers_until <= at) {
+            if let Some(epoch) = own {
                 self.leading = Some((epoch, leader::start(&self.options, &self.config, epoch, self.dispatch.clone())?));
             }
         }
@@ -204,8 +196,8 @@ impl<F: Fn(Notice)> Courier<F> {
         outgoing: &mut BTreeMap<NodeId, Vec<Letter>>,
     ) -> Result<(), StoreError> {
         let resigns = match order {
-            Order::Send(to, letters) => {
-                outgoing.entry(to).or_default().extend(letters);
+            Order::Send(to, letter) => {
+                outgoing.entry(to).or_default().push(letter);
                 false
             }
             Order::Reloaded(config) => {
@@ -236,19 +228,22 @@ impl<F: Fn(Notice)> Courier<F> {
         Some(epoch)
     }
 
+    fn open(&self, mail: &[u8]) -> Result<(), StoreError> {
+        let unreadable = |error| format!("a letter cannot be read ({error}); run one version on all nodes");
+        serde_json::from_slice(mail)
+            .map(|letters| self.deliver(letters))
+            .map_err(|error| StoreError::Other(unreadable(error)))
+    }
+
     fn deliver(&self, letters: Vec<Letter>) {
-        let (mut ups, mut downs) = (Vec::new(), Vec::new());
         for letter in letters {
-            match letter {
-                Letter::Up(session, up) => ups.push((session, up)),
-                Letter::Down(session, down) => downs.push((session, down)),
+            match (letter, &self.leading) {
+                (Letter::Up(session, ups), Some((_, leader))) => {
+                    leader.send(Message::Then(Box::new(move |server| server.on_letter(session, ups))))
+                }
+                (Letter::Up(..), None) => {}
+                (Letter::Down(session, downs), _) => (self.tell)(Notice::Letter(session, downs)),
             }
-        }
-        if let Some((_, mailbox)) = self.leading.as_ref().filter(|_| !ups.is_empty()) {
-            mailbox.send(Message::Then(Box::new(|server| server.on_letters(ups))));
-        }
-        if !downs.is_empty() {
-            (self.tell)(Notice::Letters(downs));
         }
     }
 }

@@ -49,7 +49,7 @@ pub struct Leader {
     /// Replies to `logs` that wait for a node.
     peeks: BTreeMap<u64, (NodeId, Caller, Output)>,
     serial: u64,
-    outbox: BTreeMap<NodeId, Vec<Letter>>,
+    outbox: BTreeMap<Session, Vec<Down>>,
 }
 
 /// Runs the server on a thread of its own. Messages to it wait until it has read the store.
@@ -84,7 +84,7 @@ pub fn start(options: &Daemon, config: &Config, epoch: Epoch, dispatch: Dispatch
 
 impl Leader {
     fn send(&mut self, session: Session, down: Down) {
-        self.outbox.entry(session.node).or_default().push(Letter::Down(session, down));
+        self.outbox.entry(session).or_default().push(down);
     }
 
     fn session(&self, holder: Option<Holder>) -> Option<Session> {
@@ -100,8 +100,7 @@ impl Leader {
     fn sum_up(&mut self, summary: &str) {
         for node in self.present.values_mut().filter(|node| node.summary != summary) {
             summary.clone_into(&mut node.summary);
-            let letter = Letter::Down(node.session, Down::Summary(summary.to_owned()));
-            self.outbox.entry(node.session.node).or_default().push(letter);
+            self.outbox.entry(node.session).or_default().push(Down::Summary(summary.to_owned()));
         }
     }
 
@@ -187,19 +186,21 @@ impl Server {
         }
     }
 
-    pub(super) fn on_letters(&mut self, letters: Vec<(Session, Up)>) {
+    pub(super) fn on_letter(&mut self, session: Session, ups: Vec<Up>) {
         if self.space.is_recovering() {
-            return self.space.postpone(Box::new(|server| server.on_letters(letters)));
+            return self.space.postpone(Box::new(move |server| server.on_letter(session, ups)));
         }
-        for (session, up) in letters {
+        for up in ups {
             let Some(leader) = self.leader.as_mut().filter(|leader| leader.epoch == session.lead) else { continue };
-            let is_current = leader.present.get(&session.node).is_some_and(|node| node.session == session);
+            let current = leader.present.get(&session.node).map(|node| node.session);
             match up {
-                Up::Hello { name, epoch, first_epoch, attempts } => {
-                    let holder = Holder { node: session.node, epoch: epoch.0 };
+                // A broken connection can deliver its last letter after the next connection's first.
+                Up::Hello { name, first_epoch, attempts } if current < Some(session) => {
+                    let holder = Holder { node: session.node, epoch: session.epoch.0 };
                     self.greet(Present { session, name, holder, summary: String::new() }, first_epoch, &attempts);
                 }
-                _ if !is_current => {}
+                Up::Hello { .. } => {}
+                _ if current != Some(session) => {}
                 Up::Offer(offer) => {
                     let (Present { holder, name, .. }, slots) = (&leader.present[&session.node], offer.clone());
                     self.scheduler.set_node(*holder, name, slots.unwrap_or(Slots::NONE), offer.err());
@@ -333,9 +334,9 @@ impl Server {
         {
             leader.send(session, Down::Stored { mark });
         }
-        std::mem::take(&mut leader.outbox)
-            .into_iter()
-            .for_each(|(to, letters)| leader.dispatch.order(Order::Send(to, letters)));
+        std::mem::take(&mut leader.outbox).into_iter().for_each(|(session, downs)| {
+            leader.dispatch.order(Order::Send(session.node, Letter::Down(session, downs)))
+        });
     }
 
     /// After the scheduler has been read anew, it knows no node's workers. Each offers them again.
@@ -343,7 +344,7 @@ impl Server {
         if let Some(leader) = &mut self.leader {
             for Present { session, name, holder, .. } in leader.present.values() {
                 self.scheduler.set_node(*holder, name, Slots::NONE, None);
-                leader.outbox.entry(session.node).or_default().push(Letter::Down(*session, Down::OfferAgain));
+                leader.outbox.entry(*session).or_default().push(Down::OfferAgain);
             }
         }
     }

@@ -8,18 +8,20 @@ use crate::rules::{Peer, Slots};
 use crate::scheduler::Start;
 use crate::store::Epoch;
 
-/// One node's time with one lead.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// One node's time with one lead. A node's later sessions are the greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Session {
     pub node: NodeId,
-    pub lead: Epoch,
+    /// The node's lease.
+    pub epoch: Epoch,
     pub serial: u64,
+    pub lead: Epoch,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Letter {
-    Up(Session, Up),
-    Down(Session, Down),
+    Up(Session, Vec<Up>),
+    Down(Session, Vec<Down>),
 }
 
 /// From a node to the leader.
@@ -27,7 +29,6 @@ pub enum Letter {
 pub enum Up {
     Hello {
         name: String,
-        epoch: Epoch,
         /// The first lease of this process. Attempts that were granted under an earlier one are lost.
         first_epoch: Epoch,
         /// Those that it runs, or has a result of.

@@ -54,6 +54,8 @@ struct Node {
     /// With the first that this process had.
     seat: Option<(Seat, Epoch)>,
     session: Option<(Session, Lead)>,
+    /// How many it has begun.
+    sessions: u64,
     /// Until when the node's lease is sure to outlast an attempt's ending.
     safe_until: Option<Instant>,
     /// Set from then until the attempts have ended, so that none can meet its own retry.
@@ -143,6 +145,7 @@ pub fn serve(
         summary: None,
         config_differs,
         left_in: None,
+        sessions: 0,
     };
     let ran = node.run().map_err(|error| DaemonError::of(place, error));
     node.courier.order(Order::Leave(node.agent.is_idle()));
@@ -210,8 +213,8 @@ impl Node {
             }
             Message::Loaded(loaded, caller, is_passed_on) => self.on_loaded(loaded, caller, is_passed_on),
             Message::Courier(Notice::Renewed { at, seat, roll }) => self.on_renewed(at, seat, &roll),
-            Message::Courier(Notice::Letters(letters)) => {
-                letters.into_iter().for_each(|(session, down)| self.on_letter(session, down))
+            Message::Courier(Notice::Letter(session, downs)) => {
+                downs.into_iter().for_each(|down| self.on_letter(session, down))
             }
             Message::Courier(Notice::Away(cause)) => {
                 if !self.front.is_away() {
@@ -239,13 +242,14 @@ impl Node {
         let leader = roll.members.iter().find(|member| roll.lead.is_some_and(|lead| lead.node == member.seat.node));
         if is_new || self.session.map(|(_, lead)| lead) != roll.lead {
             self.front.end_session();
-            self.session =
-                roll.lead.map(|lead| (Session { node: seat.node, lead: lead.epoch, serial: rand::random() }, lead));
+            self.sessions += 1;
+            let session =
+                |lead: Lead| Session { node: seat.node, epoch: seat.epoch, serial: self.sessions, lead: lead.epoch };
+            self.session = roll.lead.map(|lead| (session(lead), lead));
             if let Some(leader) = leader {
                 log::info!("node '{}' leads", leader.seat.name);
                 self.front.outbox.push(Up::Hello {
                     name: seat.name.clone(),
-                    epoch: seat.epoch,
                     first_epoch,
                     attempts: self.agent.marks(),
                 });
@@ -395,7 +399,7 @@ impl Node {
             ups.push(Up::Leaving);
         }
         if !ups.is_empty() {
-            self.courier.order(Order::Send(lead.node, ups.into_iter().map(|up| Letter::Up(session, up)).collect()));
+            self.courier.order(Order::Send(lead.node, Letter::Up(session, ups)));
         }
     }
 

@@ -14,8 +14,18 @@ INSERT INTO lead VALUES (0, 0, '-infinity');
 
 -- Letters between the leader and the nodes. A crash of the database loses them, and ends every
 -- session that they belonged to.
-CREATE UNLOGGED TABLE mail (recipient BIGINT, seq BIGINT GENERATED ALWAYS AS IDENTITY, letters BYTEA NOT NULL, PRIMARY KEY (recipient, seq));
-ALTER TABLE mail ALTER letters SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+CREATE UNLOGGED TABLE mail (
+    recipient BIGINT,
+    seq BIGINT GENERATED ALWAYS AS IDENTITY,
+    sender BIGINT NOT NULL,
+    -- One connection's letters to one node are a route. `n` numbers them, and `key` seals their copies.
+    route BIGINT NOT NULL,
+    n BIGINT NOT NULL,
+    key BYTEA NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (recipient, seq)
+);
+ALTER TABLE mail ALTER body SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 
 -- Each of the leader's transactions first calls this. Its lock holds off a takeover until the commit.
 CREATE FUNCTION fence(claimed BIGINT) RETURNS void LANGUAGE plpgsql AS $$
@@ -26,27 +36,27 @@ BEGIN
     END IF;
 END $$;
 
--- Renews a node's lease, and the lead if it has that or nobody does. False if its lease has run out.
+-- Renews a node's lease, and the lead if it has that or nobody does. It gives no row if the lease has run out.
 CREATE FUNCTION renew(me BIGINT, my_epoch BIGINT, my_config TEXT, my_lead BIGINT, would_lead BOOLEAN, node_micros BIGINT, lead_micros BIGINT)
-RETURNS boolean LANGUAGE plpgsql AS $$
+RETURNS TABLE (held BIGINT) LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE nodes SET until = clock_timestamp() + node_micros * interval '1 microsecond', config = my_config
     WHERE id = me AND epoch = my_epoch AND until > clock_timestamp();
     IF NOT FOUND THEN
-        RETURN false;
+        RETURN;
     END IF;
-    UPDATE lead SET until = clock_timestamp() + lead_micros * interval '1 microsecond' WHERE epoch = my_lead;
+    UPDATE lead SET until = clock_timestamp() + lead_micros * interval '1 microsecond' WHERE epoch = my_lead RETURNING epoch INTO held;
     -- A lead that is in this node's name, but that it does not hold, is left from before a fault.
     IF NOT FOUND AND would_lead AND EXISTS (SELECT FROM lead WHERE until <= clock_timestamp() OR node = me) THEN
         IF pg_try_advisory_xact_lock(hashtext('retryd lead')) THEN
             UPDATE lead SET node = me, epoch = epoch + 1, until = clock_timestamp() + lead_micros * interval '1 microsecond'
-            WHERE until <= clock_timestamp() OR node = me;
+            WHERE until <= clock_timestamp() OR node = me RETURNING epoch INTO held;
             IF FOUND THEN
                 PERFORM pg_notify('retryd_all', '');
             END IF;
         END IF;
     END IF;
-    RETURN true;
+    RETURN NEXT;
 END $$;
 
 -- A command's output, which on one machine is in files. `outputs` has its row either way. Each row is a

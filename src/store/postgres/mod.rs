@@ -1,6 +1,8 @@
 //! PostgreSQL, in the place of SQLite and as all that several daemons have between them.
 
+mod mail;
 mod roll;
+mod route;
 mod session;
 mod writes;
 
@@ -9,7 +11,7 @@ use super::sql::Sql;
 use crate::config::Postgres;
 use crate::time::Span;
 
-pub use roll::{Epoch, Lead, Member, Post, Roll, Seat};
+pub use roll::{Epoch, Lead, Member, Post, Renewal, Roll, Seat};
 pub use session::Session;
 
 /// What only a cluster has. Like [`MIGRATIONS`], a released step never changes.

@@ -1,11 +1,9 @@
-//! Who is in the cluster, who leads it, and the mail between them. Leases run on the database's clock.
-
-use std::cell::Cell;
-use std::time::Duration;
+//! Who is in the cluster, and who leads it. Leases run on the database's clock.
 
 use serde::{Deserialize, Serialize};
 
 use super::Session;
+use super::mail::Mail;
 use crate::config::Postgres;
 use crate::job::{Mark, NodeId};
 use crate::store::db::{Db, Result, StoreError};
@@ -14,8 +12,6 @@ use crate::time::{Instant, Span};
 
 /// A connection that says nothing for this long is given up.
 const SILENCE: Span = Span::from_secs(3);
-/// A node whose lease has run out can neither send mail nor take it.
-const IS_LIVE: &str = "FROM nodes WHERE id = ?1 AND epoch = ?2 AND until > clock_timestamp()";
 
 /// Numbers the leases of one node, or those of the lead.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,17 +46,17 @@ pub struct Roll {
     pub members: Vec<Member>,
 }
 
-/// What may have changed. These are only hints, since each beat looks at both.
-pub struct Heard {
-    pub roll: bool,
-    pub mail: bool,
+/// What a node learns when it renews its lease.
+pub struct Renewal {
+    /// The lead that it has kept, or has just taken.
+    pub held: Option<Epoch>,
+    pub roll: Roll,
 }
 
 /// A node's own connection, for all but the jobs.
 pub struct Post {
-    sql: Sql,
-    /// Rows of mail since the last vacuum.
-    taken: Cell<usize>,
+    pub(super) sql: Sql,
+    pub(super) mail: Mail,
 }
 
 impl Post {
@@ -68,10 +64,10 @@ impl Post {
     pub const LEAD_LEASE: Span = Span::from_secs(4);
 
     pub fn open(settings: &Postgres) -> Result<Self> {
-        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, SILENCE)?)), taken: Cell::new(0) })
+        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, SILENCE)?)), mail: Mail::default() })
     }
 
-    fn session(&self) -> &Session {
+    pub(super) fn session(&self) -> &Session {
         match &self.sql {
             Sql::Postgres(session) => session,
             Sql::Lite(_) => unreachable!("a post is opened on PostgreSQL"),
@@ -107,12 +103,14 @@ impl Post {
         )))
     }
 
-    pub fn listen(&self, node: NodeId) -> Result<()> {
-        self.session().script(&format!("LISTEN retryd_all; LISTEN retryd_{}", node.0))
-    }
-
     /// Gives nothing if the node's lease has run out. `held` is the lead that it has.
-    pub fn renew(&self, seat: &Seat, config: &str, held: Option<Epoch>, would_lead: bool) -> Result<Option<Roll>> {
+    pub fn renew(
+        &mut self,
+        seat: &Seat,
+        config: &str,
+        held: Option<Epoch>,
+        would_lead: bool,
+    ) -> Result<Option<Renewal>> {
         let renew = (
             seat.node,
             seat.epoch.0,
@@ -122,9 +120,9 @@ impl Post {
             Self::NODE_LEASE,
             Self::LEAD_LEASE,
         );
-        if self.sql.one("SELECT renew(?, ?, ?, ?, ?, ?, ?)", renew, |row| row.get(0))? != Some(true) {
-            return Ok(None);
-        }
+        let select = "SELECT held, pg_notification_queue_usage() > 0.01 FROM renew(?, ?, ?, ?, ?, ?, ?)";
+        let Some((held, is_queue_long)) = self.sql.one(select, renew, |row| row.try_into())? else { return Ok(None) };
+        self.mind_mail(seat, is_queue_long)?;
         let lead = self.sql.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", (), |row| {
             Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
         })?;
@@ -136,7 +134,7 @@ impl Post {
                 Ok(Member { seat: Seat { node, name, epoch: Epoch(epoch) }, is_alive, config })
             },
         )?;
-        Ok(Some(Roll { lead, members }))
+        Ok(Some(Renewal { held: Option::map(held, Epoch), roll: Roll { lead, members } }))
     }
 
     /// Ends the lead, so that another node need not wait for it to run out.
@@ -145,37 +143,14 @@ impl Post {
         self.session().script("NOTIFY retryd_all")
     }
 
-    pub fn leave(&self, seat: &Seat) -> Result<()> {
-        self.sql
-            .run("UPDATE nodes SET until = clock_timestamp() WHERE id = ? AND epoch = ?", (seat.node, seat.epoch.0))?;
-        self.session().script("NOTIFY retryd_all")
-    }
-
-    /// The letters go with the next [`take`](Self::take) or [`wait`](Self::wait).
-    pub fn send(&self, seat: &Seat, to: NodeId, letters: Vec<u8>) -> Result<()> {
-        let send = format!("INSERT INTO mail (recipient, letters) SELECT ?3, ?4 {IS_LIVE} RETURNING pg_notify(?5, '')");
-        self.sql.run(&send, (seat.node, seat.epoch.0, to, letters, format!("retryd_{}", to.0)))
-    }
-
-    pub fn take(&self, seat: &Seat) -> Result<Vec<Vec<u8>>> {
-        // Each look at the mail steps over all that was ever taken, until a vacuum.
-        if self.taken.get() >= 1000 {
-            self.taken.set(0);
-            self.session().script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
+    /// Sees the last letters off. If the node `is_idle`, its lease ends now.
+    pub fn leave(&mut self, seat: &Seat, is_idle: bool) -> Result<()> {
+        self.mind_mail(seat, false)?;
+        if is_idle {
+            let end = "UPDATE nodes SET until = clock_timestamp() WHERE id = ? AND epoch = ?";
+            self.sql.run(end, (seat.node, seat.epoch.0))?;
         }
-        let take =
-            format!("DELETE FROM mail WHERE recipient = ?1 AND EXISTS (SELECT {IS_LIVE}) RETURNING seq, letters");
-        let mut rows: Vec<(i64, _)> = self.sql.all(&take, (seat.node, seat.epoch.0), |row| row.try_into())?;
-        self.taken.update(|taken| taken + rows.len());
-        rows.sort_by_key(|(seq, _)| *seq);
-        Ok(rows.into_iter().map(|(_, letters)| letters).collect())
-    }
-
-    /// Waits for news, for `bell`, or for that long.
-    pub fn wait(&self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<Heard> {
-        self.session().flush()?;
-        let channels = self.session().listen(bell, at_most)?;
-        Ok(Heard { roll: channels.iter().any(|channel| channel == "retryd_all"), mail: !channels.is_empty() })
+        self.session().script("NOTIFY retryd_all")
     }
 }
 

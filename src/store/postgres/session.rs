@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{AsyncMessage, Client, Statement};
+use tokio_postgres::{AsyncMessage, Client, Notification, Statement};
 
 use super::Epoch;
 use super::writes::{Step, Write, Writes, join};
@@ -55,8 +55,8 @@ pub struct Session {
     queued: RefCell<Writes<Prepared>>,
     /// The epoch of a transaction of which nothing has been sent.
     unbegun: Cell<Option<Epoch>>,
-    /// The channel of each notification. It closes with the connection.
-    notices: RefCell<UnboundedReceiver<String>>,
+    /// It closes with the connection.
+    notices: RefCell<UnboundedReceiver<Notification>>,
     timeout: Span,
     runtime: Runtime,
 }
@@ -187,7 +187,7 @@ impl Session {
         runtime.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                 if let AsyncMessage::Notification(notice) = message {
-                    drop(notify.send(notice.channel().to_owned()));
+                    drop(notify.send(notice));
                 }
             }
         });
@@ -325,8 +325,8 @@ impl Session {
         self.send(self.client.batch_execute(sql))
     }
 
-    /// Waits for a notification, for `bell`, or for that long. Gives the channels that were notified.
-    pub fn listen(&self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<Vec<String>> {
+    /// Waits for a notification, for `bell`, or for that long.
+    pub fn listen(&self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<Vec<Notification>> {
         let mut notices = self.notices.borrow_mut();
         let first = self.runtime.block_on(async {
             tokio::select! {

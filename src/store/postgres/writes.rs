@@ -89,9 +89,10 @@ pub fn join<'a>(parts: impl Iterator<Item = (&'a str, &'a [Type])>, fences: bool
 }
 
 fn for_arrays(sql: &str, types: &[Type], before: usize) -> String {
-    let arrays: Vec<_> = types.iter().zip(before + 1..).map(|(of, n)| format!("${n}::{}[]", of.name())).collect();
-    let names: Vec<_> = (1..=types.len()).map(|n| format!("p{n}")).collect();
-    let (rows, sql) = (format!("unnest({}) AS p({})", arrays.join(", "), names.join(", ")), sql.replace('$', "p"));
+    // In a FROM list, each `unnest` would first copy its whole array into a table of its own.
+    let column = |(of, n): (&Type, usize)| format!("unnest(${}::{}[]) p{n}", before + n, of.name());
+    let columns: Vec<_> = types.iter().zip(1..).map(column).collect();
+    let (rows, sql) = (format!("(SELECT {}) p", columns.join(", ")), sql.replace('$', "p"));
     match sql.split_once(" VALUES (") {
         Some((insert, values)) => format!("{insert} SELECT {}", values.replacen(')', &format!(" FROM {rows}"), 1)),
         None if sql.starts_with("DELETE") => sql.replacen(" WHERE ", &format!(" USING {rows} WHERE "), 1),
@@ -124,7 +125,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_write_is_made_to_take_arrays() {
-        let rows = "unnest($1::int8[], $2::text[]) AS p(p1, p2)";
+        let rows = "(SELECT unnest($1::int8[]) p1, unnest($2::text[]) p2) p";
         for (sql, with_arrays) in [
             ("INSERT INTO t VALUES ($1, $2) ON (a)", format!("INSERT INTO t SELECT p1, p2 FROM {rows} ON (a)")),
             ("UPDATE t SET a = $2 WHERE id = $1", format!("UPDATE t SET a = p2 FROM {rows} WHERE id = p1")),
@@ -137,7 +138,8 @@ mod tests {
     #[test]
     fn joined_writes_number_their_arrays_on_and_the_fence_comes_last() {
         let part = ("INSERT INTO t VALUES ($1)", &[Type::INT8][..]);
-        let [first, second] = [1, 2].map(|n| format!("(INSERT INTO t SELECT p1 FROM unnest(${n}::int8[]) AS p(p1))"));
+        let [first, second] =
+            [1, 2].map(|n| format!("(INSERT INTO t SELECT p1 FROM (SELECT unnest(${n}::int8[]) p1) p)"));
         assert_eq!(
             join([part, part].into_iter(), true),
             format!("WITH w0 AS {first} , w1 AS {second} SELECT fence($3)")
