@@ -36,7 +36,7 @@ const FIRST_ID: usize = 16;
 pub struct ClientId(pub usize);
 
 /// Where the reply to one request goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Caller {
     pub client: ClientId,
     pub slot: u64,

@@ -7,8 +7,8 @@ use mio::Events;
 use serde::Serialize;
 
 use super::attempts::Attempts;
-use super::clients::{Caller, Clients};
-use super::cluster::Leader;
+use super::clients::{Caller, ClientId, Clients};
+use super::cluster::{Leader, Ledger};
 use super::connection::Input;
 use super::door::{Door, Sources};
 use super::errands::Errands;
@@ -25,7 +25,7 @@ use crate::config::Config;
 use crate::problem::{Code, Problem};
 use crate::protocol;
 use crate::scheduler::Scheduler;
-use crate::store::{Db, Outcome, Seq, StoreError};
+use crate::store::{Db, Entry, Outcome, Seq, StoreError};
 use crate::time::{Instant, Timestamp};
 use crate::worker::Setup;
 
@@ -55,6 +55,7 @@ pub struct Server {
     /// On one machine the server has the socket. In a cluster it leads, and the nodes have the sockets.
     pub door: Option<Door>,
     pub leader: Option<Leader>,
+    pub ledger: Ledger,
 }
 
 impl Server {
@@ -98,6 +99,7 @@ impl Server {
             if let Some(door) = &mut self.door {
                 door.mind(&mut self.clients, &self.config, self.sources.poll.registry(), self.clock.now())?;
             }
+            self.serve_heirs();
             self.read_requests();
             self.scheduler.most_jobs = self.config.bounds.jobs.saturating_sub(self.given_up);
             self.scheduler.advance(self.clock.now());
@@ -107,14 +109,16 @@ impl Server {
         }
         self.journal.flush();
         let ended = self.clients.flush(self.journal.committed);
-        for client in &ended {
-            self.waiters.forget(*client);
-            self.lessees.remove(*client);
-        }
+        ended.iter().for_each(|client| self.forget(*client));
         self.post(&ended);
         self.notifier
             .mind(self.clock.now(), || super::systemd::status(&self.scheduler, self.given_up, self.clock.now()));
         Ok(())
+    }
+
+    pub fn forget(&mut self, client: ClientId) {
+        self.waiters.forget(client);
+        self.lessees.remove(client);
     }
 
     fn is_serving(&self) -> bool {
@@ -203,11 +207,19 @@ impl Server {
     /// Answers once all that has happened so far is on disk.
     pub fn reply(&mut self, caller: Caller, reply: Result<impl Serialize, Problem>) {
         self.absorb();
-        self.clients.reply(caller, protocol::encode(&reply), self.journal.barrier());
+        // A refusal has changed nothing, so its request may as well be judged anew.
+        let (line, slip) = (protocol::encode(&reply), self.ledger.end_work(caller).filter(|_| reply.is_ok()));
+        self.enter(slip, || Entry::replied(&line));
+        self.clients.reply(caller, line, self.journal.barrier());
+    }
+
+    pub fn refuse(&mut self, caller: Caller, problem: Problem) {
+        self.reply(caller, Err::<protocol::Done, _>(problem));
     }
 
     /// Answers with what a commit has just vouched for.
     pub fn answer(&mut self, caller: Caller, reply: Result<impl Serialize, Problem>) {
+        self.ledger.end_work(caller);
         self.clients.reply(caller, protocol::encode(&reply), Seq::default());
     }
 

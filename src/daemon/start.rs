@@ -80,6 +80,7 @@ fn server(
         reloads: Default::default(),
         phase: Default::default(),
         metrics: Default::default(),
+        ledger: Default::default(),
         space: Space::default(),
         door: None,
         leader: None,
@@ -110,7 +111,10 @@ pub fn lead(
     leader: impl FnOnce(Instant) -> Leader,
 ) -> Result<Server, DaemonError> {
     let location = Location { folder: options.state_dir.clone(), postgres: config.postgres.clone() };
-    let server = Db::lead(&location, epoch).and_then(|db| server(options, config, db, sources));
+    let server = Db::lead(&location, epoch).and_then(|mut db| {
+        let ledger = db.read_ledger()?.into_iter().collect();
+        Ok(Server { ledger, ..server(options, config, db, sources)? })
+    });
     let mut server = server.map_err(|error| DaemonError::of("cannot read the store", error))?;
     // The last leader may have died just after an import, whose running attempts are on no node.
     server.reconcile();

@@ -6,6 +6,7 @@ use super::access::Role;
 use super::clients::{Caller, ClientId};
 use crate::job::JobId;
 use crate::scheduler::Start;
+use crate::store::Slip;
 use crate::time::{Instant, Span};
 
 #[derive(Default)]
@@ -64,6 +65,7 @@ pub struct Lessee {
     pub max: u32,
     pub duration: Span,
     pub deadline: Instant,
+    pub slip: Option<Slip>,
 }
 
 /// A connection has at most one, since another request ends the wait.

@@ -40,7 +40,7 @@ pub struct Page {
 }
 
 /// What `cancel`, `retry` or `remove` did.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counted {
     /// How many of the selected jobs it changed.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::db::{Db, Result, StoreError};
-use super::sql::{AsJson, Params, Rows, Sql, as_key};
+use super::sql::{AsJson, Param, Params, Rows, Sql, as_key};
 use super::tally::End;
 use crate::job::{Attempt, Grant, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
@@ -23,20 +23,28 @@ fn horizon(timing: &Timing) -> Option<Instant> {
     Some(timing.horizon).filter(|horizon| *horizon != Instant::NEVER)
 }
 
-/// Random, so that no other installation, and no restored backup, ever sends the same key.
-fn nonce(record: &Record) -> Option<Mark> {
-    (record.profile.kind == Kind::Http).then(|| Mark(rand::random()))
+/// A row of `jobs`.
+pub(super) struct JobRow<'a> {
+    pub id: JobId,
+    pub at: Timestamp,
+    pub spec: &'a JobSpec,
+    pub profile: &'a Profile,
+    pub hook_of: Option<JobId>,
+    pub nonce: Option<Mark>,
 }
 
-fn job_row(
-    id: JobId,
-    at: Timestamp,
-    spec: &JobSpec,
-    profile: &Profile,
-    hook_of: Option<JobId>,
-    nonce: Option<Mark>,
-) -> impl Params {
-    (id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, AsJson(spec))
+impl<'a> JobRow<'a> {
+    fn new(record: &'a Record, spec: &'a JobSpec, at: Timestamp) -> Self {
+        // Random, so that no other installation, and no restored backup, ever sends the same key.
+        let nonce = (record.profile.kind == Kind::Http).then(|| Mark(rand::random()));
+        Self { id: record.id, at, spec, profile: &record.profile, hook_of: None, nonce }
+    }
+
+    /// `json` is the spec.
+    fn params<J: Param>(self, json: J) -> impl Params + use<'a, J> {
+        let Self { id, at, spec, profile, hook_of, nonce } = self;
+        (id, at, &profile.queue, &spec.name, &profile.target, profile.owner, hook_of, nonce, json)
+    }
 }
 
 fn timer_row(record: &Record) -> impl Params {
@@ -73,11 +81,7 @@ impl Db {
         for bunch in bunches {
             self.sql.run(
                 &INSERTS[0],
-                Rows(
-                    bunch
-                        .each_ref()
-                        .map(|(record, spec, at)| job_row(record.id, *at, spec, &record.profile, None, nonce(record))),
-                ),
+                Rows(bunch.each_ref().map(|(record, spec, at)| JobRow::new(record, spec, *at).params(AsJson(spec)))),
             )?;
             self.sql.run(&INSERTS[1], Rows(bunch.each_ref().map(|(record, ..)| timer_row(record))))?;
             bunch.iter().try_for_each(|(record, ..)| self.add_edges(record.id, &record.parents))?;
@@ -137,32 +141,23 @@ impl Db {
 
     fn add(&mut self, record: &Record, body: Body, at: Timestamp) -> Result<()> {
         let (spec, hook_of) = match body {
-            Body::Given(spec) => (*spec, None),
+            Body::Given(spec) => (spec, None),
             Body::Hook { template, failed } => {
-                (JobSpec { node: record.profile.node.clone(), ..self.hook(&template, failed)? }, Some(failed))
+                (JobSpec { node: record.profile.node.clone(), ..self.hook(&template, failed)? }.into(), Some(failed))
             }
         };
-        let nonce = nonce(record);
-        self.add_job(record.id, at, &spec, &record.profile, hook_of, nonce)?;
-        self.keep_at_hand(record.id, &spec, nonce);
+        let row @ JobRow { nonce, .. } = JobRow { hook_of, ..JobRow::new(record, &spec, at) };
+        let size = self.add_job(row)?;
+        self.keep_at_hand(record.id, spec, size, nonce);
         self.add_edges(record.id, &record.parents)?;
         self.add_timer(record)
     }
 
-    pub(super) fn add_job(
-        &self,
-        id: JobId,
-        at: Timestamp,
-        spec: &JobSpec,
-        profile: &Profile,
-        hook_of: Option<JobId>,
-        nonce: Option<Mark>,
-    ) -> Result<()> {
-        self.sql.run_for(
-            id,
-            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            job_row(id, at, spec, profile, hook_of, nonce),
-        )
+    /// Gives the size of its spec.
+    pub(super) fn add_job(&self, row: JobRow<'_>) -> Result<usize> {
+        let json = AsJson(row.spec).text();
+        self.sql.run_for(row.id, "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row.params(&json))?;
+        Ok(json.len())
     }
 
     pub(super) fn add_edges(&mut self, child: JobId, parents: &[Parent]) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::folder::Folder;
+use super::ledger;
 use super::lite::Log;
 use super::operations::AtHand;
 use super::output::Logs;
@@ -69,6 +70,7 @@ pub struct Db {
     pub(super) last_token: i64,
     pub(super) log: Option<Log>,
     pub(super) at_hand: AtHand,
+    pub(super) ledger: ledger::Rows,
     /// Last, so that a folder's lock outlasts the connection.
     pub(super) keeper: Keeper,
 }
@@ -101,6 +103,7 @@ impl Db {
             last_token,
             log: None,
             at_hand: AtHand::default(),
+            ledger: ledger::Rows::default(),
             keeper,
         })
     }
@@ -128,7 +131,7 @@ impl Db {
                 self.sql.run("COMMIT", ())?;
                 self.log.iter_mut().try_for_each(|log| log.sync(sql))
             }
-            Sql::Postgres(session) => session.commit(),
+            Sql::Postgres(session) => self.ledger.write(&self.sql).and_then(|()| session.commit()),
         }
     }
 

@@ -4,6 +4,7 @@ mod apply;
 mod db;
 mod folder;
 mod kept;
+mod ledger;
 mod lite;
 mod operations;
 mod output;
@@ -27,6 +28,7 @@ use crate::time::Span;
 
 pub use db::{Db, Location, StoreError};
 pub use folder::Folder;
+pub use ledger::{Entry, Progress, Slip, Ticket};
 pub use output::{Logs, PIECE, Recorder};
 pub use postgres::{Epoch, Lead, Member, Post, Renewal, Roll, Seat, set_up};
 pub use restore::{ClockState, Token};

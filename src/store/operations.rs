@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::db::{Db, Result, StoreError, damaged};
+use super::db::{Db, Result, StoreError};
 use super::sql::{AsJson, Sql};
 use crate::job::{JobId, JobSpec, Mark};
 
@@ -15,14 +15,14 @@ const SMALL: u32 = 16 << 10;
 #[derive(Default)]
 pub struct AtHand {
     wanted: Vec<JobId>,
-    /// Each as JSON, with its nonce.
-    kept: BTreeMap<JobId, (String, Option<Mark>)>,
+    /// Each with its nonce.
+    kept: BTreeMap<JobId, (Box<JobSpec>, Option<Mark>)>,
 }
 
 impl Db {
-    pub(super) fn keep_at_hand(&mut self, id: JobId, spec: &JobSpec, nonce: Option<Mark>) {
+    pub(super) fn keep_at_hand(&mut self, id: JobId, spec: Box<JobSpec>, size: usize, nonce: Option<Mark>) {
         if let Sql::Postgres(_) = self.sql
-            && let Some(spec) = serde_json::to_string(spec).ok().filter(|spec| spec.len() <= SMALL as usize)
+            && size <= SMALL as usize
         {
             self.at_hand.kept.insert(id, (spec, nonce));
             while self.at_hand.kept.len() > KEPT {
@@ -48,11 +48,11 @@ impl Db {
             let select = "SELECT id, spec, nonce FROM jobs
                           WHERE id = ANY(string_to_array(?, ',')::bigint[]) AND octet_length(spec) <= ?";
             self.sql.each(select, (ids.join(","), SMALL), |row| {
-                row.try_into().map(|(id, spec, nonce)| drop(kept.insert(id, (spec, nonce))))
+                row.try_into().map(|(id, AsJson(spec), nonce)| drop(kept.insert(id, (spec, nonce))))
             })?;
         }
         if let Some((spec, nonce)) = kept.remove(&id) {
-            return Ok((serde_json::from_str(&spec).map_err(|error| damaged(&error.to_string()))?, nonce));
+            return Ok((*spec, nonce));
         }
         let found = self.sql.one("SELECT spec, nonce FROM jobs WHERE id = ?", [id], |row| {
             Ok((row.get::<AsJson<_>>(0)?.0, row.get(1)?))

@@ -5,19 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::letters::Up;
 use crate::daemon::access::Role;
 use crate::daemon::clients::{Caller, ClientId, Clients};
-use crate::daemon::tokens;
 use crate::daemon::wire::WINDOW;
 use crate::problem::{Code, Problem};
 use crate::protocol::{self, Request};
 use crate::rules::Peer;
-use crate::store::Seq;
+use crate::store::{Seq, Ticket};
 use crate::time::{Instant, Span};
 
 /// How long a request whose fate is unknown waits for the database to come back and tell.
 const DOUBT: Span = Span::from_secs(10);
-
-/// A request that was first sent this long ago is not sent again, since its token may be forgotten soon.
-const STALE: Span = Span::from_micros(tokens::LIFE.as_micros() / 2);
 
 /// Clients that have just been answered tend to ask again at once. A letter and a commit cost the
 /// same for one request as for many, so the first to ask waits this long for the others.
@@ -30,10 +26,10 @@ enum Nature {
     Patient(Span),
     /// It changes nothing that its client could miss.
     Harmless,
-    /// It may have taken effect, and sending it again finds out.
-    Repeatable,
-    /// It may have taken effect, and must not twice.
-    Once,
+    /// It may have taken effect, and sending it again under its ticket finds out.
+    Changing(Ticket),
+    /// The same, but what it may have been granted comes back by itself.
+    Leasing(Ticket),
 }
 
 struct Pending {
@@ -48,7 +44,7 @@ struct Relay {
     peer: Peer,
     /// Whether the leader knows this client in the present session.
     is_known: bool,
-    /// Whether the leader holds something of its that no new session has: a stream, or a transfer.
+    /// Whether the leader holds something of its that no new session has: a stream, or an export.
     is_bound: bool,
     pending: VecDeque<Pending>,
     /// Bytes of replies that have come since the leader last heard of any being taken.
@@ -66,7 +62,34 @@ pub struct Front {
     has_session: bool,
     /// How many clients have just been answered and not asked again, and until when they are waited for.
     awaited: (usize, Instant),
+    tickets: Tickets,
     pub outbox: Vec<Up>,
+}
+
+struct Tickets {
+    last: Ticket,
+    /// Whether the leader may have an entry that it could drop.
+    are_unsettled: bool,
+}
+
+impl Default for Tickets {
+    /// They must differ from those of the node's earlier processes.
+    fn default() -> Self {
+        Self { last: Ticket(rand::random_range(0..1 << 62)), are_unsettled: true }
+    }
+}
+
+impl Tickets {
+    fn next(&mut self) -> Ticket {
+        self.last.0 += 1;
+        self.last
+    }
+}
+
+impl Pending {
+    fn ticket(&self) -> Option<Ticket> {
+        if let Nature::Changing(ticket) | Nature::Leasing(ticket) = self.nature { Some(ticket) } else { None }
+    }
 }
 
 impl Relay {
@@ -76,6 +99,7 @@ impl Relay {
         Up::Request {
             client: client.0,
             peer: (!std::mem::replace(&mut self.is_known, true)).then(|| self.peer.clone()),
+            ticket: pending.ticket(),
             line: pending.line.clone(),
         }
     }
@@ -86,17 +110,14 @@ impl Front {
         self.clients.reply(caller, protocol::refusal(problem), Seq::default());
     }
 
-    pub fn forward(&mut self, caller: Caller, role: Role, mut request: Request, now: Instant) {
-        let nature = match &mut request {
+    pub fn forward(&mut self, caller: Caller, role: Role, request: Request, now: Instant) {
+        use Request::{Cancel, Finish, Import, Lease, Pause, Remove, Resume, Retry, Submit};
+        let nature = match &request {
             Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
-            Request::Submit(submit) => {
-                submit.token.get_or_insert_with(|| format!("{:032x}", rand::random::<u128>()));
-                Nature::Repeatable
+            Lease(_) => Nature::Leasing(self.tickets.next()),
+            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) => {
+                Nature::Changing(self.tickets.next())
             }
-            Request::Cancel(_) | Request::Remove(_) | Request::Pause(_) | Request::Resume(_) | Request::Finish(_) => {
-                Nature::Repeatable
-            }
-            Request::Retry(_) | Request::Import(_) => Nature::Once,
             _ => Nature::Harmless,
         };
         if let Some((_, cause)) = self.away.as_ref().filter(|_| !matches!(nature, Nature::Patient(_))) {
@@ -120,7 +141,7 @@ impl Front {
             received: 0,
         });
         self.awaited.0 = self.awaited.0.saturating_sub(1);
-        relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_) | Request::Import(_));
+        relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_));
         relay.pending.push_back(Pending {
             caller,
             line: serde_json::to_string(&request).unwrap_or_default() + "\n",
@@ -152,6 +173,7 @@ impl Front {
             if line.starts_with("{\"event\"") {
                 self.clients.publish_to(client, line.into(), Seq::default());
             } else if let Some(pending) = relay.pending.pop_front() {
+                self.tickets.are_unsettled |= pending.ticket().is_some();
                 self.clients.reply(pending.caller, line.into(), Seq::default());
             }
         }
@@ -169,6 +191,7 @@ impl Front {
 
     fn forget(&mut self, client: ClientId) {
         let relay = self.relays.remove(&client);
+        self.tickets.are_unsettled |= relay.iter().flat_map(|relay| &relay.pending).any(|it| it.ticket().is_some());
         self.outbox.extend(relay.filter(|relay| relay.is_known).map(|_| Up::Gone { client: client.0 }));
     }
 
@@ -179,19 +202,21 @@ impl Front {
         }
         self.relays.values_mut().for_each(|relay| (relay.is_known, relay.received) = (false, 0));
         self.brimming.clear();
-        self.settle(|pending| {
-            (pending.nature == Nature::Once && pending.was_sent).then(|| in_doubt("the leader changed"))
-        });
     }
 
-    pub fn begin_session(&mut self, now: Instant) {
-        self.settle(|pending| {
-            let is_stale = pending.nature == Nature::Repeatable && pending.was_sent && pending.came + STALE <= now;
-            is_stale.then(|| in_doubt("this node was out of touch for minutes"))
-        });
-        self.has_session = true;
+    pub fn begin_session(&mut self) {
+        (self.has_session, self.tickets.are_unsettled) = (true, true);
         for (client, relay) in &mut self.relays {
             self.outbox.extend((0..relay.pending.len()).map(|index| relay.send(*client, index)).collect::<Vec<_>>());
+        }
+    }
+
+    /// Tells the leader which replies it need not remember any longer.
+    pub fn settle_tickets(&mut self) {
+        if self.has_session && self.tickets.are_unsettled {
+            let open = self.relays.values().flat_map(|relay| &relay.pending).filter_map(Pending::ticket);
+            self.outbox.push(Up::Awaits(open.collect()));
+            self.tickets.are_unsettled = false;
         }
     }
 
@@ -202,19 +227,18 @@ impl Front {
     pub fn set_away(&mut self, cause: Option<String>, now: Instant) {
         self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
         let Some((since, cause)) = self.away.clone() else { return };
-        self.settle(|pending| match pending.nature {
+        self.refuse_pending(|pending| match pending.nature {
             Nature::Patient(timeout) => (pending.came + timeout <= now).then(|| {
                 Problem::new(Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
             }),
-            Nature::Repeatable if pending.was_sent => {
-                (since + DOUBT <= now).then(|| in_doubt("the database went away"))
-            }
+            Nature::Changing(_) | Nature::Leasing(_) if pending.was_sent && now < since + DOUBT => None,
+            Nature::Changing(_) if pending.was_sent => Some(in_doubt()),
             _ => Some(unavailable(&cause)),
         });
     }
 
     /// Only between sessions, since replies are matched to requests by their order.
-    fn settle(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
+    fn refuse_pending(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
         for relay in self.relays.values_mut() {
             relay.pending.retain(|pending| {
                 verdict(pending)
@@ -232,33 +256,9 @@ fn unavailable(cause: &str) -> Problem {
     )
 }
 
-fn in_doubt(how: &str) -> Problem {
+fn in_doubt() -> Problem {
     Problem::new(
         Code::InDoubt,
-        format!(
-            "{how} before this request was confirmed, so it may have taken effect; a submit can be sent again under its token"
-        ),
+        "the database went away before this request was confirmed, so it may have taken effect; a submit can be sent again under its token",
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::daemon::wire::Wire;
-
-    #[test]
-    fn a_submit_is_sent_again_only_while_its_token_is_sure_to_be_known() {
-        let (mut front, peer) = (Front::default(), Peer { uid: 0, groups: Vec::new() });
-        let client = front.clients.add(Wire::relayed(), Role::Admin, peer);
-        let (caller, submit) = (front.clients.open(client, 0), br#"{"request":"submit","job":{"task":1}}"#);
-        front.begin_session(Instant::ZERO);
-        front.forward(caller, Role::Admin, Request::parse(submit).unwrap(), Instant::ZERO);
-        for (after, letters) in [(Span::from_secs(60), 1), (tokens::LIFE, 0)] {
-            front.end_session();
-            front.begin_session(Instant::ZERO + after);
-            assert_eq!(front.outbox.len(), letters);
-        }
-        front.flush();
-        assert!(String::from_utf8_lossy(&front.clients.take_relayed()[0].1).contains("in_doubt"));
-    }
 }

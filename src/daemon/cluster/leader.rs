@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use foldhash::HashMap;
-
 use super::courier::{Dispatch, Order};
+use super::guests::Guests;
 use super::letters::{Down, Letter, Session, Up};
 use crate::config::Config;
 use crate::daemon::access::Role;
@@ -41,9 +40,7 @@ pub struct Leader {
     since: Instant,
     roll: Roll,
     present: BTreeMap<NodeId, Present>,
-    /// Each node's clients, by that node's number for them.
-    relayed: BTreeMap<(NodeId, usize), ClientId>,
-    origins: HashMap<ClientId, (NodeId, usize)>,
+    pub guests: Guests,
     /// Results that their nodes keep until the commit.
     unconfirmed: VecDeque<(Seq, Session, Mark)>,
     /// Replies to `logs` that wait for a node.
@@ -57,15 +54,14 @@ pub fn start(options: &Daemon, config: &Config, epoch: Epoch, dispatch: Dispatch
     let (sources, mailbox) = Sources::new()?;
     let (options, config, own_mailbox) = (options.clone(), config.clone(), mailbox.clone());
     std::thread::Builder::new().name("leader".to_owned()).spawn(move || {
-        let (roll, present, relayed, origins, unconfirmed, peeks, serial, outbox) = Default::default();
+        let (roll, present, guests, unconfirmed, peeks, serial, outbox) = Default::default();
         let leader = |since| Leader {
             epoch,
             dispatch: dispatch.clone(),
             since,
             roll,
             present,
-            relayed,
-            origins,
+            guests,
             unconfirmed,
             peeks,
             serial,
@@ -115,7 +111,7 @@ impl Leader {
 
     /// The node that a client is connected to.
     pub fn home_of(&self, client: ClientId) -> Option<&str> {
-        Some(&self.present.get(&self.origins.get(&client)?.0)?.name)
+        Some(&self.present.get(&self.guests.node(client)?)?.name)
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &str> {
@@ -176,13 +172,13 @@ impl Server {
         let Some(leader) = &mut self.leader else { return };
         let Some(Present { name, holder, .. }) = leader.present.remove(&node) else { return };
         self.scheduler.set_node(holder, &name, Slots::NONE, None);
-        leader
-            .relayed
-            .extract_if((node, 0)..=(node, usize::MAX), |_, _| true)
-            .for_each(|(_, client)| self.clients.relay(client, None));
-        for (_, (_, caller, output)) in leader.peeks.extract_if(.., |_, (asked, ..)| *asked == node).collect::<Vec<_>>()
-        {
-            self.answer(caller, Ok(output));
+        let guests = leader.guests.remove_connected(node);
+        let peeks: Vec<_> = leader.peeks.extract_if(.., |_, (asked, ..)| *asked == node).collect();
+        peeks.into_iter().for_each(|(_, (_, caller, output))| self.answer(caller, Ok(output)));
+        // What they have sent and is still unread must not be taken up after it has come again.
+        for client in guests {
+            self.clients.cut_off(client);
+            self.forget(client);
         }
     }
 
@@ -207,30 +203,24 @@ impl Server {
                 }
                 Up::Output { id, mark, stream, at, data } => self.on_output(session, id, mark, stream, at, data),
                 Up::Done { id, mark, report } => self.on_result(session, id, mark, report),
-                Up::Request { client, peer, line } => {
+                Up::Request { client, peer, ticket, line } => {
                     if let Some(peer) = peer {
-                        let id = self.clients.add(
-                            Wire::relayed(),
-                            if peer.uid == 0 { Role::Admin } else { Role::Stranger(peer.uid) },
-                            peer,
-                        );
-                        leader.relayed.insert((session.node, client), id);
-                        leader.origins.insert(id, (session.node, client));
+                        let role = if peer.uid == 0 { Role::Admin } else { Role::Stranger(peer.uid) };
+                        leader.guests.add((session.node, client), self.clients.add(Wire::relayed(), role, peer));
                     }
-                    leader
-                        .relayed
-                        .get(&(session.node, client))
-                        .into_iter()
-                        .for_each(|id| self.clients.relay(*id, Some(line.as_bytes())));
+                    if let Some(id) = leader.guests.expect((session.node, client), ticket) {
+                        self.clients.relay(id, Some(line.as_bytes()));
+                    }
                 }
+                Up::Awaits(open) => self.settle(session.node, open),
                 Up::Taken { client, bytes } => leader
-                    .relayed
-                    .get(&(session.node, client))
+                    .guests
+                    .id((session.node, client))
                     .into_iter()
-                    .for_each(|id| self.clients.relay_more(*id, bytes)),
+                    .for_each(|id| self.clients.relay_more(id, bytes)),
                 Up::Gone { client } => leader
-                    .relayed
-                    .remove(&(session.node, client))
+                    .guests
+                    .disconnect((session.node, client))
                     .into_iter()
                     .for_each(|id| self.clients.relay(id, None)),
                 Up::Piece { peek, cut, data } => {
@@ -321,14 +311,13 @@ impl Server {
     pub fn post(&mut self, ended: &[ClientId]) {
         let Some(leader) = &mut self.leader else { return };
         for (id, lines) in self.clients.take_relayed() {
-            let origin = leader.origins.get(&id).filter(|origin| leader.relayed.get(origin) == Some(&id));
-            if let Some((session, client)) =
-                origin.and_then(|(node, client)| Some((leader.present.get(node)?.session, *client)))
+            if let Some((node, client)) = leader.guests.address(id)
+                && let Some(&Present { session, .. }) = leader.present.get(&node)
             {
                 leader.send(session, Down::Replies { client, lines: String::from_utf8_lossy(&lines).into_owned() });
             }
         }
-        ended.iter().for_each(|id| _ = leader.origins.remove(id));
+        ended.iter().for_each(|id| leader.guests.remove(*id));
         while let Some((_, session, mark)) =
             leader.unconfirmed.pop_front_if(|(after, ..)| *after <= self.journal.committed)
         {

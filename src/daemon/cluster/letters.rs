@@ -1,12 +1,14 @@
 //! What a node and the leader tell each other.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Bytes, JobId, JobSpec, Mark, NodeId, Report, Stream};
 use crate::outcome::Outcome;
 use crate::rules::{Peer, Slots};
 use crate::scheduler::Start;
-use crate::store::Epoch;
+use crate::store::{Epoch, Ticket};
 
 /// One node's time with one lead. A node's later sessions are the greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,9 +55,13 @@ pub enum Up {
     /// `peer` comes with a client's first request of the session.
     Request {
         client: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
         peer: Option<Peer>,
+        ticket: Option<Ticket>,
         line: String,
     },
+    /// The tickets of all requests that still wait for their replies.
+    Awaits(BTreeSet<Ticket>),
     /// The client has taken that many bytes of replies, and can be sent more.
     Taken {
         client: usize,

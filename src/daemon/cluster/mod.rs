@@ -7,15 +7,18 @@
 //!
 //! Letters belong to a session between one node and one lead, within which they arrive in order.
 //! Any fault ends the session. The node then begins another: it says which attempts it has, and
-//! sends again whatever was not answered.
+//! sends again whatever was not answered. The [`ledger`] keeps that from taking effect twice.
 
 mod agent;
 mod courier;
 mod front;
+mod guests;
 mod leader;
+mod ledger;
 mod letters;
 mod node;
 mod uploads;
 
 pub use leader::Leader;
+pub use ledger::Ledger;
 pub use node::serve;

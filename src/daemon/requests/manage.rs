@@ -11,9 +11,9 @@ use crate::job::{Filter, JobId, Kind, State};
 use crate::outcome::Outcome;
 use crate::policy::List;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Counted, Happening, Selection};
+use crate::protocol::{self, Counted, Happening, Selection};
 use crate::scheduler::{Cancelled, Known, Refused, Revival};
-use crate::store::{Db, Query, StoreError};
+use crate::store::{Db, Entry, Progress, Query, StoreError};
 
 const PAGE: usize = 256;
 const MAX_IDS: usize = 100_000;
@@ -38,6 +38,8 @@ struct Sweep {
     action: Action,
     by_id: bool,
     tally: Counted,
+    /// Jobs that are submitted while this goes on are left alone.
+    last: JobId,
     /// Jobs of later pages that have come back with a parent, and must not be retried again.
     early: BTreeSet<JobId>,
 }
@@ -50,6 +52,30 @@ struct Found {
     later: Vec<JobId>,
     removed: u64,
     rest: Option<Rest>,
+}
+
+impl Found {
+    /// All jobs up to this one have been looked at.
+    fn cursor(&self) -> JobId {
+        match &self.rest {
+            Some(Rest::Ids(rest)) => rest.last().map(|next| JobId(next.0 - 1)),
+            Some(Rest::Matches(query)) => query.cursor,
+            None => None,
+        }
+        .unwrap_or(JobId::LAST)
+    }
+}
+
+impl Sweep {
+    /// Lets another leader go on from `cursor`.
+    fn entry(&self, cursor: JobId) -> Entry {
+        if self.early.is_empty() {
+            return Entry::Swept(Progress { tally: self.tally.clone(), cursor, last: self.last });
+        }
+        // Those are too many to store with each page, and without them a job could be retried twice.
+        let message = format!("the leader changed after {} jobs were retried; the others were not", self.tally.count);
+        Entry::replied(&protocol::refusal(Problem::new(Code::InDoubt, message)))
+    }
 }
 
 impl Rest {
@@ -113,16 +139,23 @@ impl Server {
         action: Action,
         selection: Selection,
     ) -> Result<(), Problem> {
-        let sweep =
-            Sweep { caller, action, by_id: selection.ids.is_some(), tally: Counted::default(), early: BTreeSet::new() };
+        let (tally, cursor, last) = match self.ledger.entry(self.ledger.slip(caller)).as_deref() {
+            Some(Entry::Swept(Progress { tally, cursor, last })) => (tally.clone(), Some(*cursor), *last),
+            _ => (Counted::default(), None, self.scheduler.last_id()),
+        };
+        let sweep = Sweep { caller, action, by_id: selection.ids.is_some(), tally, last, early: BTreeSet::new() };
         match (selection.ids, selection.filter.filter(|filter| !filter.is_empty())) {
             (Some(ids), None) if ids.len() > MAX_IDS => {
                 return Err(Problem::limit("ids", format!("one request is limited to {MAX_IDS} ids")));
             }
-            (Some(ids), None) => self.check_ids(sweep, role, ids),
+            (Some(mut ids), None) => {
+                ids.retain(|id| cursor < Some(*id));
+                ids.sort_unstable_by(|a, b| b.cmp(a));
+                ids.dedup();
+                if cursor.is_some() { self.sweep(sweep, Rest::Ids(ids)) } else { self.check_ids(sweep, role, ids) }
+            }
             (None, Some(filter)) => {
-                // Jobs that are submitted while this goes on are left alone.
-                let query = Query { last: self.scheduler.last_id(), ..self.query(narrow(filter, action)?, role, PAGE) };
+                let query = Query { cursor, last, ..self.query(narrow(filter, action)?, role, PAGE) };
                 self.sweep(sweep, Rest::Matches(Box::new(query)));
             }
             _ => return Err(Problem::new(Code::BadRequest, "give either ids, or a filter with at least one key")),
@@ -132,9 +165,7 @@ impl Server {
     }
 
     /// A wrong id refuses the whole request, before anything is changed.
-    fn check_ids(&mut self, sweep: Sweep, role: Role, mut ids: Vec<JobId>) {
-        ids.sort_unstable_by(|a, b| b.cmp(a));
-        ids.dedup();
+    fn check_ids(&mut self, sweep: Sweep, role: Role, ids: Vec<JobId>) {
         let is_seen = move |server: &Self, id: &JobId| {
             server.scheduler.profile(*id).is_some_and(|profile| role.sees(profile.owner))
         };
@@ -153,7 +184,7 @@ impl Server {
                     }),
                 };
             match problem {
-                Some(problem) => server.reply(sweep.caller, Err::<Counted, _>(problem)),
+                Some(problem) => server.refuse(sweep.caller, problem),
                 None => server.sweep(sweep, Rest::Ids(ids)),
             }
         };
@@ -161,20 +192,27 @@ impl Server {
     }
 
     fn sweep(&mut self, mut sweep: Sweep, rest: Rest) {
-        let (action, early) = (sweep.action, std::mem::take(&mut sweep.early));
+        let slip = self.ledger.slip(sweep.caller);
         self.errand(
-            move |db| Ok((find(db, action, rest, &early)?, early)),
-            move |server, (mut found, early), ended| {
-                sweep.early = early;
-                match action {
+            move |db| {
+                let found = find(db, sweep.action, rest, &sweep.early)?;
+                sweep.tally.count += found.removed;
+                if let Some(slip) = slip.filter(|_| found.removed > 0) {
+                    db.enter(slip, sweep.entry(found.cursor()).into());
+                }
+                Ok((found, sweep))
+            },
+            move |server, (mut found, mut sweep), ended| {
+                let before = sweep.tally.count;
+                match sweep.action {
                     Action::Cancel => found.ids.iter().for_each(|id| server.cancel(*id, &mut sweep)),
                     Action::Retry => server.retry(&mut found, &ended, &mut sweep),
-                    Action::Remove => sweep.tally.count += found.removed,
+                    Action::Remove => {}
                 }
-                match found.rest {
-                    Some(rest) => server.sweep(sweep, rest),
-                    None => server.end_sweep(sweep),
-                }
+                let cursor = found.cursor();
+                let Some(rest) = found.rest else { return server.end_sweep(sweep) };
+                server.enter(slip.filter(|_| sweep.tally.count > before), || sweep.entry(cursor));
+                server.sweep(sweep, rest);
             },
         );
     }

@@ -44,15 +44,19 @@ impl Server {
         else {
             return;
         };
-        if let Err(problem) =
-            request.and_then(|request| role.check(&request).and_then(|()| self.handle(caller, role, request)))
-        {
-            self.reply(caller, Err::<Done, _>(problem));
-        }
+        let slip = self.leader.as_mut().and_then(|leader| leader.guests.next_slip(client));
+        let handled = request.and_then(|request| {
+            role.check(&request)?;
+            match slip {
+                Some(slip) => self.handle_once(slip, caller, role, request),
+                None => self.handle(caller, role, request),
+            }
+        });
+        handled.unwrap_or_else(|problem| self.refuse(caller, problem));
     }
 
     /// Each arm sees to its reply, unless it gives a problem back.
-    fn handle(&mut self, caller: Caller, role: Role, request: Request) -> Result<(), Problem> {
+    pub fn handle(&mut self, caller: Caller, role: Role, request: Request) -> Result<(), Problem> {
         match request {
             Request::Submit(submit) => self.submit(caller, role, submit)?,
             Request::Show(show) => self.show(caller, role, show.id),

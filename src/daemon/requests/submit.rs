@@ -11,7 +11,7 @@ use crate::daemon::server::Server;
 use crate::daemon::tokens::{LIFE, MAX_TOKENS};
 use crate::job::{JobId, JobSpec, KeyHash, State};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, Receipt, Receipts, Submit};
+use crate::protocol::{Receipt, Receipts, Submit};
 use crate::rules::Admitted;
 use crate::scheduler::Known;
 use crate::store::Token;
@@ -82,7 +82,7 @@ impl Server {
             _ if server.journal.epoch() != epoch => {}
             // A reload may have brought another catalog.
             Ok(()) => server.load_scripts(submission),
-            Err(problem) => server.reply(submission.caller, Err::<Done, _>(problem)),
+            Err(problem) => server.refuse(submission.caller, problem),
         });
     }
 
@@ -114,7 +114,7 @@ impl Server {
         let Submission { caller, is_batch, dry_run, .. } = submission;
         let count = submission.jobs.len();
         match self.queue(&mut submission, known) {
-            Err(problem) => self.reply(caller, Err::<Done, _>(problem)),
+            Err(problem) => self.refuse(caller, problem),
             Ok(_) if dry_run.is_some() => self.reply(caller, Ok(Checked { dry_run: true, count })),
             Ok(jobs) if is_batch => self.reply(caller, Ok(Receipts { jobs })),
             Ok(jobs) => self.reply(caller, Ok(jobs[0])),

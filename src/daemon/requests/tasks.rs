@@ -3,12 +3,11 @@
 use crate::daemon::clients::Caller;
 use crate::daemon::server::Server;
 use crate::daemon::waiting::Lessee;
-use crate::job::{Grant, JobId, MAX_BODY, Report};
+use crate::job::{Grant, JobId, MAX_BODY, Mark, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases};
-use crate::scheduler::Start;
-use crate::store::{Db, StoreError};
+use crate::store::{Db, Entry, StoreError};
 use crate::text::shorten;
 use crate::time::Span;
 
@@ -26,16 +25,19 @@ fn check_duration(duration: Option<Span>) -> Result<Option<Span>, Problem> {
     }
 }
 
+/// A job, the number of its attempt, and that attempt's mark.
+type Granted = (JobId, u32, Mark);
+
 /// As many of the granted tasks, from the first, as fit in one reply.
-fn read_tasks(db: &mut Db, granted: &[Start]) -> Result<Vec<Leased>, StoreError> {
+fn read_tasks(db: &mut Db, granted: &[Granted]) -> Result<Vec<Leased>, StoreError> {
     let (mut leases, mut bytes) = (Vec::new(), 0);
-    for &Start { id, n, grant, .. } in granted {
+    for &(id, n, mark) in granted {
         let task = db.operation(id)?.0.task.ok_or_else(|| StoreError::Other(format!("job {id} has lost its task")))?;
         bytes += task.as_str().len();
         if bytes > MAX_TASK_BYTES {
             break;
         }
-        leases.push(Leased { lease: format!("{id}-{}", grant.mark), id, attempt: n, task });
+        leases.push(Leased { lease: format!("{id}-{mark}"), id, attempt: n, task });
     }
     Ok(leases)
 }
@@ -50,12 +52,38 @@ impl Server {
             return Err(Problem::limit("max", format!("max must be from 1 to {MAX_LEASES}")));
         }
         let (duration, now) = (check_duration(request.duration)?.unwrap_or(LEASE), self.clock.now());
-        let lessee =
-            Lessee { caller, queue: request.queue, max, duration, deadline: now + request.wait.unwrap_or_default() };
-        if !self.grant(&lessee) {
+        let (deadline, slip) = (now + request.wait.unwrap_or_default(), self.ledger.end_work(caller));
+        let lessee = Lessee { caller, queue: request.queue, max, duration, deadline, slip };
+        if !self.grant_again(&lessee) && !self.grant(&lessee) {
             self.lessees.add(lessee, now);
         }
         Ok(())
+    }
+
+    /// Hands over what the same request was granted before its reply was lost, if any of that still holds.
+    fn grant_again(&mut self, &Lessee { caller, slip, .. }: &Lessee) -> bool {
+        let (entry, now) = (self.ledger.entry(slip), self.clock.now());
+        let Some(Entry::Granted(earlier)) = entry.as_deref() else { return false };
+        let mut granted = earlier.clone();
+        granted.retain(|(id, _, mark)| self.scheduler.live_lease(*id, *mark, now).is_some());
+        if granted.is_empty() {
+            return false;
+        }
+        // The worker will count from when it gets them.
+        granted.iter().for_each(|(id, ..)| self.scheduler.heartbeat(*id, None, now));
+        self.ask(
+            move |db| Ok((read_tasks(db, &granted)?, granted)),
+            move |server, (leases, granted)| {
+                // The first reply may have found its client gone meanwhile, and taken all of them back.
+                let holds = granted.iter().take(leases.len()).all(|grant| server.holds(grant));
+                server.hand_over(caller, if holds { leases } else { Vec::new() }, &granted);
+            },
+        );
+        true
+    }
+
+    fn holds(&self, (id, _, mark): &Granted) -> bool {
+        self.scheduler.grant(*id).is_some_and(|grant| grant.mark == *mark)
     }
 
     /// Says whether the lessee has been dealt with.
@@ -68,10 +96,12 @@ impl Server {
         }
         self.scheduler.lease(&lessee.queue, lessee.max, lessee.duration, self.clock.now());
         self.absorb();
-        let granted = std::mem::take(&mut self.lessees.granted);
+        let granted: Vec<_> =
+            self.lessees.granted.drain(..).map(|start| (start.id, start.n, start.grant.mark)).collect();
         if granted.is_empty() {
             return false;
         }
+        self.enter(lessee.slip, || Entry::Granted(granted.clone()));
         self.ask(
             move |db| Ok((read_tasks(db, &granted)?, granted)),
             move |server, (leases, granted)| server.hand_over(caller, leases, &granted),
@@ -80,13 +110,13 @@ impl Server {
     }
 
     /// Grants that reach no worker are taken back, and cost their jobs nothing.
-    fn hand_over(&mut self, caller: Caller, mut leases: Vec<Leased>, granted: &[Start]) {
+    fn hand_over(&mut self, caller: Caller, mut leases: Vec<Leased>, granted: &[Granted]) {
         if !self.clients.is_listening(caller.client) {
             leases.clear();
         }
-        for start in &granted[leases.len()..] {
-            if self.scheduler.grant(start.id).is_some_and(|grant| grant.mark == start.grant.mark) {
-                self.scheduler.withdraw(start.id, self.clock.now());
+        for grant in &granted[leases.len()..] {
+            if self.holds(grant) {
+                self.scheduler.withdraw(grant.0, self.clock.now());
             }
         }
         self.absorb();

@@ -10,8 +10,8 @@ use crate::daemon::server::Server;
 use crate::daemon::start::Restored;
 use crate::job::Bytes;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Chunk, Done, Download, Imported, Upload};
-use crate::store::{Db, Import, Location, StoreError};
+use crate::protocol::{self, Chunk, Done, Download, Imported, Upload};
+use crate::store::{Db, Entry, Import, Location, StoreError};
 use crate::text::count;
 
 const CHUNK: u64 = 1 << 20;
@@ -75,7 +75,12 @@ impl Server {
             .connection(caller.client)
             .and_then(|connection| connection.upload.take())
             .filter(|_| offset > 0);
+        if offset > 0 && begun.is_none() {
+            let message = "this connection has no import under way, or a change of leader has dropped it; start anew";
+            return Err(Problem::invalid("offset", message));
+        }
         let folder = self.options.state_dir.clone();
+        let home = self.leader.as_ref().and_then(|leader| leader.home_of(caller.client)).map(str::to_owned);
         let write = move || {
             let cannot =
                 |error| Problem::new(Code::Internal, format!("cannot keep the export in the state folder: {error}"));
@@ -91,7 +96,10 @@ impl Server {
         };
         self.clients.hold(caller);
         self.offload(write, move |server, written| match written {
-            Ok((Some(import), _)) => server.alone(move |server| server.import(caller, import, renumber)),
+            Ok((Some(mut import), _)) => {
+                import.home = home;
+                server.alone(move |server| server.import(caller, import, renumber));
+            }
             Ok((None, file)) => {
                 server
                     .clients
@@ -124,14 +132,14 @@ impl Server {
     }
 
     /// The scheduler stands still while the store takes the jobs, and is then read anew.
-    fn import(&mut self, caller: Caller, mut import: Import, renumber: bool) {
-        import.home = self.leader.as_ref().and_then(|leader| leader.home_of(caller.client)).map(str::to_owned);
+    fn import(&mut self, caller: Caller, import: Import, renumber: bool) {
         if let Err(problem) = self.check_import(renumber, import.held) {
             self.answer(caller, Err::<Done, _>(problem));
             return self.end_errand();
         }
         let imported = Imported { count: import.jobs, offset: self.scheduler.last_id().0 };
         let (config, anchor, now) = (self.config.clone(), self.scheduler.anchor(), self.clock.now());
+        let entry = self.ledger.slip(caller).map(|slip| (slip, Entry::replied(&protocol::encode(&Ok(&imported)))));
         self.stand_still();
         let store = move |db: &mut Db| {
             if let Some(id) = db.rival(&import)? {
@@ -142,6 +150,7 @@ impl Server {
             let config = config.remembering(import.definitions());
             db.configure(&config)?;
             db.import(&import, now)?;
+            entry.into_iter().for_each(|(slip, entry)| db.enter(slip, entry.into()));
             Ok((Restored::read(db, &config, anchor, now)?, Ok(config)))
         };
         self.ask(store, move |server, (restored, config)| {

@@ -27,6 +27,10 @@ CREATE UNLOGGED TABLE mail (
 );
 ALTER TABLE mail ALTER body SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
 
+-- What a node's requests have done in one commit. The row goes once the node has had their replies.
+CREATE TABLE ledger (seq BIGINT PRIMARY KEY, node BIGINT NOT NULL, entries TEXT NOT NULL);
+ALTER TABLE ledger ALTER entries SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+
 -- Each of the leader's transactions first calls this. Its lock holds off a takeover until the commit.
 CREATE FUNCTION fence(claimed BIGINT) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

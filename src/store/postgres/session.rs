@@ -16,7 +16,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{AsyncMessage, Client, Notification, Statement};
 
 use super::Epoch;
-use super::writes::{Step, Write, Writes, join};
+use super::writes::{Step, Table, Write, Writes, join};
 use crate::config::Postgres;
 use crate::store::db::{Result, StoreError};
 use crate::store::sql::{Params, Value};
@@ -39,12 +39,7 @@ type Bound = (Statement, Vec<Box<dyn ToSql>>);
 struct Prepared {
     statement: Statement,
     text: String,
-}
-
-impl AsRef<str> for Prepared {
-    fn as_ref(&self) -> &str {
-        &self.text
-    }
+    table: Table,
 }
 
 pub struct Session {
@@ -116,12 +111,12 @@ impl ToSql for Value<'_> {
 }
 
 fn values(params: &impl Params) -> Result<Values> {
-    let mut values = Vec::new();
+    let mut values = Vec::with_capacity(12);
     params.each(&mut |value| {
         values.push(match value {
             Value::Null => Value::Null,
             Value::Integer(integer) => Value::Integer(integer),
-            Value::Text(text) if text.contains(['\0', '\u{1}']) => Value::Text(escape(&text).into()),
+            Value::Text(text) if text.contains('\0') || text.contains('\u{1}') => Value::Text(escape(&text).into()),
             Value::Text(text) => Value::Text(text.into_owned().into()),
             Value::Blob(bytes) => Value::Blob(bytes.into_owned().into()),
         });
@@ -213,7 +208,8 @@ impl Session {
             return Ok(Arc::clone(prepared));
         }
         let text = translate(sql);
-        let prepared = Arc::new(Prepared { statement: self.wait(self.client.prepare(&text))?, text });
+        let prepared =
+            Arc::new(Prepared { statement: self.wait(self.client.prepare(&text))?, table: Table::of(&text), text });
         self.statements.borrow_mut().insert(sql.to_owned(), Arc::clone(&prepared));
         Ok(prepared)
     }
@@ -235,7 +231,9 @@ impl Session {
 
     /// See [`Writes::push`] for `key`.
     pub fn queue(&self, sql: &str, key: Option<i64>, params: &impl Params) -> Result<()> {
-        self.queued.borrow_mut().push(self.prepare(sql)?, key, values(params)?);
+        let prepared = self.prepare(sql)?;
+        let key = key.map(|key| (prepared.table, key));
+        self.queued.borrow_mut().push(prepared, key, values(params)?);
         if self.queued.borrow().is_full() { self.flush() } else { Ok(()) }
     }
 

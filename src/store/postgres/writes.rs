@@ -1,9 +1,11 @@
 //! Writes that have yet to be sent. A statement costs PostgreSQL as much as ten rows, so writes that
 //! do not depend on each other go as one, with their values in arrays.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use tokio_postgres::types::Type;
 
 use crate::store::sql::Value;
@@ -26,7 +28,7 @@ pub struct Writes<S> {
     /// No later write may join a step before this.
     sealed: usize,
     /// The same, for each table and key.
-    sealed_for: HashMap<(String, i64), usize>,
+    sealed_for: HashMap<(Table, i64), usize>,
     bytes: usize,
 }
 
@@ -36,21 +38,27 @@ impl<S> Default for Writes<S> {
     }
 }
 
-fn table(sql: &str) -> &str {
-    sql.split(' ').find(|word| word.starts_with(char::is_lowercase)).unwrap_or_default()
+/// Stands for a table's name. Two that hash alike would only be joined less often.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Table(u64);
+
+impl Table {
+    /// The one that a statement writes to.
+    pub fn of(sql: &str) -> Self {
+        Self(FixedState::default().hash_one(sql.split(' ').find(|word| word.starts_with(char::is_lowercase))))
+    }
 }
 
-impl<S: AsRef<str>> Writes<S> {
-    /// With a `key`, it may pass writes that have another, or another table. With none, it passes
-    /// none, and none passes it.
-    pub fn push(&mut self, statement: Arc<S>, key: Option<i64>, values: Vec<Value<'static>>) {
+impl<S> Writes<S> {
+    /// With a `key`, it may pass writes that have another. With none, it passes none, and none passes it.
+    pub fn push(&mut self, statement: Arc<S>, key: Option<(Table, i64)>, values: Vec<Value<'static>>) {
         self.bytes += values.iter().map(Value::weight).sum::<usize>();
         let Some(key) = key else {
             self.steps.push(Step::Alone(statement, values));
             self.sealed = self.steps.len();
             return;
         };
-        let sealed = self.sealed_for.entry((table((*statement).as_ref()).to_owned(), key)).or_default();
+        let sealed = self.sealed_for.entry(key).or_default();
         let at = self.sealed.max(*sealed);
         *sealed = at + 1;
         if at == self.steps.len() {
@@ -110,7 +118,11 @@ mod tests {
         let mut writes = Writes::default();
         for (statement, key) in [(&add, 1), (&end, 2), (&log, 1), (&add, 3), (&end, 1), (&add, 2), (&any, 0), (&add, 4)]
         {
-            writes.push(Arc::clone(statement), Some(key).filter(|key| *key > 0), vec![Value::Integer(key)]);
+            writes.push(
+                Arc::clone(statement),
+                (key > 0).then(|| (Table::of(statement), key)),
+                vec![Value::Integer(key)],
+            );
         }
         let shown = |step| match step {
             Step::Alone(statement, _) => format!("{statement}"),
@@ -131,7 +143,7 @@ mod tests {
             ("UPDATE t SET a = $2 WHERE id = $1", format!("UPDATE t SET a = p2 FROM {rows} WHERE id = p1")),
             ("DELETE FROM t WHERE id = $1 AND a = $2", format!("DELETE FROM t USING {rows} WHERE id = p1 AND a = p2")),
         ] {
-            assert_eq!((table(sql), for_arrays(sql, &[Type::INT8, Type::TEXT], 0)), ("t", with_arrays));
+            assert_eq!((Table::of(sql), for_arrays(sql, &[Type::INT8, Type::TEXT], 0)), (Table::of("t"), with_arrays));
         }
     }
 

@@ -165,11 +165,15 @@ from_text!(State, Cause, Outcome, KeyHash, Mark);
 /// A value that is stored as JSON text.
 pub struct AsJson<T>(pub T);
 
+impl<T: Serialize> AsJson<T> {
+    pub fn text(&self) -> String {
+        serde_json::to_string(&self.0).expect("what is stored has string keys and no failing serializer")
+    }
+}
+
 impl<T: Serialize> Param for AsJson<T> {
     fn value(&self) -> Value<'_> {
-        Value::Text(
-            serde_json::to_string(&self.0).expect("what is stored has string keys and no failing serializer").into(),
-        )
+        Value::Text(self.text().into())
     }
 }
 

@@ -6,6 +6,7 @@ use super::check::lines;
 use super::{Header, Import, JobLine, Line, OutputLine, Standing};
 use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, Timing};
 use crate::scheduler::{Change, Ending, Memo};
+use crate::store::apply::JobRow;
 use crate::store::db::{Db, Result, StoreError};
 use crate::store::sql::{AsJson, as_key};
 use crate::time::{Instant, Timestamp};
@@ -117,7 +118,8 @@ impl Db {
         let (id, anchor, profile) =
             (moved(job.id), self.anchor, Arc::new(Profile::of(&job.spec, job.owner, job.hook_of.is_some())));
         let parents: Vec<_> = job.awaits.iter().map(|(id, any)| Parent { id: moved(*id), any: *any }).collect();
-        self.add_job(id, job.submitted_at, &job.spec, &profile, job.hook_of.map(&moved), job.idempotency_key)?;
+        let (hook_of, nonce) = (job.hook_of.map(&moved), job.idempotency_key);
+        self.add_job(JobRow { id, at: job.submitted_at, spec: &job.spec, profile: &profile, hook_of, nonce })?;
         self.add_edges(id, &parents)?;
         job.attempts.iter().try_for_each(|attempt| self.add_attempt(id, attempt, &Kept::Nothing))?;
         let steady = |at: Option<Timestamp>| at.map_or(Instant::NEVER, |at| anchor.steady(at));

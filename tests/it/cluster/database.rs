@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
 
-use crate::support::{Ran, Web};
+use crate::support::{Ran, Web, until};
 
 pub struct Database {
     folder: tempfile::TempDir,
@@ -49,6 +49,34 @@ impl Database {
             .arg(self.folder.path());
         Ran::of(&mut psql, b"").ok().trim().to_owned()
     }
+
+    /// Holds back the commit that `begin` leads to, at its first insert into `table`, until `meanwhile` has
+    /// run. The insert then runs the statements of `after`.
+    pub fn hold_commit(&self, table: &str, after: &str, begin: impl FnOnce(), meanwhile: impl FnOnce()) {
+        self.sql(&format!(
+            "CREATE FUNCTION held() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                 PERFORM pg_advisory_xact_lock(1); {after} RETURN NEW; END $$;
+             CREATE TRIGGER held BEFORE INSERT ON retryd.{table} FOR EACH ROW EXECUTE FUNCTION held();
+             CREATE TABLE go ()"
+        ));
+        let locks = |granted: bool| {
+            let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
+            self.sql(&format!("{select} {granted}"))
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                self.sql(
+                    "DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
+                     FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM go); PERFORM pg_sleep(0.01); END LOOP; END $$",
+                )
+            });
+            until("the lock is taken", || locks(true) == "1");
+            begin();
+            until("the commit waits for it", || locks(false) == "1");
+            meanwhile();
+            self.sql("INSERT INTO go DEFAULT VALUES");
+        });
+    }
 }
 
 impl Drop for Database {
@@ -62,8 +90,8 @@ pub enum Fault {
     None,
     /// Nothing passes, and nobody is told.
     Cut,
-    /// The next transaction that stores a job is committed, and the connection breaks before its reply.
-    LoseCommitReply,
+    /// The next transaction that stores this text is committed, and the connection breaks before its reply.
+    LoseCommitReply(&'static str),
 }
 
 type Shared = Arc<(Mutex<Fault>, Condvar)>;
@@ -73,16 +101,16 @@ pub struct Wire {
     fault: Shared,
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, fault: &Shared, goes_to_database: bool, has_job: &Mutex<bool>) {
+fn carry(mut from: TcpStream, mut to: TcpStream, fault: &Shared, goes_to_database: bool, has_text: &Mutex<bool>) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(len @ 1..) = from.read(&mut buffer) {
         let holds = |text: &[u8]| buffer[..len].windows(text.len()).any(|part| part == text);
         let mut now = fault.1.wait_while(fault.0.lock().unwrap(), |fault| *fault == Fault::Cut).unwrap();
-        if *now == Fault::LoseCommitReply {
-            let mut has_job = has_job.lock().unwrap();
-            *has_job |= goes_to_database && holds(br#"{"kind":"task"}"#);
+        if let Fault::LoseCommitReply(text) = *now {
+            let mut has_text = has_text.lock().unwrap();
+            *has_text |= goes_to_database && holds(text.as_bytes());
             // The server is ready for a query, and in no transaction.
-            if *has_job && !goes_to_database && holds(b"Z\0\0\0\x05I") {
+            if *has_text && !goes_to_database && holds(b"Z\0\0\0\x05I") {
                 *now = Fault::None;
                 break;
             }
@@ -101,12 +129,13 @@ impl Wire {
             (Web::down(), Arc::new((Mutex::new(Fault::None), Condvar::new())), database.address);
         let shared = Arc::clone(&fault);
         listener.start_raw(move |node, _| {
-            let (Ok(database), has_job) = (TcpStream::connect(address), Mutex::new(false)) else { return };
+            let (Ok(database), has_text) = (TcpStream::connect(address), Mutex::new(false)) else { return };
             [&node, &database].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
             std::thread::scope(|scope| {
-                scope
-                    .spawn(|| carry(node.try_clone().unwrap(), database.try_clone().unwrap(), &shared, true, &has_job));
-                carry(database.try_clone().unwrap(), node.try_clone().unwrap(), &shared, false, &has_job);
+                scope.spawn(|| {
+                    carry(node.try_clone().unwrap(), database.try_clone().unwrap(), &shared, true, &has_text)
+                });
+                carry(database.try_clone().unwrap(), node.try_clone().unwrap(), &shared, false, &has_text);
             });
         });
         Self { listener, fault }

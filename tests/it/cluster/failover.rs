@@ -122,17 +122,6 @@ fn while_the_database_is_away_submits_are_refused_and_then_all_goes_on() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_commit_whose_reply_was_lost_is_found_out() {
-    let database = Database::start();
-    let [a, b] = cluster(&database, "");
-    a.wire.set(Fault::LoseCommitReply);
-    let id = b.site.link().submit(json!({"task": 1}));
-    assert!(a.wire.fault() == Fault::None, "the reply was never lost");
-    assert_eq!((id, database.sql("SELECT count(*) FROM retryd.jobs").as_str()), (1, "1"));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
 fn a_large_output_arrives_whole_through_a_change_of_leader_and_a_dead_nodes_part_is_dropped() {
     let database = Database::start();
     let [mut a, b, mut c] = cluster(&database, "limits.attempt_output = '64MiB'");
@@ -199,30 +188,11 @@ fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
     let database = Database::start();
     let [a, b] = cluster(&database, "");
     // The server has more to say to the next commit than any socket's buffer holds.
-    database.sql(
-        "CREATE FUNCTION loud() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-             PERFORM pg_advisory_xact_lock(1); RAISE NOTICE '%', repeat('x', 32 << 20); RETURN NEW; END $$;
-         CREATE TRIGGER loud BEFORE INSERT ON retryd.memos FOR EACH ROW EXECUTE FUNCTION loud()",
-    );
-    let locks = |granted: bool| {
-        let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
-        database.sql(&format!("{select} {granted}"))
-    };
-    let mut link = a.site.link();
-    std::thread::scope(|scope| {
-        // This holds the commit back until the leader is frozen.
-        scope.spawn(|| {
-            database.sql(
-                "DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
-                 FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM retryd.meta WHERE key = 'go'); PERFORM pg_sleep(0.01); END LOOP; END $$",
-            )
-        });
-        until("the lock is taken", || locks(true) == "1");
-        link.send(&json!({"request": "pause", "queue": "default"}));
-        until("the commit waits for it", || locks(false) == "1");
+    let (loud, mut link) = ("RAISE NOTICE '%', repeat('x', 32 << 20);", a.site.link());
+    let pause = || link.send(&json!({"request": "pause", "queue": "default"}));
+    database.hold_commit("memos", loud, pause, || {
         a.daemon().signal(Signal::STOP);
         a.wire.set(Fault::Cut);
-        database.sql("INSERT INTO retryd.meta VALUES ('go', '0')");
     });
     let status = b.status_when("b leads", |status| status["leader"] == "b");
     assert_eq!(status["queues"][0]["paused"], false);

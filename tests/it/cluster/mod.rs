@@ -4,6 +4,7 @@ mod chaos;
 mod database;
 mod failover;
 mod nodes;
+mod resends;
 mod set_up;
 
 use serde_json::Value;

@@ -1,36 +1,34 @@
 //! The loop that every daemon of a cluster runs, whether it leads or not.
 
+mod reload;
+mod session;
+mod stop;
+
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use mio::Events;
-use signal_hook::consts::SIGHUP;
 
 use super::agent::Agent;
 use super::courier::{self, Dispatch, Notice, Order};
 use super::front::Front;
-use super::letters::{Down, Letter, Session, Up};
+use super::letters::Session;
 use crate::config::{Config, Postgres};
-use crate::daemon::access::Role;
 use crate::daemon::clients::{Caller, ClientId};
 use crate::daemon::connection::Input;
 use crate::daemon::door::{Door, Sources};
 use crate::daemon::journal::Mailbox;
-use crate::daemon::stop::{self, ENDING, Phase};
+use crate::daemon::stop::Phase;
 use crate::daemon::systemd::Notifier;
 use crate::daemon::{Clock, Daemon, DaemonError};
-use crate::job::{Bytes, Mark};
+use crate::job::Mark;
 use crate::problem::{Code, Problem};
 use crate::protocol::Request;
 use crate::rules::Slots;
-use crate::store::{Epoch, Folder, Lead, Logs, PIECE, Post, Roll, Seat};
-use crate::time::{Instant, Span};
-use crate::worker::{self, Done, Host, Setup, Trouble};
-
-/// Attempts are ended this long before the node's lease runs out, which covers `SIGKILL`.
-const MARGIN: Span = Span::from_secs(6);
-const STALL: Span = Span::from_secs(1);
+use crate::store::{Epoch, Folder, Lead, Logs, Seat};
+use crate::time::Instant;
+use crate::worker::{self, Done, Host, Setup};
 
 enum Message {
     Courier(Notice),
@@ -230,75 +228,6 @@ impl Node {
         Ok(())
     }
 
-    fn on_renewed(&mut self, at: Instant, seat: Seat, roll: &Roll) {
-        self.safe_until = Some(at + Span::from_micros(Post::NODE_LEASE.as_micros() - MARGIN.as_micros()));
-        if self.front.is_away() || self.seat.is_none() {
-            log::info!("this is node '{}' of the cluster", seat.name);
-            self.front.set_away(None, at);
-            self.notifier.ready();
-        }
-        let is_new = self.seat.as_ref().is_none_or(|(old, _)| *old != seat);
-        let first_epoch = self.seat.as_ref().map_or(seat.epoch, |(_, first)| *first);
-        let leader = roll.members.iter().find(|member| roll.lead.is_some_and(|lead| lead.node == member.seat.node));
-        if is_new || self.session.map(|(_, lead)| lead) != roll.lead {
-            self.front.end_session();
-            self.sessions += 1;
-            let session =
-                |lead: Lead| Session { node: seat.node, epoch: seat.epoch, serial: self.sessions, lead: lead.epoch };
-            self.session = roll.lead.map(|lead| (session(lead), lead));
-            if let Some(leader) = leader {
-                log::info!("node '{}' leads", leader.seat.name);
-                self.front.outbox.push(Up::Hello {
-                    name: seat.name.clone(),
-                    first_epoch,
-                    attempts: self.agent.marks(),
-                });
-                self.front.outbox.extend(self.agent.results());
-                self.front.begin_session(self.clock.now());
-                self.offered = None;
-            }
-        }
-        if let Some(leader) = leader
-            && (leader.config != self.config.digest) != self.config_differs
-        {
-            self.config_differs ^= true;
-            if self.config_differs {
-                log::warn!(
-                    "this node's config differs from that of the leader, node '{}', whose policies, queues, targets, templates and schedules hold",
-                    leader.seat.name
-                );
-            }
-        }
-        self.seat = Some((seat, first_epoch));
-    }
-
-    fn on_letter(&mut self, session: Session, down: Down) {
-        match down {
-            _ if self.session.is_none_or(|(current, _)| current != session) => {}
-            Down::Work { start, spec, nonce } => {
-                let begun = self
-                    .offer()
-                    .is_ok()
-                    .then(|| self.agent.begin(start, spec, nonce).map_err(|trouble| self.stall(&trouble)));
-                if begun != Some(Ok(())) {
-                    self.front.outbox.push(Up::Done { id: start.id, mark: start.grant.mark, report: None });
-                }
-            }
-            Down::Stop { mark, outcome } => self.agent.stop(mark, outcome),
-            Down::Stored { mark } => self.agent.stored(mark),
-            Down::OutputStored => self.agent.output_stored(),
-            Down::Replies { client, lines } => self.front.on_replies(ClientId(client), &lines, self.clock.now()),
-            Down::Peek { peek, id, n, stream, offset } => {
-                let piece = self.agent.logs.read(id, n, stream, offset, PIECE).unwrap_or_default();
-                self.front.outbox.push(Up::Piece { peek, cut: piece.cut, data: Bytes(piece.data) });
-            }
-            Down::Summary(summary) => self.summary = Some(summary),
-            Down::Released => self.phase = Phase::Closing,
-            Down::OfferAgain => self.offered = None,
-            Down::Reload => self.reload(None, false),
-        }
-    }
-
     fn on_request(&mut self, client: ClientId, request: Result<Request, Problem>, len: usize) {
         let clients = &mut self.front.clients;
         let (caller, Some(role)) =
@@ -317,117 +246,6 @@ impl Node {
             ),
             Ok(request) => self.front.forward(caller, role, request, self.clock.now()),
             Err(problem) => self.front.refuse(caller, problem),
-        }
-    }
-
-    fn reload(&mut self, caller: Option<Caller>, is_passed_on: bool) {
-        if self.phase == Phase::Running {
-            self.notifier.reloading();
-        }
-        let (options, mailbox, old) = (self.options.clone(), self.mailbox.clone(), self.config.clone());
-        let load =
-            move || mailbox.send(Message::Loaded(options.reload_config(&old).map(Box::new), caller, is_passed_on));
-        if let Err(error) = std::thread::Builder::new().name("helper".to_owned()).spawn(load) {
-            self.on_loaded(
-                Err(Problem::new(Code::Internal, format!("the daemon cannot start a thread ({error}); try again"))),
-                caller,
-                false,
-            );
-        }
-    }
-
-    fn on_loaded(&mut self, loaded: Result<Box<Config>, Problem>, caller: Option<Caller>, is_passed_on: bool) {
-        if self.phase == Phase::Running {
-            self.notifier.ready();
-        }
-        let config = match loaded {
-            Ok(config) => config,
-            Err(problem) => {
-                log::error!("the config was not reloaded, and the old one still runs: {problem}");
-                return caller.into_iter().for_each(|caller| self.front.refuse(caller, problem.clone()));
-            }
-        };
-        self.agent.setup = Arc::new(self.agent.setup.reloaded(&config));
-        self.front.clients.recast(|peer| Role::of(peer, &config));
-        self.config = (*config).clone();
-        self.courier.order(Order::Reloaded(config));
-        match caller {
-            Some(caller) => self.front.forward(caller, Role::Admin, Request::RELOAD, self.clock.now()),
-            None => self.front.outbox.extend(is_passed_on.then_some(Up::Reload)),
-        }
-    }
-
-    fn stall(&mut self, Trouble(cause): &Trouble) {
-        if self.stalled_until <= self.clock.now() {
-            log::warn!("a job could not start, which costs it no attempt; taking no more for {STALL}: {cause}");
-        }
-        (self.stalled_until, self.shortage) = (self.clock.now() + STALL, cause.clone());
-    }
-
-    fn mind_lease(&mut self) {
-        if self.safe_until.take_if(|until| *until <= self.clock.now()).is_some() && self.agent.running() > 0 {
-            log::warn!("this node cannot renew its lease, and ends its attempts before that runs out");
-            self.is_fenced = true;
-            self.front.outbox.extend(self.agent.interrupt_all());
-        }
-        self.is_fenced &= self.agent.running() > 0;
-    }
-
-    fn offer(&self) -> Result<Slots, String> {
-        let now = self.clock.now();
-        match () {
-            () if self.phase != Phase::Running => Err(stop::STOPPING.to_owned()),
-            () if now < self.stalled_until => Err(format!("the machine is short of something: {}", self.shortage)),
-            () if self.is_fenced || self.safe_until.is_none_or(|until| until <= now) => {
-                Err("the daemon was out of touch with the database, and is ending its attempts".to_owned())
-            }
-            () => Ok(self.config.rules.slots),
-        }
-    }
-
-    fn post(&mut self) {
-        self.mind_lease();
-        let (offer, mut ups) = (self.offer(), std::mem::take(&mut self.front.outbox));
-        let Some((session, lead)) = self.session else { return };
-        ups.extend(self.agent.uploads());
-        ups.extend((self.offered.replace(offer.clone()).as_ref() != Some(&offer)).then_some(Up::Offer(offer)));
-        // After the offer of nothing, so that no more is granted.
-        if matches!(self.phase, Phase::Ending(_))
-            && self.agent.is_idle()
-            && self.left_in.replace(session) != Some(session)
-        {
-            ups.push(Up::Leaving);
-        }
-        if !ups.is_empty() {
-            self.courier.order(Order::Send(lead.node, Letter::Up(session, ups)));
-        }
-    }
-
-    fn on_signal(&mut self, signal: i32) {
-        let now = self.clock.now();
-        match self.phase {
-            _ if signal == SIGHUP => self.reload(None, true),
-            Phase::Running => {
-                self.phase = Phase::Draining(now + self.config.grace);
-                self.notifier.stopping(self.config.grace + ENDING.times(2));
-                self.courier.order(Order::HandOver);
-                stop::log_draining(self.agent.running(), self.config.grace);
-            }
-            Phase::Draining(_) => self.phase = Phase::Draining(now),
-            Phase::Ending(_) | Phase::Closing => {}
-        }
-    }
-
-    fn mind_stop(&mut self) {
-        let now = self.clock.now();
-        if matches!(self.phase, Phase::Draining(until) if until <= now || self.agent.running() == 0) {
-            stop::log_interrupting(self.agent.running());
-            self.phase = Phase::Ending(now + ENDING);
-            self.front.outbox.extend(self.agent.interrupt_all());
-        }
-        let is_on_its_own = self.agent.is_idle() && (self.front.is_away() || self.seat.is_none());
-        if matches!(self.phase, Phase::Ending(until) if until <= now || is_on_its_own) {
-            self.phase = Phase::Closing;
         }
     }
 }

@@ -1,0 +1,122 @@
+//! Requests whose replies go missing. Each must take effect once, and get the reply that it had.
+
+use serde_json::{Value, json};
+
+use super::database::Fault;
+use super::{Database, Node, cluster};
+use crate::support::{Site, outcomes, until};
+
+/// More than two pages of a `cancel`, `retry` or `remove`.
+const MANY: usize = 600;
+
+/// Sends `request` through node b. Whichever node leads loses the reply to the commit that holds `text`.
+fn with_lost_commit([a, b]: &[Node; 2], text: &'static str, request: Value) -> Value {
+    let leader = if b.site.link().status()["leader"] == "a" { a } else { b };
+    leader.wire.set(Fault::LoseCommitReply(text));
+    let reply = b.site.link().ok(request);
+    assert!(leader.wire.fault() == Fault::None, "the reply was never lost");
+    reply
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_submit_a_lease_and_a_finish_whose_commit_replies_were_lost_are_found_out() {
+    let database = Database::start();
+    let nodes = cluster(&database, "");
+    let job = json!({"task": 7, "retry": {"max_attempts": 1}});
+    let submitted = with_lost_commit(&nodes, "Replied", json!({"request": "submit", "job": job}));
+    assert_eq!(submitted, json!({"ok": true, "id": 1, "duplicate": false, "state": "waiting"}));
+    let leased = with_lost_commit(&nodes, "Granted", json!({"request": "lease", "queue": "default"}));
+    let lease = &leased["leases"][0];
+    assert_eq!((&lease["task"], &lease["attempt"]), (&json!(7), &json!(1)));
+    with_lost_commit(&nodes, "Replied", json!({"request": "finish", "lease": lease["lease"], "outcome": "ok"}));
+    assert_eq!(outcomes(&nodes[0].site.show(1)), ["ok"]);
+    assert_eq!(database.sql("SELECT count(*) FROM retryd.jobs"), "1");
+    until("the ledger is empty again", || database.sql("SELECT count(*) FROM retryd.ledger") == "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_next_leader_takes_up_a_cancel_retry_or_remove_where_the_last_left_it() {
+    let database = Database::start();
+    let nodes = cluster(&database, "");
+    let ids = nodes[1].site.link().submit_all(vec![json!({"task": 1}); MANY]);
+    for (request, state, left) in [
+        (json!({"request": "cancel", "filter": {"queue": "default"}}), "cancelled", MANY),
+        (json!({"request": "retry", "ids": ids}), "waiting", MANY),
+        (json!({"request": "cancel", "ids": ids}), "cancelled", MANY),
+        (json!({"request": "remove", "ids": ids}), "cancelled", 0),
+    ] {
+        assert_eq!(with_lost_commit(&nodes, "Swept", request)["count"], MANY);
+        assert_eq!(nodes[0].site.link().status()["counts"][state], left);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_import_whose_commit_reply_was_lost_is_found_out() {
+    let single = Site::on_its_own("");
+    let _daemon = single.serve();
+    single.submit(&["--task", "1"]);
+    let export = single.run(&["export", "-"]).stdout;
+    let database = Database::start();
+    let nodes = cluster(&database, "");
+    let import = json!({"request": "import", "offset": 0, "data": export, "done": true, "renumber": true});
+    assert_eq!(with_lost_commit(&nodes, "Replied", import), json!({"ok": true, "count": 1, "offset": 0}));
+    assert_eq!(database.sql("SELECT count(*) FROM retryd.jobs"), "1");
+}
+
+/// Ends the connection that keeps this node's lease, and waits for its next.
+fn break_connection(database: &Database, node: &Node, is_leader: bool) {
+    let joins = || node.site.read("log").matches("this is node").count();
+    let (before, order) = (joins(), if is_leader { "ASC" } else { "DESC" });
+    database.sql(&format!(
+        "SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM pg_stat_activity
+         WHERE application_name = 'retryd' AND wait_event IS DISTINCT FROM 'advisory' ORDER BY backend_start {order} LIMIT 1) AS its"
+    ));
+    until("the node is back", || joins() > before);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_request_that_comes_again_while_it_is_worked_on_waits_for_that() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "[queue.empty]");
+    let mut link = b.site.link();
+    link.submit_all(vec![json!({"task": 1}); MANY]);
+    let cancel = || link.send(&json!({"request": "cancel", "filter": {"queue": "default"}}));
+    database.hold_commit("ends", "", cancel, || {
+        break_connection(&database, &b, false);
+        // This needs no commit, and follows the request that came again.
+        b.site.link().ok(json!({"request": "lease", "queue": "empty"}));
+    });
+    assert_eq!(link.read()["count"], MANY);
+    assert_eq!(a.site.read("log").matches("leading").count(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_leader_that_reconnects_does_not_lead_again_beside_its_own_last_commit() {
+    let database = Database::start();
+    let [a] = cluster(&database, "");
+    let mut link = a.site.link();
+    let submit = || link.send(&json!({"request": "submit", "job": {"task": 1}}));
+    database.hold_commit("jobs", "", submit, || break_connection(&database, &a, true));
+    assert_eq!((&link.read()["id"], link.submit(json!({"task": 2}))), (&json!(1), 2));
+    assert_eq!(database.sql("SELECT epoch FROM retryd.lead"), "2");
+    assert!(!a.site.read("log").contains("giving up the lead"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn all_goes_on_when_no_letter_is_announced() {
+    let database = Database::start();
+    database.sql(
+        "ALTER FUNCTION pg_notify RENAME TO unused;
+         CREATE FUNCTION pg_catalog.pg_notify(text, text) RETURNS void LANGUAGE plpgsql AS 'BEGIN END'",
+    );
+    let [_a, b] = cluster(&database, "");
+    let mut link = b.site.link();
+    let id = link.submit(json!({"command": ["true"]}));
+    assert_eq!((id, outcomes(&link.wait(id))), (1, vec!["ok"]));
+}
