@@ -1,10 +1,10 @@
-//! `retryd pause`, `resume`, `probe` and `reload`: one request each.
+//! `retryd pause`, `resume`, `probe`, `forget` and `reload`: one request each.
 
 use serde_json::json;
 
 use super::print::{self, Format, PLAIN, paint};
 use super::{Context, Result};
-use crate::protocol::{GateState, Reloaded, Request};
+use crate::protocol::{Done, GateState, Reloaded, Request};
 
 #[derive(clap::Args)]
 pub struct Queue {
@@ -18,6 +18,14 @@ pub struct Queue {
 pub struct Target {
     /// The target's name, as `status` shows it
     target: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Node {
+    /// The node's name, as `status` shows it
+    node: String,
     #[command(flatten)]
     format: Format,
 }
@@ -51,6 +59,11 @@ pub fn probe(Target { target, format }: &Target, context: &Context) -> Result {
         None => format!("the next due job of {target} waits for no probe"),
     };
     tell(*format, &json!({"target": target}), text)
+}
+
+pub fn forget(Node { node, format }: &Node, context: &Context) -> Result {
+    let Done {} = context.client()?.call(&Request::forget(node))?;
+    tell(*format, &json!({"node": node}), format!("forgot node '{node}'; any command that is tied to it still waits"))
 }
 
 pub fn reload(format: Format, context: &Context) -> Result {

@@ -86,6 +86,8 @@ enum Command {
     Resume(control::Queue),
     /// Try a held target now
     Probe(control::Target),
+    /// Stop listing a node that has left the cluster for good
+    Forget(control::Node),
     /// Show queues, targets and workers at a glance
     Status(print::Format),
     /// Print what happens, as it happens
@@ -146,6 +148,7 @@ pub fn main(backoffs: Backoffs) -> ExitCode {
         Command::Pause(args) => control::pause(&args, true, context),
         Command::Resume(args) => control::pause(&args, false, context),
         Command::Probe(args) => control::probe(&args, context),
+        Command::Forget(args) => control::forget(&args, context),
         Command::Status(format) => status::run(format, context),
         Command::Events(format) => events::run(format, context),
         Command::Web(args) => web::run(args, context),

@@ -52,6 +52,7 @@ fields! {
     }
     OfQueue { queue: String, }
     OfTarget { target: String, }
+    OfNode { node: String, }
     /// Asks for a page of jobs.
     #[derive(Default)]
     ListRequest {
@@ -160,6 +161,7 @@ requests! {
     Pause(OfQueue) = "pause",
     Resume(OfQueue) = "resume",
     Probe(OfTarget) = "probe",
+    Forget(OfNode) = "forget",
     Lease(LeaseRequest) = "lease",
     Heartbeat(Heartbeat) = "heartbeat",
     Finish(Finish) = "finish",
@@ -303,6 +305,10 @@ impl Request {
 
     pub fn probe(target: &str) -> Self {
         Self::Probe(OfTarget { target: target.to_owned() })
+    }
+
+    pub fn forget(node: &str) -> Self {
+        Self::Forget(OfNode { node: node.to_owned() })
     }
 
     pub const STATUS: Self = Self::Status(Nothing {});

@@ -31,6 +31,11 @@ impl Scheduler {
         self.dispatch.crew.busy(kind)
     }
 
+    /// The nodes that have an attempt.
+    pub fn busy_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.dispatch.crew.busy_nodes()
+    }
+
     pub fn load_of(&self, node: NodeId, kind: Kind) -> Workers {
         self.dispatch.crew.load_of(node, kind)
     }

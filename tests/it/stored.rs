@@ -46,7 +46,7 @@ fn export_and_import_carry_everything() {
         printed.extend(output);
         // A held job waits for the gate until its probe is due, and then for a worker.
         let fleeting: &[_] = if before["name"] == "down" { &["why", "waits_for"] } else { &["why"] };
-        assert_eq!(without(before, fleeting), without(without(after, fleeting), &["node"]));
+        assert_eq!(without(before, fleeting), without(without(after, fleeting), new.cluster_keys()));
     }
     for part in ["bytes cut", "no longer kept", "/wAK", "a réply"] {
         assert!(printed.contains(part), "the sample has no output with {part}: {printed}");
@@ -58,7 +58,8 @@ fn export_and_import_carry_everything() {
     assert_eq!(groups, groups_after);
     // This has what `show` hides. Only the header and the memos count from each store's own clock.
     // A cluster also gives each command a node.
-    let again = regex::Regex::new(r#","node":"[^"]*""#).unwrap().replace_all(&export(&new), "").into_owned();
+    let (again, node) = (export(&new), regex::Regex::new(r#","node":"[^"]*""#).unwrap());
+    let again = if new.is_cluster() { node.replace_all(&again, "").into_owned() } else { again };
     let is_carried =
         |line: &&str| !["{\"retryd\"", "{\"memo\"", "\"name\":\"running\""].iter().any(|it| line.contains(it));
     exported.lines().filter(is_carried).for_each(|line| assert!(again.contains(line), "{line}"));

@@ -126,6 +126,7 @@ fn a_refusal_does_not_echo_what_steers() {
         &["submit", "--from", "jobs"],
         &["import", "export"],
         &["probe", HOSTILE],
+        &["forget", HOSTILE],
         &["check", "--config", "bad.toml"],
     ] {
         assert_prints_harmlessly(&site, args);

@@ -111,11 +111,11 @@ impl Front {
     }
 
     pub fn forward(&mut self, caller: Caller, role: Role, request: Request, now: Instant) {
-        use Request::{Cancel, Finish, Import, Lease, Pause, Remove, Resume, Retry, Submit};
+        use Request::{Cancel, Finish, Forget, Import, Lease, Pause, Remove, Resume, Retry, Submit};
         let nature = match &request {
             Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
             Lease(_) => Nature::Leasing(self.tickets.next()),
-            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) => {
+            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) | Forget(_) => {
                 Nature::Changing(self.tickets.next())
             }
             _ => Nature::Harmless,

@@ -13,23 +13,19 @@ use crate::daemon::journal::Mailbox;
 use crate::daemon::server::Server;
 use crate::daemon::stop::Phase;
 use crate::daemon::wire::Wire;
-use crate::daemon::{Daemon, start as server, systemd};
-use crate::job::{Bytes, Grant, Holder, JobId, Kind, Mark, NodeId, Report, Stream};
+use crate::daemon::{Daemon, start as server};
+use crate::job::{Bytes, Grant, Holder, JobId, Mark, NodeId, Report, Stream};
 use crate::outcome::Outcome;
-use crate::protocol::{NodeStatus, Output, Status};
+use crate::protocol::Output;
 use crate::rules::Slots;
 use crate::scheduler::Start;
-use crate::store::{Epoch, Member, Roll, Seq};
-use crate::time::{Instant, Span};
+use crate::store::{Epoch, Roll, Seq};
+use crate::time::Instant;
 
-/// After an outage of the database every lease has run out, and nodes need a moment to come back
-/// with their results.
-const PATIENCE: Span = Span::from_secs(3);
-
-struct Present {
+pub(super) struct Present {
     session: Session,
-    name: String,
-    holder: Holder,
+    pub(super) name: String,
+    pub(super) holder: Holder,
     /// The last that it was sent.
     summary: String,
 }
@@ -37,9 +33,9 @@ struct Present {
 pub struct Leader {
     epoch: Epoch,
     dispatch: Dispatch,
-    since: Instant,
-    roll: Roll,
-    present: BTreeMap<NodeId, Present>,
+    pub(super) since: Instant,
+    pub(super) roll: Roll,
+    pub(super) present: BTreeMap<NodeId, Present>,
     pub guests: Guests,
     /// Results that their nodes keep until the commit.
     unconfirmed: VecDeque<(Seq, Session, Mark)>,
@@ -93,7 +89,7 @@ impl Leader {
         }
     }
 
-    fn sum_up(&mut self, summary: &str) {
+    pub(super) fn sum_up(&mut self, summary: &str) {
         for node in self.present.values_mut().filter(|node| node.summary != summary) {
             summary.clone_into(&mut node.summary);
             self.outbox.entry(node.session).or_default().push(Down::Summary(summary.to_owned()));
@@ -114,14 +110,6 @@ impl Leader {
         Some(&self.present.get(&self.guests.node(client)?)?.name)
     }
 
-    pub fn node_names(&self) -> impl Iterator<Item = &str> {
-        let members = &self.roll.members;
-        // A roll can be older than a node's hello.
-        let newcomers = self.present.values().map(|node| node.name.as_str());
-        let newcomers = newcomers.filter(|name| members.iter().all(|member| member.seat.name != *name));
-        members.iter().map(|member| member.seat.name.as_str()).chain(newcomers)
-    }
-
     /// Has the attempt's node fill in `output`. If that node is away, `output` comes back.
     pub fn peek(&mut self, caller: Caller, id: JobId, stream: Stream, grant: &Grant, output: Output) -> Option<Output> {
         let Some(session) = self.session(grant.holder) else { return Some(output) };
@@ -137,30 +125,7 @@ impl Server {
         self.phase = Phase::Closing;
     }
 
-    pub(super) fn on_roll(&mut self, roll: Roll) {
-        let (now, Some(leader)) = (self.clock.now(), &mut self.leader) else { return };
-        // A roll can be older than a node's hello.
-        let is_gone = |member: &&Member| {
-            !member.is_alive
-                && leader.present.get(&member.seat.node).is_none_or(|node| node.holder.epoch <= member.seat.epoch.0)
-        };
-        let gone: Vec<_> = roll.members.iter().filter(is_gone).map(|member| member.seat.clone()).collect();
-        let is_patient = now < leader.since + PATIENCE;
-        leader.roll = roll;
-        leader.sum_up(&systemd::status(&self.scheduler, self.given_up, now));
-        for seat in gone.into_iter().filter(|_| !self.space.is_recovering()).collect::<Vec<_>>() {
-            self.end_session(seat.node);
-            for (id, _) in self.grants_on(seat.node).into_iter().filter(|_| !is_patient) {
-                self.scheduler.report(
-                    id,
-                    Report::saying(Outcome::Lost, format!("node '{}' went away during this attempt", seat.name)),
-                    now,
-                );
-            }
-        }
-    }
-
-    fn grants_on(&self, node: NodeId) -> Vec<(JobId, Grant)> {
+    pub(super) fn grants_on(&self, node: NodeId) -> Vec<(JobId, Grant)> {
         self.scheduler
             .grants()
             .into_iter()
@@ -168,7 +133,7 @@ impl Server {
             .collect()
     }
 
-    fn end_session(&mut self, node: NodeId) {
+    pub(super) fn end_session(&mut self, node: NodeId) {
         let Some(leader) = &mut self.leader else { return };
         let Some(Present { name, holder, .. }) = leader.present.remove(&node) else { return };
         self.scheduler.set_node(holder, &name, Slots::NONE, None);
@@ -335,23 +300,6 @@ impl Server {
                 self.scheduler.set_node(*holder, name, Slots::NONE, None);
                 leader.outbox.entry(*session).or_default().push(Down::OfferAgain);
             }
-        }
-    }
-
-    pub fn add_nodes(&self, status: &mut Status) {
-        let Some(leader) = &self.leader else { return };
-        for Member { seat, is_alive, config } in &leader.roll.members {
-            let is_leader = leader.roll.lead.is_some_and(|lead| lead.node == seat.node);
-            let [commands, http] = [Kind::Command, Kind::Http].map(|kind| self.scheduler.load_of(seat.node, kind));
-            status.leader = status.leader.take().or_else(|| is_leader.then(|| seat.name.clone()));
-            status.nodes.push(NodeStatus {
-                name: seat.name.clone(),
-                alive: *is_alive,
-                leader: is_leader,
-                commands,
-                http,
-                config_differs: *is_alive && *config != self.config.digest,
-            });
         }
     }
 }

@@ -16,6 +16,7 @@ mod guests;
 mod leader;
 mod ledger;
 mod letters;
+mod members;
 mod node;
 mod uploads;
 

@@ -79,6 +79,7 @@ impl Server {
             Request::Pause(of) => self.pause(caller, &of.queue, true)?,
             Request::Resume(of) => self.pause(caller, &of.queue, false)?,
             Request::Probe(of) => self.probe(caller, &of.target)?,
+            Request::Forget(of) => self.forget_node(caller, &of.node)?,
             Request::Lease(lease) => self.lease(caller, lease)?,
             Request::Heartbeat(heartbeat) => self.heartbeat(caller, &heartbeat)?,
             Request::Finish(finish) => self.finish(caller, finish)?,

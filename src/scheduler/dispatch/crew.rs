@@ -114,6 +114,10 @@ impl Crew {
         self.busy[kind as usize]
     }
 
+    pub fn busy_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().flatten().filter(|(_, node)| node.busy != [0; 3]).map(|(id, _)| *id)
+    }
+
     pub fn load_of(&self, node: NodeId, kind: Kind) -> Workers {
         let node = self.nodes.as_ref().and_then(|nodes| nodes.get(&node));
         node.map(|node| Workers { busy: node.busy[kind as usize], limit: node.slots.of(kind) }).unwrap_or_default()

@@ -43,6 +43,7 @@ pub struct Member {
 pub struct Roll {
     /// With none, its lease has run out.
     pub lead: Option<Lead>,
+    /// All but those that were forgotten, or have been away for a week.
     pub members: Vec<Member>,
 }
 
@@ -127,7 +128,8 @@ impl Post {
             Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
         })?;
         let members = self.sql.all(
-            "SELECT id, name, epoch, until > clock_timestamp(), config FROM nodes ORDER BY name",
+            "SELECT id, name, epoch, until > clock_timestamp(), config FROM nodes
+             WHERE until > clock_timestamp() - interval '7 days' ORDER BY name",
             (),
             |row| {
                 let (node, name, epoch, is_alive, config) = row.try_into()?;
@@ -155,6 +157,11 @@ impl Post {
 }
 
 impl Db {
+    /// Takes a node that is away off the roll. Its row stays, so that it can come back as itself.
+    pub fn forget_node(&self, node: NodeId) -> Result<()> {
+        self.sql.run("UPDATE nodes SET until = '-infinity' WHERE id = ? AND until <= clock_timestamp()", [node])
+    }
+
     /// The database's clock, which all leaders take their steady clock from.
     pub fn database_now(&self) -> Result<Instant> {
         Ok(self

@@ -49,6 +49,7 @@ fn admins_requests(web: &Web) -> Vec<Value> {
         json!({"request": "pause", "queue": "default"}),
         json!({"request": "resume", "queue": "default"}),
         json!({"request": "probe", "target": "a"}),
+        json!({"request": "forget", "node": "a"}),
         json!({"request": "lease", "queue": "default"}),
         json!({"request": "heartbeat", "lease": "1-00000000000000000000000000000000"}),
         json!({"request": "finish", "lease": "1-00000000000000000000000000000000", "outcome": "ok"}),

@@ -76,6 +76,30 @@ fn a_queue_says_where_its_commands_run_and_calls_run_anywhere() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_node_that_is_forgotten_or_long_gone_is_not_listed_and_can_come_back() {
+    let database = Database::start();
+    let [mut a, mut b, mut c] = cluster(&database, "");
+    assert!(a.site.run(&["forget", "b"]).fails(1).contains("still has its lease"));
+    b.daemon.take().unwrap().stop();
+    a.status_when("b is away", |status| status["nodes"][1]["alive"] == false);
+    let waiting = a.site.submit(&["--node", "b", "true"]);
+    a.site.run(&["forget", "b"]).ok();
+    a.status_when("b is not listed", |status| status["nodes"][1]["name"] == "c");
+    assert!(a.site.run(&["forget", "d"]).fails(1).contains("no node 'd'"));
+
+    // The whole cluster is down for over a week, and c dies with an attempt.
+    let lost = c.site.submit(&["-n", "1", "--shell", "until [ -e go ] || [ ! -e log ]; do sleep 0.05; done"]);
+    a.site.when(lost, |job| job["state"] == "running");
+    (a.daemon, c.daemon) = (None, None);
+    c.site.write("go", "");
+    database.sql("UPDATE retryd.nodes SET until = least(until, now() - interval '8 days')");
+    b.start();
+    assert_eq!([outcomes(&b.site.wait(waiting)), outcomes(&b.site.wait(lost))], [["ok"], ["lost"]]);
+    assert_eq!(b.site.link().status()["nodes"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn nodes_whose_configs_differ_say_so_and_one_reload_reaches_all() {
     let database = Database::start();
     let [a, b] = cluster(&database, "");

@@ -28,11 +28,11 @@ fn copy_logs(from: &Path, to: &Path) {
     }
 }
 
-/// Each job with its output, less the wording, its node, and whatever depends on today's date.
+/// Each job with its output, less the wording, a cluster's node, and whatever depends on today's date.
 fn shown(site: &Site) -> Vec<Value> {
     let with_logs = |mut job: Value| {
         job["logs"] = sample::logs(site, &job).into();
-        without(job, &["why", "waits_for", "reason", "node"])
+        without(without(job, &["why", "waits_for", "reason"]), site.cluster_keys())
     };
     sample::jobs(site).into_iter().map(with_logs).collect()
 }

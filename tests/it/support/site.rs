@@ -113,6 +113,15 @@ impl Site {
         files.map(|file| self.read(file.unwrap().path().to_str().unwrap())).collect()
     }
 
+    /// The keys that only a cluster gives a job.
+    pub fn cluster_keys(&self) -> &'static [&'static str] {
+        if self.is_cluster() { &["node"] } else { &[] }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.database.is_some()
+    }
+
     pub fn root(&self) -> &Path {
         self.folder.path()
     }

@@ -54,7 +54,7 @@ fn the_metrics_tell_of_jobs_attempts_and_gates_as_the_manual_says() {
     assert!(!text.contains("secret") && !text.contains("retryd_oldest_due_seconds{queue=\"held\"} 0\n"), "{text}");
     let mut names = found(r"# TYPE (\w+)", &text);
     // Only a cluster has it, and its own page and tests cover it.
-    names.retain(|name| *name != "retryd_node_alive");
+    assert_eq!(names.remove("retryd_node_alive"), site.is_cluster());
     assert_eq!(names, found(r"`(retryd_\w+)`", MANUAL));
     assert!(found(r"(retryd_\w+?)(?:_bucket)?\b", RULES).is_subset(&names));
     assert_eq!(found(r"alert: (\w+)", RULES), found(r"`(Retryd\w+)`", MANUAL));
