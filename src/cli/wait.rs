@@ -13,6 +13,8 @@ use crate::time::Span;
 
 /// Past this many, failures are only counted.
 const TOLD: usize = 20;
+/// More ids than this come from a script, and are not looked up ahead.
+const TYPED: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +30,8 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result {
     let selection = args.jobs.selection()?;
     let (mut client, mut ids) = (context.client()?, selection.ids.unwrap_or_default());
+    // Replies come in order, so a mistyped id would be told only once the jobs before it had ended.
+    ids.iter().skip(1).take(TYPED).try_for_each(|id| client.show(*id).map(drop))?;
     if let Some(filter) = &selection.filter {
         pages(&mut client, filter, false, usize::MAX, |jobs| {
             ids.extend(jobs.iter().map(|job| job.id));

@@ -40,8 +40,9 @@ impl Server {
         if let Some(keep) = self.config.retention.of(state) {
             self.errands.prune_by(self.clock.now() + keep);
         }
-        for (caller, role) in self.waiters.take(id) {
-            self.show(caller, role, id);
+        for caller in self.waiters.take(id) {
+            // A reload may have changed its role since it asked.
+            self.clients.role(caller.client).into_iter().for_each(|role| self.show(caller, role, id));
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::access::Role;
 use super::clients::{Caller, ClientId};
 use crate::job::JobId;
 use crate::scheduler::Start;
@@ -11,40 +10,35 @@ use crate::time::{Instant, Span};
 
 #[derive(Default)]
 pub struct Waiters {
-    all: BTreeMap<Caller, (JobId, Instant, Role)>,
+    all: BTreeMap<Caller, (JobId, Instant)>,
     by_job: BTreeMap<JobId, BTreeSet<Caller>>,
     deadlines: BTreeSet<(Instant, Caller)>,
 }
 
 impl Waiters {
-    pub fn add(&mut self, caller: Caller, role: Role, id: JobId, deadline: Instant) {
-        self.all.insert(caller, (id, deadline, role));
+    pub fn add(&mut self, caller: Caller, id: JobId, deadline: Instant) {
+        self.all.insert(caller, (id, deadline));
         self.by_job.entry(id).or_default().insert(caller);
         self.deadlines.insert((deadline, caller));
     }
 
-    fn remove(&mut self, caller: Caller) -> Option<(JobId, Role)> {
-        let (id, deadline, role) = self.all.remove(&caller)?;
+    fn remove(&mut self, caller: Caller) -> Option<JobId> {
+        let (id, deadline) = self.all.remove(&caller)?;
         self.deadlines.remove(&(deadline, caller));
         if self.by_job.get_mut(&id).is_some_and(|callers| callers.remove(&caller) && callers.is_empty()) {
             self.by_job.remove(&id);
         }
-        Some((id, role))
+        Some(id)
     }
 
     /// Those who wait for this job.
-    pub fn take(&mut self, id: JobId) -> Vec<(Caller, Role)> {
-        self.by_job
-            .remove(&id)
-            .into_iter()
-            .flatten()
-            .filter_map(|caller| Some((caller, self.remove(caller)?.1)))
-            .collect()
+    pub fn take(&mut self, id: JobId) -> Vec<Caller> {
+        self.by_job.remove(&id).into_iter().flatten().filter(|caller| self.remove(*caller).is_some()).collect()
     }
 
     pub fn timed_out(&mut self, now: Instant) -> Option<(Caller, JobId)> {
         let &(_, caller) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now)?;
-        Some((caller, self.remove(caller)?.0))
+        Some((caller, self.remove(caller)?))
     }
 
     pub fn forget(&mut self, client: ClientId) {

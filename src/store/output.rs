@@ -148,6 +148,7 @@ impl Logs {
 
     /// Makes no file until there is something to put in it.
     pub fn recorder(&self, id: JobId, n: u32, limit: u64) -> Recorder {
+        self.clear(id, n);
         Recorder { logs: self.clone(), id, n, limit, rings: [None, None], trouble: None }
     }
 
@@ -192,11 +193,15 @@ impl Logs {
         sizes.map(|file| file.len().next_multiple_of(BLOCK)).reduce(|a, b| a + b).map_or(Kept::Nothing, Kept::Files)
     }
 
+    /// A new attempt needs this too: a crashed import or a deleted store leaves files under ids that are free.
+    pub(super) fn clear(&self, id: JobId, n: u32) {
+        Stream::ALL.iter().for_each(|stream| drop(fs::remove_file(self.path(id, n, *stream))));
+    }
+
     pub fn remove(&self, id: JobId, n: u32) {
-        let paths = [Stream::Stdout, Stream::Stderr].map(|stream| self.path(id, n, stream));
-        paths.iter().for_each(|path| drop(fs::remove_file(path)));
+        self.clear(id, n);
         // This fails unless the folder is empty.
-        drop(paths[0].parent().filter(|_| !self.is_flat).map(fs::remove_dir));
+        drop(self.path(id, n, Stream::Stdout).parent().filter(|_| !self.is_flat).map(fs::remove_dir));
     }
 }
 

@@ -74,33 +74,24 @@ impl Streams<'_> {
 
     /// Gives the room that they take.
     pub fn put(&self, id: JobId, n: u32, streams: &[Option<Whole>; 2]) -> Result<u64> {
+        let mut given = Stream::ALL.iter().zip(streams).filter_map(|(stream, whole)| Some((*stream, whole.as_ref()?)));
+        if self.are_files() {
+            self.logs.clear(id, n);
+            let put = given.try_for_each(|(stream, whole)| self.logs.put(id, n, stream, whole));
+            put.map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
+            return Ok(if let Kept::Files(size) = self.logs.size(id, n) { size } else { 0 });
+        }
         let mut bytes = 0;
-        for (stream, whole) in
-            Stream::ALL.iter().zip(streams).filter_map(|(stream, whole)| Some((*stream, whole.as_ref()?)))
-        {
+        for (stream, whole) in given {
             bytes += (whole.head.0.len() + whole.tail.0.len()) as u64;
-            if self.are_files() {
-                self.logs
-                    .put(id, n, stream, whole)
-                    .map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
-            } else {
-                let tail_at = whole.head.0.len() as u64 + whole.cut.min(1 << 59);
-                for (start, Bytes(part)) in [(0, &whole.head), (tail_at, &whole.tail)] {
-                    for (data, at) in part.chunks(PIECE as usize).zip((start..).step_by(PIECE as usize)) {
-                        self.put_piece(id, n, stream, at, data)?;
-                    }
+            let tail_at = whole.head.0.len() as u64 + whole.cut.min(1 << 59);
+            for (start, Bytes(part)) in [(0, &whole.head), (tail_at, &whole.tail)] {
+                for (data, at) in part.chunks(PIECE as usize).zip((start..).step_by(PIECE as usize)) {
+                    self.put_piece(id, n, stream, at, data)?;
                 }
             }
         }
-        Ok(
-            if let Kept::Files(size) = self.logs.size(id, n)
-                && self.are_files()
-            {
-                size
-            } else {
-                bytes
-            },
-        )
+        Ok(bytes)
     }
 
     pub fn remove(&self, id: JobId, n: u32) -> Result<()> {

@@ -155,6 +155,18 @@ impl Front {
         }
     }
 
+    /// Judges everyone anew after a reload. The leader would answer what a former admin still waits for as to an admin.
+    pub fn recast(&mut self, role_of: impl Fn(&Peer) -> Role) {
+        self.clients.recast(role_of);
+        let is_demoted =
+            |id: ClientId, relay: &Relay| relay.peer.uid == 0 && self.clients.role(id) != Some(Role::Admin);
+        let waiting = self.relays.iter().filter(|(id, relay)| !relay.pending.is_empty() && is_demoted(**id, relay));
+        for client in waiting.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.clients.cut_off(client);
+            self.forget(client);
+        }
+    }
+
     /// Until when the outbox should stay here.
     pub fn gathers_until(&self, now: Instant) -> Option<Instant> {
         let (count, until) = self.awaited;

@@ -86,7 +86,7 @@ impl Server {
             connection.note_wait(caller.slot);
         }
         match self.scheduler.profile(id).filter(|profile| role.sees(profile.owner)) {
-            Some(_) => self.waiters.add(caller, role, id, self.clock.now() + timeout.unwrap_or(Span::FOREVER)),
+            Some(_) => self.waiters.add(caller, id, self.clock.now() + timeout.unwrap_or(Span::FOREVER)),
             None => self.show(caller, role, id),
         }
     }

@@ -1,5 +1,6 @@
 //! `lease`, `heartbeat` and `finish`: the requests of outside workers.
 
+use crate::daemon::access::Role;
 use crate::daemon::clients::Caller;
 use crate::daemon::server::Server;
 use crate::daemon::waiting::Lessee;
@@ -89,8 +90,9 @@ impl Server {
     /// Says whether the lessee has been dealt with.
     fn grant(&mut self, lessee: &Lessee) -> bool {
         let caller = lessee.caller;
-        // A task that goes to a worker who has left would lose an attempt for nothing.
-        if !self.clients.is_listening(caller.client) {
+        // A task that goes to a worker who has left would lose an attempt for nothing. And a reload may
+        // have taken its rights.
+        if !self.clients.is_listening(caller.client) || self.clients.role(caller.client) != Some(Role::Admin) {
             self.answer(caller, Ok(Leases::default()));
             return true;
         }

@@ -1,5 +1,7 @@
 //! Each rule of access, as the users that it is about.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use super::machine::{ANN, BOB, CAT, Machine, SERVICE};
@@ -235,6 +237,30 @@ fn a_reload_changes_the_rights_of_open_connections() {
     bob.submit(json!({"task": 1}));
     // An event would come ahead of this reply.
     watcher.refused(json!({"request": "status"}), "forbidden");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reload_takes_the_rights_of_requests_that_are_blocked() {
+    let machine = Machine::new("access.admins = '61003'");
+    let _daemon = machine.serve();
+    let (mut root, mut waiter, mut worker) = (machine.link(0), machine.link(CAT), machine.link(CAT));
+    let id = root.submit(json!({"task": "private", "delay": "1h"}));
+    // Each is one write, so the second request has been read once the first is answered.
+    for (link, blocked) in [
+        (&mut waiter, json!({"request": "wait", "id": id})),
+        (&mut worker, json!({"request": "lease", "queue": "default", "wait": 60})),
+    ] {
+        link.0.get_mut().write_all(format!("{}\n{blocked}\n", json!({"request": "status"})).as_bytes()).unwrap();
+        link.read();
+    }
+    machine.site.write("retryd.toml", "");
+    root.ok(json!({"request": "reload"}));
+    root.ok(json!({"request": "retry", "ids": [id]}));
+    // A cluster closes their connections.
+    assert!(worker.try_read().is_none_or(|reply| reply["leases"] == json!([])));
+    root.ok(json!({"request": "cancel", "ids": [id]}));
+    assert!(waiter.try_read().is_none_or(|reply| reply["error"]["code"] == "unknown_job"));
 }
 
 #[test]

@@ -66,3 +66,16 @@ fn a_deleted_write_ahead_log_stops_the_daemon_and_loses_nothing() {
     let _daemon = site.serve();
     assert_eq!(site.show(1)["task"], "kept");
 }
+
+#[test]
+fn a_job_never_shows_output_that_an_earlier_store_left_under_its_id() {
+    let site = Site::on_its_own("");
+    let daemon = site.serve();
+    site.wait(site.submit(&["echo", "old"]));
+    daemon.stop();
+    fs::remove_file(site.path("state/retryd.db")).unwrap();
+    let _daemon = site.serve();
+    site.wait(site.submit(&["--shell", "echo new >&2"]));
+    let logs = site.run(&["logs", "1"]);
+    assert_eq!((logs.stdout.as_str(), logs.stderr.as_str()), ("", "new\n"));
+}

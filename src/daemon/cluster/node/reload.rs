@@ -46,7 +46,7 @@ impl Node {
             }
         };
         self.agent.setup = Arc::new(self.agent.setup.reloaded(&config));
-        self.front.clients.recast(|peer| Role::of(peer, &config));
+        self.front.recast(|peer| Role::of(peer, &config));
         self.config = (*config).clone();
         self.courier.order(Order::Reloaded(config));
         match caller {
