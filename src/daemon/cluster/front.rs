@@ -3,42 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::letters::Up;
+use super::pending::{Pending, Tickets};
 use crate::daemon::access::Role;
 use crate::daemon::clients::{Caller, ClientId, Clients};
 use crate::daemon::wire::WINDOW;
-use crate::problem::{Code, Problem};
+use crate::problem::Problem;
 use crate::protocol::{self, Request};
 use crate::rules::Peer;
-use crate::store::{Seq, Ticket};
+use crate::store::Seq;
 use crate::time::{Instant, Span};
-
-/// How long a request whose fate is unknown waits for the database to come back and tell.
-const DOUBT: Span = Span::from_secs(10);
 
 /// Clients that have just been answered tend to ask again at once. A letter and a commit cost the
 /// same for one request as for many, so the first to ask waits this long for the others.
 const GATHERING: Span = Span::from_micros(300);
-
-/// What a request is, should its session end before its reply has come.
-#[derive(Clone, Copy, PartialEq)]
-enum Nature {
-    /// It changes nothing, and can wait for that long.
-    Patient(Span),
-    /// It changes nothing that its client could miss.
-    Harmless,
-    /// It may have taken effect, and sending it again under its ticket finds out.
-    Changing(Ticket),
-    /// The same, but what it may have been granted comes back by itself.
-    Leasing(Ticket),
-}
-
-struct Pending {
-    caller: Caller,
-    line: String,
-    nature: Nature,
-    came: Instant,
-    was_sent: bool,
-}
 
 struct Relay {
     peer: Peer,
@@ -63,45 +40,16 @@ pub struct Front {
     /// How many clients have just been answered and not asked again, and until when they are waited for.
     awaited: (usize, Instant),
     tickets: Tickets,
+    /// Whether the leader may have an entry in its ledger that it could drop.
+    is_unsettled: bool,
     pub outbox: Vec<Up>,
 }
 
-struct Tickets {
-    last: Ticket,
-    /// Whether the leader may have an entry that it could drop.
-    are_unsettled: bool,
-}
-
-impl Default for Tickets {
-    /// They must differ from those of the node's earlier processes.
-    fn default() -> Self {
-        Self { last: Ticket(rand::random_range(0..1 << 62)), are_unsettled: true }
-    }
-}
-
-impl Tickets {
-    fn next(&mut self) -> Ticket {
-        self.last.0 += 1;
-        self.last
-    }
-}
-
-impl Pending {
-    fn ticket(&self) -> Option<Ticket> {
-        if let Nature::Changing(ticket) | Nature::Leasing(ticket) = self.nature { Some(ticket) } else { None }
-    }
-}
-
 impl Relay {
-    fn send(&mut self, client: ClientId, index: usize) -> Up {
-        let pending = &mut self.pending[index];
-        pending.was_sent = true;
-        Up::Request {
-            client: client.0,
-            peer: (!std::mem::replace(&mut self.is_known, true)).then(|| self.peer.clone()),
-            ticket: pending.ticket(),
-            line: pending.line.clone(),
-        }
+    fn send(&mut self, client: ClientId, index: usize, now: Instant) -> Up {
+        let (pending, is_new) = (&mut self.pending[index], !std::mem::replace(&mut self.is_known, true));
+        let peer = is_new.then(|| self.peer.clone());
+        Up::Request { client: client.0, peer, ticket: pending.ticket(), line: pending.send(now) }
     }
 }
 
@@ -111,17 +59,9 @@ impl Front {
     }
 
     pub fn forward(&mut self, caller: Caller, role: Role, request: Request, now: Instant) {
-        use Request::{Cancel, Finish, Forget, Import, Lease, Pause, Remove, Resume, Retry, Submit};
-        let nature = match &request {
-            Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
-            Lease(_) => Nature::Leasing(self.tickets.next()),
-            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) | Forget(_) => {
-                Nature::Changing(self.tickets.next())
-            }
-            _ => Nature::Harmless,
-        };
-        if let Some((_, cause)) = self.away.as_ref().filter(|_| !matches!(nature, Nature::Patient(_))) {
-            return self.refuse(caller, unavailable(cause));
+        let pending = Pending::new(caller, &request, &mut self.tickets, now);
+        if let Some(problem) = self.away.as_ref().and_then(|(since, cause)| pending.verdict(*since, cause, now)) {
+            return self.refuse(caller, problem);
         }
         let Some(peer) = self.clients.connection(caller.client).map(|connection| connection.peer.clone()) else {
             return;
@@ -142,14 +82,8 @@ impl Front {
         });
         self.awaited.0 = self.awaited.0.saturating_sub(1);
         relay.is_bound |= matches!(request, Request::Events(_) | Request::Export(_));
-        relay.pending.push_back(Pending {
-            caller,
-            line: serde_json::to_string(&request).unwrap_or_default() + "\n",
-            nature,
-            came: now,
-            was_sent: false,
-        });
-        self.outbox.extend(self.has_session.then(|| relay.send(caller.client, relay.pending.len() - 1)));
+        relay.pending.push_back(pending);
+        self.outbox.extend(self.has_session.then(|| relay.send(caller.client, relay.pending.len() - 1, now)));
         if matches!(request, Request::Events(_)) {
             self.clients.subscribe(caller.client);
         }
@@ -185,7 +119,7 @@ impl Front {
             if line.starts_with("{\"event\"") {
                 self.clients.publish_to(client, line.into(), Seq::default());
             } else if let Some(pending) = relay.pending.pop_front() {
-                self.tickets.are_unsettled |= pending.ticket().is_some();
+                self.is_unsettled |= pending.ticket().is_some();
                 self.clients.reply(pending.caller, line.into(), Seq::default());
             }
         }
@@ -203,7 +137,7 @@ impl Front {
 
     fn forget(&mut self, client: ClientId) {
         let relay = self.relays.remove(&client);
-        self.tickets.are_unsettled |= relay.iter().flat_map(|relay| &relay.pending).any(|it| it.ticket().is_some());
+        self.is_unsettled |= relay.iter().flat_map(|relay| &relay.pending).any(|it| it.ticket().is_some());
         self.outbox.extend(relay.filter(|relay| relay.is_known).map(|_| Up::Gone { client: client.0 }));
     }
 
@@ -216,19 +150,20 @@ impl Front {
         self.brimming.clear();
     }
 
-    pub fn begin_session(&mut self) {
-        (self.has_session, self.tickets.are_unsettled) = (true, true);
+    pub fn begin_session(&mut self, now: Instant) {
+        (self.has_session, self.is_unsettled) = (true, true);
         for (client, relay) in &mut self.relays {
-            self.outbox.extend((0..relay.pending.len()).map(|index| relay.send(*client, index)).collect::<Vec<_>>());
+            self.outbox
+                .extend((0..relay.pending.len()).map(|index| relay.send(*client, index, now)).collect::<Vec<_>>());
         }
     }
 
     /// Tells the leader which replies it need not remember any longer.
     pub fn settle_tickets(&mut self) {
-        if self.has_session && self.tickets.are_unsettled {
+        if self.has_session && self.is_unsettled {
             let open = self.relays.values().flat_map(|relay| &relay.pending).filter_map(Pending::ticket);
             self.outbox.push(Up::Awaits(open.collect()));
-            self.tickets.are_unsettled = false;
+            self.is_unsettled = false;
         }
     }
 
@@ -238,39 +173,13 @@ impl Front {
 
     pub fn set_away(&mut self, cause: Option<String>, now: Instant) {
         self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
-        let Some((since, cause)) = self.away.clone() else { return };
-        self.refuse_pending(|pending| match pending.nature {
-            Nature::Patient(timeout) => (pending.came + timeout <= now).then(|| {
-                Problem::new(Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
-            }),
-            Nature::Changing(_) | Nature::Leasing(_) if pending.was_sent && now < since + DOUBT => None,
-            Nature::Changing(_) if pending.was_sent => Some(in_doubt()),
-            _ => Some(unavailable(&cause)),
-        });
-    }
-
-    /// Only between sessions, since replies are matched to requests by their order.
-    fn refuse_pending(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
+        let Some((since, cause)) = &self.away else { return };
+        // Replies are matched to requests by their order, but there is no session now.
         for relay in self.relays.values_mut() {
             relay.pending.retain(|pending| {
-                verdict(pending)
-                    .map(|problem| self.clients.reply(pending.caller, protocol::refusal(problem), Seq::default()))
-                    .is_none()
+                let refusal = pending.verdict(*since, cause, now).map(protocol::refusal);
+                refusal.map(|line| self.clients.reply(pending.caller, line, Seq::default())).is_none()
             });
         }
     }
-}
-
-fn unavailable(cause: &str) -> Problem {
-    Problem::new(
-        Code::Unavailable,
-        format!("this node cannot reach PostgreSQL ({cause}), so nothing was changed; try again later"),
-    )
-}
-
-fn in_doubt() -> Problem {
-    Problem::new(
-        Code::InDoubt,
-        "the database went away before this request was confirmed, so it may have taken effect; a submit can be sent again under its token",
-    )
 }

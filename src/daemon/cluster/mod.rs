@@ -18,6 +18,7 @@ mod ledger;
 mod letters;
 mod members;
 mod node;
+mod pending;
 mod uploads;
 
 pub use leader::Leader;

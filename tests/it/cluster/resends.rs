@@ -1,10 +1,12 @@
 //! Requests whose replies go missing. Each must take effect once, and get the reply that it had.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::database::Fault;
 use super::{Database, Node, cluster};
-use crate::support::{Site, outcomes, until};
+use crate::support::{Link, Site, outcomes, until};
 
 /// More than two pages of a `cancel`, `retry` or `remove`.
 const MANY: usize = 600;
@@ -64,6 +66,43 @@ fn an_import_whose_commit_reply_was_lost_is_found_out() {
     let import = json!({"request": "import", "offset": 0, "data": export, "done": true, "renumber": true});
     assert_eq!(with_lost_commit(&nodes, "Replied", import), json!({"ok": true, "count": 1, "offset": 0}));
     assert_eq!(database.sql("SELECT count(*) FROM retryd.jobs"), "1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn busy_workers_lose_and_repeat_nothing_when_the_leader_is_killed() {
+    let database = Database::start();
+    let [mut a, b, c] = cluster(&database, "[policy.default]\nmax_attempts = 1");
+    // They work until this is dropped, also by a failure.
+    let shift = Arc::new(());
+    let (goes_on, mut watcher) = (Arc::downgrade(&shift), b.site.link());
+    let work = |mut link: Link| {
+        let mut rounds = 0;
+        while goes_on.strong_count() > 0 {
+            link.submit(json!({"task": 1}));
+            let leased = link.ok(json!({"request": "lease", "queue": "default", "wait": 60}));
+            for lease in leased["leases"].as_array().unwrap() {
+                link.ok(json!({"request": "finish", "lease": lease["lease"], "outcome": "ok"}));
+                rounds += 1;
+            }
+        }
+        rounds
+    };
+    let mut await_more = || {
+        let mut done = || watcher.status()["counts"]["succeeded"].as_u64().unwrap();
+        let before = done();
+        until("more tasks are done", || done() > before + 200);
+    };
+    let rounds: u64 = std::thread::scope(|scope| {
+        let workers = [&b, &b, &c, &c, &c].map(|node| node.site.link()).map(|link| scope.spawn(|| work(link)));
+        await_more();
+        a.daemon = None;
+        await_more();
+        drop(shift);
+        workers.map(|worker| worker.join().unwrap()).iter().sum()
+    });
+    let counts = &c.site.link().status()["counts"];
+    assert_eq!([&counts["succeeded"], &counts["waiting"], &counts["running"], &counts["failed"]], [rounds, 0, 0, 0]);
 }
 
 /// Ends the connection that keeps this node's lease, and waits for its next.

@@ -40,7 +40,7 @@ impl Node {
                     attempts: self.agent.marks(),
                 });
                 self.front.outbox.extend(self.agent.results());
-                self.front.begin_session();
+                self.front.begin_session(self.clock.now());
                 self.offered = None;
             }
         }

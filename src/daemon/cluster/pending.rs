@@ -1,0 +1,143 @@
+//! A request that a node has taken, and what becomes of it if the leader or the database goes first.
+
+use crate::daemon::clients::Caller;
+use crate::problem::{Code, Problem};
+use crate::protocol::{LeaseRequest, Request};
+use crate::store::Ticket;
+use crate::time::{Instant, Span};
+
+/// How long a request whose fate is unknown waits for the database to come back and tell.
+const DOUBT: Span = Span::from_secs(10);
+
+pub struct Tickets(Ticket);
+
+impl Default for Tickets {
+    /// They must differ from those of the node's earlier processes.
+    fn default() -> Self {
+        Self(Ticket(rand::random_range(0..1 << 62)))
+    }
+}
+
+impl Tickets {
+    fn next(&mut self) -> Ticket {
+        self.0.0 += 1;
+        self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Nature {
+    /// It changes nothing, and can wait for that long.
+    Patient(Span),
+    /// It changes nothing that its client could miss.
+    Harmless,
+    /// It may have taken effect, and sending it again under its ticket finds out.
+    Changing(Ticket),
+    /// The same, but what it may have been granted comes back by itself.
+    Leasing(Ticket),
+}
+
+pub struct Pending {
+    pub caller: Caller,
+    line: String,
+    nature: Nature,
+    came: Instant,
+    was_sent: bool,
+}
+
+fn line(request: &Request) -> String {
+    serde_json::to_string(request).unwrap_or_default() + "\n"
+}
+
+impl Pending {
+    pub fn new(caller: Caller, request: &Request, tickets: &mut Tickets, now: Instant) -> Self {
+        use Request::{Cancel, Finish, Forget, Import, Lease, Pause, Remove, Resume, Retry, Submit};
+        let nature = match request {
+            Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
+            Lease(_) => Nature::Leasing(tickets.next()),
+            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) | Forget(_) => {
+                Nature::Changing(tickets.next())
+            }
+            _ => Nature::Harmless,
+        };
+        Self { caller, line: line(request), nature, came: now, was_sent: false }
+    }
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        if let Nature::Changing(ticket) | Nature::Leasing(ticket) = self.nature { Some(ticket) } else { None }
+    }
+
+    /// The line for the leader. The time that it has already waited counts toward its timeout.
+    pub fn send(&mut self, now: Instant) -> String {
+        self.was_sent = true;
+        let blocks = self.came < now && matches!(self.nature, Nature::Patient(_) | Nature::Leasing(_));
+        let rest = |span: Option<Span>| span.map(|span| self.came + span - now);
+        match blocks.then(|| Request::parse(self.line.as_bytes())) {
+            Some(Ok(Request::Wait(wait))) => line(&Request::wait(wait.id, rest(wait.timeout))),
+            Some(Ok(Request::Lease(lease))) => line(&Request::Lease(LeaseRequest { wait: rest(lease.wait), ..lease })),
+            _ => self.line.clone(),
+        }
+    }
+
+    /// Its refusal, unless it can wait on for a database that has been away `since` then.
+    pub fn verdict(&self, since: Instant, cause: &str, now: Instant) -> Option<Problem> {
+        let (code, message) = match self.nature {
+            Nature::Patient(timeout) if now < self.came + timeout => return None,
+            Nature::Changing(_) | Nature::Leasing(_) if self.was_sent && now < since + DOUBT => return None,
+            Nature::Patient(_) => {
+                (Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
+            }
+            Nature::Changing(_) if self.was_sent => {
+                let fix = "a submit can be sent again under its token";
+                (
+                    Code::InDoubt,
+                    format!(
+                        "the database went away before this request was confirmed, so it may have taken effect; {fix}"
+                    ),
+                )
+            }
+            _ => (
+                Code::Unavailable,
+                format!("this node cannot reach PostgreSQL ({cause}), so nothing was changed; try again later"),
+            ),
+        };
+        Some(Problem::new(code, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::clients::ClientId;
+
+    fn pending(line: &str) -> Pending {
+        let (caller, request) = (Caller { client: ClientId(0), slot: 0 }, Request::parse(line.as_bytes()).unwrap());
+        Pending::new(caller, &request, &mut Tickets::default(), Instant::ZERO)
+    }
+
+    fn at(secs: i64) -> Instant {
+        Instant::ZERO + Span::from_secs(secs)
+    }
+
+    #[test]
+    fn a_change_of_leader_does_not_put_off_a_timeout() {
+        for line in [r#"{"request":"wait","id":1,"timeout":50}"#, r#"{"request":"lease","queue":"a","wait":50}"#] {
+            let mut pending = pending(line);
+            let left = [0, 20, 70].map(|now| match Request::parse(pending.send(at(now)).as_bytes()).unwrap() {
+                Request::Wait(wait) => wait.timeout,
+                Request::Lease(lease) => lease.wait,
+                _ => None,
+            });
+            assert_eq!(left, [50, 30, 0].map(|secs| Some(Span::from_secs(secs))));
+        }
+    }
+
+    #[test]
+    fn only_a_change_that_was_sent_is_in_doubt_and_only_after_a_while() {
+        let mut submit = pending(r#"{"request":"submit","job":{"task":1}}"#);
+        let code = |submit: &Pending, now| submit.verdict(at(1), "", at(now)).map(|problem| problem.code);
+        assert_eq!(code(&submit, 1), Some(Code::Unavailable));
+        submit.send(at(0));
+        assert_eq!([code(&submit, 10), code(&submit, 11)], [None, Some(Code::InDoubt)]);
+    }
+}
