@@ -142,9 +142,9 @@ impl Client {
             match done {
                 // The task goes to another worker, or to this one again.
                 Err(ClientError::Refused(Problem { code: Code::UnknownLease, .. })) | Ok(()) => {}
-                Err(ClientError::Refused(Problem { code: Code::DiskFull | Code::Unavailable, .. })) => {
-                    std::thread::sleep(PAUSE)
-                }
+                Err(ClientError::Refused(Problem {
+                    code: Code::DiskFull | Code::Unavailable | Code::InDoubt, ..
+                })) => std::thread::sleep(PAUSE),
                 Err(error) => return Err(error),
             }
         }

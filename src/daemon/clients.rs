@@ -214,6 +214,8 @@ impl Clients {
         if (!client.has_left && client.connection.unread() > allowance) || !client.connection.may_have_input() {
             return Input::Nothing;
         }
+        // Its node has held it to the limit, and a request that comes again must not be judged differently.
+        let max_line = if let Wire::Relayed { .. } = client.connection.stream { usize::MAX } else { max_line };
         self.scratch.resize(64 << 10, 0);
         let input = client.connection.next(max_line, &mut self.scratch);
         self.memory = self.memory + client.connection.memory()

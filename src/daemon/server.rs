@@ -207,8 +207,10 @@ impl Server {
     /// Answers once all that has happened so far is on disk.
     pub fn reply(&mut self, caller: Caller, reply: Result<impl Serialize, Problem>) {
         self.absorb();
-        // A refusal has changed nothing, so its request may as well be judged anew.
-        let (line, slip) = (protocol::encode(&reply), self.ledger.end_work(caller).filter(|_| reply.is_ok()));
+        // A refusal is kept too, or its request could take effect after later ones. But once its session has
+        // ended, that may be the refusal's very cause.
+        let is_kept = |_: &_| reply.is_ok() || self.clients.role(caller.client).is_some();
+        let (line, slip) = (protocol::encode(&reply), self.ledger.end_work(caller).filter(is_kept));
         self.enter(slip, || Entry::replied(&line));
         self.clients.reply(caller, line, self.journal.barrier());
     }

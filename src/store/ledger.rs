@@ -12,6 +12,7 @@ use super::db::{Db, Result};
 use super::sql::{AsJson, Sql};
 use crate::job::{JobId, Mark, NodeId};
 use crate::protocol::Counted;
+use crate::time::Span;
 
 /// A node's number for a request that changes something.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// An entry may go once its node has been away this long.
+    pub const LIFE: Span = Span::from_secs(7 * 86_400);
+
     pub fn replied(line: &[u8]) -> Self {
         Self::Replied(String::from_utf8_lossy(line).into_owned())
     }
@@ -71,6 +75,10 @@ impl Rows {
 impl Db {
     /// All entries, oldest first. A leader reads them once, before it adds any.
     pub fn read_ledger(&mut self) -> Result<Vec<(Slip, Arc<Entry>)>> {
+        self.sql.run(
+            "DELETE FROM ledger WHERE (SELECT until < now() - ?::bigint * interval '1 microsecond' FROM nodes WHERE id = node)",
+            [Entry::LIFE],
+        )?;
         let (rows, mut all) = (&mut self.ledger, Vec::new());
         self.sql.each("SELECT seq, node, entries FROM ledger ORDER BY seq", (), |row| {
             let (seq, node, AsJson::<Entries>(entries)) = row.try_into()?;

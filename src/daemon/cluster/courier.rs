@@ -73,6 +73,7 @@ struct Courier<F> {
     seat: Option<Seat>,
     leading: Option<(Epoch, Mailbox)>,
     roll: Roll,
+    renewed_at: Instant,
     defers_until: Instant,
     /// Set once the node has asked to leave.
     leaves: Option<bool>,
@@ -88,7 +89,7 @@ pub fn start(
 ) -> std::io::Result<(Dispatch, JoinHandle<()>)> {
     let (sender, orders) = crossbeam_channel::unbounded();
     let dispatch = Dispatch { orders: sender, bell: Arc::default() };
-    let (options, config, (seat, leading, roll, defers_until, leaves)) =
+    let (options, config, (seat, leading, roll, renewed_at, defers_until, leaves)) =
         (options.clone(), config.clone(), Default::default());
     let courier = Courier {
         options,
@@ -102,6 +103,7 @@ pub fn start(
         seat,
         leading,
         roll,
+        renewed_at,
         defers_until,
         leaves,
     };
@@ -112,7 +114,10 @@ impl<F: Fn(Notice)> Courier<F> {
     fn run(mut self) {
         while self.leaves.is_none() {
             let Err(error) = self.serve() else { break };
-            self.depose();
+            // A leader whose link is too slow would otherwise take the lead back before it runs out.
+            if self.depose().is_some() && self.renewed_at + Post::SILENCE <= self.clock.now() {
+                self.defers_until = self.renewed_at + Post::LEAD_LEASE + DEFERENCE;
+            }
             match error {
                 StoreError::Refused(cause) if self.seat.is_none() => return (self.tell)(Notice::Refused(cause)),
                 error => (self.tell)(Notice::Away(error.to_string())),
@@ -145,14 +150,14 @@ impl<F: Fn(Notice)> Courier<F> {
             // The leader and its own node need no database between them.
             self.deliver(outgoing.remove(&seat.node).unwrap_or_default());
             for (to, letters) in outgoing {
-                post.send(&seat, to, serde_json::to_vec(&letters).map_err(std::io::Error::from)?)?;
+                post.send(to, &serde_json::to_vec(&letters).map_err(std::io::Error::from)?);
             }
             post.take(&seat)?.into_iter().try_for_each(|mail| self.open(&mail))?;
             if let Some(is_idle) = self.leaves {
                 self.resign(&post)?;
                 return post.leave(&seat, is_idle);
             }
-            let has_news = post.wait(&self.dispatch.bell, (next_beat - self.clock.now()).into())?;
+            let has_news = post.wait(&seat, &self.dispatch.bell, (next_beat - self.clock.now()).into())?;
             if has_news || was_leading != self.leading.is_some() {
                 next_beat = Instant::ZERO;
             }
@@ -184,7 +189,7 @@ impl<F: Fn(Notice)> Courier<F> {
             let roll = roll.clone();
             mailbox.send(Message::Then(Box::new(|server| server.on_roll(roll))));
         }
-        self.roll = roll.clone();
+        (self.roll, self.renewed_at) = (roll.clone(), at);
         (self.tell)(Notice::Renewed { at, seat: seat.clone(), roll });
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::daemon::wire::WINDOW;
 use crate::problem::Problem;
 use crate::protocol::{self, Request};
 use crate::rules::Peer;
-use crate::store::Seq;
+use crate::store::{Seq, Ticket};
 use crate::time::{Instant, Span};
 
 /// Clients that have just been answered tend to ask again at once. A letter and a commit cost the
@@ -42,6 +42,8 @@ pub struct Front {
     tickets: Tickets,
     /// Whether the leader may have an entry in its ledger that it could drop.
     is_unsettled: bool,
+    /// Leases that no client waits for any longer, until the leader can be told.
+    abandoned: Vec<Ticket>,
     pub outbox: Vec<Up>,
 }
 
@@ -92,13 +94,7 @@ impl Front {
     /// Judges everyone anew after a reload. The leader would answer what a former admin still waits for as to an admin.
     pub fn recast(&mut self, role_of: impl Fn(&Peer) -> Role) {
         self.clients.recast(role_of);
-        let is_demoted =
-            |id: ClientId, relay: &Relay| relay.peer.uid == 0 && self.clients.role(id) != Some(Role::Admin);
-        let waiting = self.relays.iter().filter(|(id, relay)| !relay.pending.is_empty() && is_demoted(**id, relay));
-        for client in waiting.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.clients.cut_off(client);
-            self.forget(client);
-        }
+        self.cut_off(|role, relay| relay.peer.uid == 0 && role != Some(Role::Admin) && !relay.pending.is_empty());
     }
 
     /// Until when the outbox should stay here.
@@ -136,22 +132,45 @@ impl Front {
     }
 
     fn forget(&mut self, client: ClientId) {
-        let relay = self.relays.remove(&client);
-        self.is_unsettled |= relay.iter().flat_map(|relay| &relay.pending).any(|it| it.ticket().is_some());
-        self.outbox.extend(relay.filter(|relay| relay.is_known).map(|_| Up::Gone { client: client.0 }));
+        let Some(relay) = self.relays.remove(&client) else { return };
+        self.is_unsettled |= relay.pending.iter().any(|pending| pending.ticket().is_some());
+        self.abandoned.extend(relay.pending.iter().filter_map(Pending::lease));
+        self.outbox.extend(relay.is_known.then_some(Up::Gone { client: client.0 }));
+        self.tell_abandoned();
+    }
+
+    fn tell_abandoned(&mut self) {
+        if self.has_session {
+            self.outbox.extend(self.abandoned.drain(..).map(Up::Abandoned));
+        }
+    }
+
+    fn cut_off(&mut self, is_cut: impl Fn(Option<Role>, &Relay) -> bool) {
+        let cut = self.relays.iter().filter(|(id, relay)| is_cut(self.clients.role(**id), relay));
+        for client in cut.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.clients.cut_off(client);
+            self.forget(client);
+        }
+    }
+
+    /// For a stop. Closes each connection that is not about to be told of a change, and says whether that was all.
+    pub fn wind_down(&mut self) -> bool {
+        self.cut_off(|_, relay| !relay.pending.is_empty() && !relay.pending[0].is_change());
+        self.relays.values().all(|relay| relay.pending.is_empty())
     }
 
     pub fn end_session(&mut self) {
-        (self.has_session, self.outbox) = (false, Vec::new());
-        for (client, _) in self.relays.extract_if(.., |_, relay| relay.is_bound && relay.is_known) {
-            self.clients.cut_off(client);
-        }
+        self.has_session = false;
+        self.cut_off(|_, relay| relay.is_bound && relay.is_known);
+        self.outbox.clear();
         self.relays.values_mut().for_each(|relay| (relay.is_known, relay.received) = (false, 0));
         self.brimming.clear();
     }
 
     pub fn begin_session(&mut self, now: Instant) {
+        self.refuse_pending(|pending| pending.staleness(now));
         (self.has_session, self.is_unsettled) = (true, true);
+        self.tell_abandoned();
         for (client, relay) in &mut self.relays {
             self.outbox
                 .extend((0..relay.pending.len()).map(|index| relay.send(*client, index, now)).collect::<Vec<_>>());
@@ -173,12 +192,19 @@ impl Front {
 
     pub fn set_away(&mut self, cause: Option<String>, now: Instant) {
         self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
-        let Some((since, cause)) = &self.away else { return };
-        // Replies are matched to requests by their order, but there is no session now.
+        if let Some((since, cause)) = self.away.clone() {
+            self.refuse_pending(|pending| pending.verdict(since, &cause, now));
+        }
+    }
+
+    /// Only between sessions, since replies are matched to requests by their order.
+    fn refuse_pending(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
         for relay in self.relays.values_mut() {
             relay.pending.retain(|pending| {
-                let refusal = pending.verdict(*since, cause, now).map(protocol::refusal);
-                refusal.map(|line| self.clients.reply(pending.caller, line, Seq::default())).is_none()
+                let Some(problem) = verdict(pending) else { return true };
+                self.clients.reply(pending.caller, protocol::refusal(problem), Seq::default());
+                self.abandoned.extend(pending.lease());
+                false
             });
         }
     }

@@ -34,6 +34,10 @@ impl Guests {
         self.connected.get(&origin).copied()
     }
 
+    pub fn connected(&self, node: NodeId) -> impl Iterator<Item = ClientId> {
+        self.connected.range((node, 0)..=(node, usize::MAX)).map(|(_, id)| *id)
+    }
+
     pub fn node(&self, id: ClientId) -> Option<NodeId> {
         Some(self.all.get(&id)?.origin.0)
     }

@@ -177,6 +177,7 @@ impl Server {
                         self.clients.relay(id, Some(line.as_bytes()));
                     }
                 }
+                Up::Abandoned(ticket) => self.abandon((session.node, ticket)),
                 Up::Awaits(open) => self.settle(session.node, open),
                 Up::Taken { client, bytes } => leader
                     .guests

@@ -62,6 +62,8 @@ pub enum Up {
     },
     /// The tickets of all requests that still wait for their replies.
     Awaits(BTreeSet<Ticket>),
+    /// The client of this `lease` will never get its reply.
+    Abandoned(Ticket),
     /// The client has taken that many bytes of replies, and can be sent more.
     Taken {
         client: usize,

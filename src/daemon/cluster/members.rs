@@ -9,7 +9,7 @@ use crate::daemon::systemd;
 use crate::job::{Kind, NodeId, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, NodeStatus, Status};
+use crate::protocol::{Done, Leases, NodeStatus, Status};
 use crate::store::{Member, Roll};
 use crate::text::shorten;
 use crate::time::Span;
@@ -50,6 +50,12 @@ impl Server {
         let name = |node| leader.member(node).map_or("its node".into(), |it| format!("node '{}'", it.seat.name));
         let gone: Vec<_> = known.into_iter().filter(|node| leader.is_gone(*node)).map(|it| (it, name(it))).collect();
         let is_patient = now < leader.since + PATIENCE;
+        // A task that went to a worker of a dead node would wait out its whole lease. Living ones ask again.
+        let quiet = leader.roll.members.iter().filter(|member| member.is_quiet);
+        let guests = quiet.flat_map(|member| leader.guests.connected(member.seat.node));
+        for lessee in guests.filter_map(|client| self.lessees.remove(client)).collect::<Vec<_>>() {
+            self.answer(lessee.caller, Ok(Leases::default()));
+        }
         for (node, name) in gone {
             self.end_session(node);
             for (id, _) in self.grants_on(node).into_iter().filter(|_| !is_patient) {
@@ -79,7 +85,7 @@ impl Server {
 
     pub fn add_nodes(&self, status: &mut Status) {
         let Some(leader) = &self.leader else { return };
-        for Member { seat, is_alive, config } in &leader.roll.members {
+        for Member { seat, is_alive, config, .. } in &leader.roll.members {
             let is_leader = leader.roll.lead.is_some_and(|lead| lead.node == seat.node);
             let [commands, http] = [Kind::Command, Kind::Http].map(|kind| self.scheduler.load_of(seat.node, kind));
             status.leader = status.leader.take().or_else(|| is_leader.then(|| seat.name.clone()));

@@ -3,11 +3,14 @@
 use crate::daemon::clients::Caller;
 use crate::problem::{Code, Problem};
 use crate::protocol::{LeaseRequest, Request};
-use crate::store::Ticket;
+use crate::store::{Entry, Ticket};
 use crate::time::{Instant, Span};
 
 /// How long a request whose fate is unknown waits for the database to come back and tell.
 const DOUBT: Span = Span::from_secs(10);
+
+/// Past this, the ledger may soon forget a request.
+const STALE: Span = Span::from_micros(Entry::LIFE.as_micros() / 2);
 
 pub struct Tickets(Ticket);
 
@@ -33,7 +36,7 @@ enum Nature {
     Harmless,
     /// It may have taken effect, and sending it again under its ticket finds out.
     Changing(Ticket),
-    /// The same, but what it may have been granted comes back by itself.
+    /// The same, but it can block, and what it was granted can be taken back.
     Leasing(Ticket),
 }
 
@@ -49,15 +52,19 @@ fn line(request: &Request) -> String {
     serde_json::to_string(request).unwrap_or_default() + "\n"
 }
 
+fn in_doubt(how: &str) -> Problem {
+    let fix = "a submit can be sent again under its token";
+    Problem::new(Code::InDoubt, format!("{how} before this request was confirmed, so it may have taken effect; {fix}"))
+}
+
 impl Pending {
     pub fn new(caller: Caller, request: &Request, tickets: &mut Tickets, now: Instant) -> Self {
-        use Request::{Cancel, Finish, Forget, Import, Lease, Pause, Remove, Resume, Retry, Submit};
+        use Request::*;
         let nature = match request {
-            Request::Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
+            Wait(wait) => Nature::Patient(wait.timeout.unwrap_or(Span::FOREVER)),
             Lease(_) => Nature::Leasing(tickets.next()),
-            Submit(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_) | Import(_) | Forget(_) => {
-                Nature::Changing(tickets.next())
-            }
+            Submit(_) | Heartbeat(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_)
+            | Import(_) | Forget(_) => Nature::Changing(tickets.next()),
             _ => Nature::Harmless,
         };
         Self { caller, line: line(request), nature, came: now, was_sent: false }
@@ -65,6 +72,21 @@ impl Pending {
 
     pub fn ticket(&self) -> Option<Ticket> {
         if let Nature::Changing(ticket) | Nature::Leasing(ticket) = self.nature { Some(ticket) } else { None }
+    }
+
+    /// The ticket of a `lease` that may have been granted.
+    pub fn lease(&self) -> Option<Ticket> {
+        self.ticket().filter(|_| self.was_sent && matches!(self.nature, Nature::Leasing(_)))
+    }
+
+    pub fn is_change(&self) -> bool {
+        matches!(self.nature, Nature::Changing(_))
+    }
+
+    /// Its refusal, if it is too old to be sent again.
+    pub fn staleness(&self, now: Instant) -> Option<Problem> {
+        let is_stale = self.is_change() && self.was_sent && self.came + STALE <= now;
+        is_stale.then(|| in_doubt("this node was out of touch for days"))
     }
 
     /// The line for the leader. The time that it has already waited counts toward its timeout.
@@ -87,15 +109,11 @@ impl Pending {
             Nature::Patient(_) => {
                 (Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
             }
-            Nature::Changing(_) if self.was_sent => {
-                let fix = "a submit can be sent again under its token";
-                (
-                    Code::InDoubt,
-                    format!(
-                        "the database went away before this request was confirmed, so it may have taken effect; {fix}"
-                    ),
-                )
-            }
+            Nature::Changing(_) if self.was_sent => return Some(in_doubt("the database went away")),
+            Nature::Leasing(_) if self.was_sent => (
+                Code::InDoubt,
+                "the database went away; any task that this lease was granted goes back to its queue".into(),
+            ),
             _ => (
                 Code::Unavailable,
                 format!("this node cannot reach PostgreSQL ({cause}), so nothing was changed; try again later"),
@@ -139,5 +157,6 @@ mod tests {
         assert_eq!(code(&submit, 1), Some(Code::Unavailable));
         submit.send(at(0));
         assert_eq!([code(&submit, 10), code(&submit, 11)], [None, Some(Code::InDoubt)]);
+        assert!(submit.staleness(at(86_400)).is_none() && submit.staleness(Instant::ZERO + Entry::LIFE).is_some());
     }
 }

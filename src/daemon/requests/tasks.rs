@@ -8,7 +8,7 @@ use crate::job::{Grant, JobId, MAX_BODY, Mark, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases};
-use crate::store::{Db, Entry, StoreError};
+use crate::store::{Db, Entry, Slip, StoreError};
 use crate::text::shorten;
 use crate::time::Span;
 
@@ -83,6 +83,22 @@ impl Server {
         true
     }
 
+    /// Takes back what a `lease` was granted, since no worker will hear of it.
+    pub fn abandon(&mut self, slip: Slip) {
+        if let Some(Entry::Granted(granted)) = self.ledger.entry(Some(slip)).as_deref() {
+            self.take_back(granted);
+        }
+    }
+
+    fn take_back(&mut self, granted: &[Granted]) {
+        for grant in granted {
+            if self.holds(grant) {
+                self.scheduler.withdraw(grant.0, self.clock.now());
+            }
+        }
+        self.absorb();
+    }
+
     fn holds(&self, (id, _, mark): &Granted) -> bool {
         self.scheduler.grant(*id).is_some_and(|grant| grant.mark == *mark)
     }
@@ -116,12 +132,7 @@ impl Server {
         if !self.clients.is_listening(caller.client) {
             leases.clear();
         }
-        for grant in &granted[leases.len()..] {
-            if self.holds(grant) {
-                self.scheduler.withdraw(grant.0, self.clock.now());
-            }
-        }
-        self.absorb();
+        self.take_back(&granted[leases.len()..]);
         self.answer(caller, Ok(Leases { leases }));
     }
 

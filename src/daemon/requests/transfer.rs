@@ -76,7 +76,8 @@ impl Server {
             .and_then(|connection| connection.upload.take())
             .filter(|_| offset > 0);
         if offset > 0 && begun.is_none() {
-            let message = "this connection has no import under way, or a change of leader has dropped it; start anew";
+            let message =
+                "this connection has no import under way, or its node has lost touch with the leader; start anew";
             return Err(Problem::invalid("offset", message));
         }
         let folder = self.options.state_dir.clone();

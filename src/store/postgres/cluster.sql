@@ -5,7 +5,8 @@ CREATE TABLE nodes (
     folder TEXT NOT NULL,
     epoch BIGINT NOT NULL,
     until TIMESTAMPTZ NOT NULL,
-    config TEXT NOT NULL
+    config TEXT NOT NULL,
+    is_forgotten BOOLEAN NOT NULL DEFAULT false
 );
 
 -- One row: the node whose scheduler may write.
@@ -59,6 +60,10 @@ BEGIN
                 PERFORM pg_notify('retryd_all', '');
             END IF;
         END IF;
+    END IF;
+    -- Nobody will read the letters to a node whose lease has run out, and they can hold secrets.
+    IF held IS NOT NULL THEN
+        DELETE FROM mail WHERE (SELECT until <= clock_timestamp() FROM nodes WHERE id = recipient);
     END IF;
     RETURN NEXT;
 END $$;

@@ -1,5 +1,6 @@
 //! Carries letters between nodes, through a table and notifications. [`route`](super::route) has the rules.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use base64::Engine;
@@ -19,14 +20,16 @@ macro_rules! if_live {
     };
 }
 
+/// About how many pieces go each way between two chances of a beat.
+const AT_ONCE: usize = 8;
 /// Each look at the table steps over all rows that were ever taken, until a vacuum.
 const VACUUM_AFTER: usize = 1000;
 
 #[derive(Default)]
 pub struct Mail {
     others: HashMap<NodeId, Correspondent>,
-    heard: Vec<Notification>,
-    /// Set by a beat, which trusts no hint.
+    heard: VecDeque<Notification>,
+    /// Set by a beat, which trusts no hint, and by a look that has left rows behind.
     must_look: bool,
     /// Notifications pile up behind a listener that is stuck, and copies would soon fill their queue.
     is_queue_long: bool,
@@ -39,6 +42,10 @@ fn channel(node: NodeId) -> String {
 }
 
 impl Mail {
+    fn has_backlog(&self) -> bool {
+        self.others.values().any(Correspondent::has_backlog)
+    }
+
     fn open(&mut self, payload: &str) -> Option<Opened> {
         let (sender, sealed) = payload.split_once(' ')?;
         Some(self.others.get_mut(&NodeId(sender.parse().ok()?))?.open(BASE64_STANDARD.decode(sealed).ok()?))
@@ -50,16 +57,25 @@ impl Post {
         self.session().script(&format!("LISTEN retryd_all; LISTEN {}", channel(node)))
     }
 
-    /// The letter goes with the next statement that has a result, or with [`wait`](Self::wait).
-    pub fn send(&mut self, seat: &Seat, to: NodeId, letter: Vec<u8>) -> Result<()> {
-        match self.mail.others.entry(to).or_default().send(letter, !self.mail.is_queue_long) {
+    /// The letter begins to go with the next [`wait`](Self::wait).
+    pub fn send(&mut self, to: NodeId, letter: &[u8]) {
+        self.mail.others.entry(to).or_default().push(letter);
+    }
+
+    /// Sends some pieces, to each node in turn.
+    pub(super) fn dispatch(&mut self, seat: &Seat) -> Result<()> {
+        let (mut pieces, may_copy) = (Vec::new(), !self.mail.is_queue_long);
+        while pieces.len() < AT_ONCE && self.mail.has_backlog() {
+            pieces.extend(self.mail.others.iter_mut().filter_map(|(to, other)| Some((*to, other.pop(may_copy)?))));
+        }
+        pieces.into_iter().try_for_each(|(to, piece)| match piece {
             Outgoing::Rows(rows) => self.insert(seat, to, rows),
             Outgoing::Sealed(sealed) => {
                 let mut payload = format!("{} ", seat.node.0);
                 BASE64_STANDARD.encode_string(sealed, &mut payload);
                 self.sql.run(if_live!("SELECT pg_notify(?3, ?4)", ""), (seat.node, seat.epoch.0, channel(to), payload))
             }
-        }
+        })
     }
 
     fn insert(&self, seat: &Seat, to: NodeId, rows: Vec<Row>) -> Result<()> {
@@ -81,14 +97,15 @@ impl Post {
 
     /// The letters that have come.
     pub fn take(&mut self, seat: &Seat) -> Result<Vec<Vec<u8>>> {
-        // One look finds all that these notifications tell of.
-        let mut has_looked = std::mem::take(&mut self.mail.must_look);
+        let mut has_looked = self.mail.must_look;
         let mut letters = if has_looked { self.look(seat)? } else { Vec::new() };
-        for notification in std::mem::take(&mut self.mail.heard) {
+        // A copy may follow rows that are still in the table. Once that is empty, all that these
+        // notifications tell of has been found.
+        while let Some(notification) = self.mail.heard.pop_front_if(|_| !self.mail.must_look) {
             match self.mail.open(notification.payload()).unwrap_or(Opened::Unusable) {
                 Opened::Letter(letter) => letters.push(letter),
                 Opened::Unusable if !std::mem::replace(&mut has_looked, true) => letters.extend(self.look(seat)?),
-                Opened::Unusable | Opened::Late => {}
+                Opened::Unusable | Opened::Nothing => {}
             }
         }
         Ok(letters)
@@ -100,14 +117,15 @@ impl Post {
             self.session().script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
         }
         let take = if_live!(
-            "DELETE FROM mail WHERE recipient = ?1 AND EXISTS (SELECT",
+            "DELETE FROM mail WHERE recipient = ?1 AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = ?1 ORDER BY seq LIMIT ?3))
+             AND EXISTS (SELECT",
             ") RETURNING seq, sender, route, n, key, body"
         );
-        let mut rows = self.sql.all(take, (seat.node, seat.epoch.0), |row| {
+        let mut rows = self.sql.all(take, (seat.node, seat.epoch.0, AT_ONCE as u32), |row| {
             let (seq, sender, route, n, key, body): (i64, NodeId, _, _, _, _) = row.try_into()?;
             Ok((seq, sender, Row { stamp: Stamp { route, n }, key, body }))
         })?;
-        self.mail.taken += rows.len();
+        (self.mail.taken, self.mail.must_look) = (self.mail.taken + rows.len(), rows.len() == AT_ONCE);
         rows.sort_by_key(|(seq, ..)| *seq);
         Ok(rows
             .into_iter()
@@ -115,10 +133,17 @@ impl Post {
             .collect())
     }
 
-    /// Waits for news, for `bell`, or for that long. Says whether the roll may have changed.
-    pub fn wait(&mut self, bell: &tokio::sync::Notify, at_most: Duration) -> Result<bool> {
+    /// Sends some mail. Unless there is more to send or take, it then waits for news, for `bell`, or for
+    /// that long. Says whether the roll may have changed.
+    pub fn wait(&mut self, seat: &Seat, bell: &tokio::sync::Notify, at_most: Duration) -> Result<bool> {
+        self.dispatch(seat)?;
         self.session().flush()?;
-        self.mail.heard = self.session().listen(bell, at_most)?;
-        Ok(self.mail.heard.iter().any(|notification| notification.channel() == "retryd_all"))
+        if self.mail.must_look || self.mail.has_backlog() {
+            bell.notify_one();
+        }
+        let heard = self.session().listen(bell, at_most)?;
+        let has_news = heard.iter().any(|notification| notification.channel() == "retryd_all");
+        self.mail.heard.extend(heard);
+        Ok(has_news)
     }
 }

@@ -10,8 +10,7 @@ use crate::store::db::{Db, Result, StoreError};
 use crate::store::sql::Sql;
 use crate::time::{Instant, Span};
 
-/// A connection that says nothing for this long is given up.
-const SILENCE: Span = Span::from_secs(3);
+const QUIET: Span = Span::from_secs(2);
 
 /// Numbers the leases of one node, or those of the lead.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +34,8 @@ pub struct Lead {
 pub struct Member {
     pub seat: Seat,
     pub is_alive: bool,
+    /// Whether it has missed several beats.
+    pub is_quiet: bool,
     /// Stands for its config, so that nodes can tell whether theirs are the same.
     pub config: String,
 }
@@ -61,11 +62,13 @@ pub struct Post {
 }
 
 impl Post {
+    /// A connection that takes this long over a statement is given up.
+    pub const SILENCE: Span = Span::from_secs(3);
     pub const NODE_LEASE: Span = Span::from_secs(12);
     pub const LEAD_LEASE: Span = Span::from_secs(4);
 
     pub fn open(settings: &Postgres) -> Result<Self> {
-        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, SILENCE)?)), mail: Mail::default() })
+        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, Self::SILENCE)?)), mail: Mail::default() })
     }
 
     pub(super) fn session(&self) -> &Session {
@@ -79,7 +82,7 @@ impl Post {
     /// a name that `is_given`, another folder takes over once the lease of the last has run out.
     pub fn join(&self, wanted: &str, is_given: bool, folder: Mark, config: &str) -> Result<Seat> {
         let claim = "INSERT INTO nodes (name, folder, epoch, until, config) VALUES (?1, ?2, 1, clock_timestamp() + ?3::bigint * interval '1 microsecond', ?4)
-                     ON CONFLICT (name) DO UPDATE SET folder = ?2, epoch = nodes.epoch + 1, until = excluded.until, config = ?4
+                     ON CONFLICT (name) DO UPDATE SET folder = ?2, epoch = nodes.epoch + 1, until = excluded.until, config = ?4, is_forgotten = false
                      WHERE nodes.folder = ?2 OR (?5 AND nodes.until <= clock_timestamp()) RETURNING id, epoch";
         let had: Option<String> =
             self.sql.one("SELECT name FROM nodes WHERE folder = ? ORDER BY until DESC LIMIT 1", [folder], |row| {
@@ -128,12 +131,13 @@ impl Post {
             Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
         })?;
         let members = self.sql.all(
-            "SELECT id, name, epoch, until > clock_timestamp(), config FROM nodes
-             WHERE until > clock_timestamp() - interval '7 days' ORDER BY name",
+            "SELECT id, name, epoch, (extract(epoch FROM until - clock_timestamp()) * 1000000)::bigint, config FROM nodes
+             WHERE until > clock_timestamp() - interval '7 days' AND NOT is_forgotten ORDER BY name",
             (),
             |row| {
-                let (node, name, epoch, is_alive, config) = row.try_into()?;
-                Ok(Member { seat: Seat { node, name, epoch: Epoch(epoch) }, is_alive, config })
+                let (node, name, epoch, left, config): (_, _, _, i64, _) = row.try_into()?;
+ let (is_alive, is_quiet) = (left > 0, left < Self::NODE_LEASE.as_micros() - QUIET.as_micros());
+                Ok(Member { seat: Seat { node, name, epoch: Epoch(epoch) }, is_alive, is_quiet, config })
             },
         )?;
         Ok(Some(Renewal { held: Option::map(held, Epoch), roll: Roll { lead, members } }))
@@ -147,6 +151,7 @@ impl Post {
 
     /// Sees the last letters off. If the node `is_idle`, its lease ends now.
     pub fn leave(&mut self, seat: &Seat, is_idle: bool) -> Result<()> {
+        self.dispatch(seat)?;
         self.mind_mail(seat, false)?;
         if is_idle {
             let end = "UPDATE nodes SET until = clock_timestamp() WHERE id = ? AND epoch = ?";
@@ -159,7 +164,7 @@ impl Post {
 impl Db {
     /// Takes a node that is away off the roll. Its row stays, so that it can come back as itself.
     pub fn forget_node(&self, node: NodeId) -> Result<()> {
-        self.sql.run("UPDATE nodes SET until = '-infinity' WHERE id = ? AND until <= clock_timestamp()", [node])
+        self.sql.run("UPDATE nodes SET is_forgotten = true WHERE id = ? AND until <= clock_timestamp()", [node])
     }
 
     /// The database's clock, which all leaders take their steady clock from.

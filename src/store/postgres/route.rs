@@ -4,6 +4,8 @@
 //! stays a hint. The copy is used only if it is the very next letter, and what the other node has not
 //! confirmed by the next beat is put in the table after all. Every role can listen and notify, so
 //! copies are sealed with a key that travels in the table alone.
+//!
+//! A large letter goes in pieces, so that a slow link holds up no statement and no beat for long.
 
 use std::collections::VecDeque;
 
@@ -11,12 +13,16 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
 /// Sealed and encoded, this many bytes stay below the 8,000 of a notification.
 const LARGEST: usize = 5_900;
+const PIECE: usize = 64 << 10;
+/// Flags of a piece.
+const FIRST: u8 = 1;
+const LAST: u8 = 2;
 /// How many copies may go unconfirmed.
 const WINDOW: usize = 64;
 /// A broken connection's last letter can come after the next one's first, so several routes are kept.
 const ROUTES: usize = 4;
 
-/// A letter's place: the route of its sender's connection, and its number there.
+/// A piece's place: the route of its sender's connection, and its number there.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Stamp {
     pub route: i64,
@@ -44,11 +50,11 @@ impl Stamp {
     }
 }
 
-/// A letter as the table holds it.
+/// A piece as the table holds it.
 pub struct Row {
     pub stamp: Stamp,
     pub key: [u8; 32],
-    /// The letter, and then the stamp of the last that its sender has had from its recipient.
+    /// The piece, its flags, and the stamp of the last that its sender has had from its recipient.
     pub body: Vec<u8>,
 }
 
@@ -61,8 +67,8 @@ pub enum Outgoing {
 #[derive(Debug, PartialEq)]
 pub enum Opened {
     Letter(Vec<u8>),
-    /// Its letter has been read from the table already.
-    Late,
+    /// It ends no letter, or has been read from the table already.
+    Nothing,
     Unusable,
 }
 
@@ -70,18 +76,22 @@ struct Route {
     last: Stamp,
     key: [u8; 32],
     cipher: LessSafeKey,
+    /// The pieces of a letter that has not all come yet.
+    begun: Option<Vec<u8>>,
 }
 
 impl Route {
     fn new(last: Stamp, key: [u8; 32]) -> Self {
         let cipher = UnboundKey::new(&AES_256_GCM, &key).expect("the key has the cipher's length");
-        Self { last, key, cipher: LessSafeKey::new(cipher) }
+        Self { last, key, cipher: LessSafeKey::new(cipher), begun: None }
     }
 }
 
 pub struct Correspondent {
     out: Route,
-    /// Letters of which only a copy has gone.
+    /// Pieces that have yet to go, each with its flags.
+    backlog: VecDeque<Vec<u8>>,
+    /// Those of which only a copy has gone.
     unconfirmed: VecDeque<Row>,
     /// Whether it has shown since the last beat that it can open copies.
     has_key: bool,
@@ -92,23 +102,37 @@ pub struct Correspondent {
 impl Default for Correspondent {
     fn default() -> Self {
         let out = Route::new(Stamp { route: rand::random_range(1..i64::MAX), n: 0 }, rand::random());
-        Self { out, unconfirmed: VecDeque::new(), has_key: false, ins: VecDeque::new() }
+        Self { out, backlog: VecDeque::new(), unconfirmed: VecDeque::new(), has_key: false, ins: VecDeque::new() }
     }
 }
 
 impl Correspondent {
-    pub fn send(&mut self, mut body: Vec<u8>, may_copy: bool) -> Outgoing {
+    pub fn push(&mut self, letter: &[u8]) {
+        let last = letter.len().saturating_sub(1) / PIECE;
+        for (i, piece) in letter.chunks(PIECE).enumerate() {
+            let flags = if i == 0 { FIRST } else { 0 } | if i == last { LAST } else { 0 };
+            self.backlog.push_back([piece, &[flags]].concat());
+        }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Sends the next piece.
+    pub fn pop(&mut self, may_copy: bool) -> Option<Outgoing> {
+        let mut body = self.backlog.pop_front()?;
         let is_copied = may_copy && self.has_key && body.len() <= LARGEST && self.unconfirmed.len() < WINDOW;
         self.ins.front().map_or_else(Stamp::default, |route| route.last).append_to(&mut body);
         self.out.last.n += 1;
-        let Route { last: stamp, key, ref cipher } = self.out;
+        let Route { last: stamp, key, ref cipher, .. } = self.out;
         let sealed = is_copied.then(|| body.clone()).and_then(|mut sealed| {
             cipher.seal_in_place_append_tag(stamp.nonce(), Aad::empty(), &mut sealed).ok()?;
             stamp.append_to(&mut sealed);
             Some(sealed)
         });
         self.unconfirmed.push_back(Row { stamp, key, body });
-        sealed.map_or_else(|| Outgoing::Rows(self.unconfirmed.drain(..).collect()), Outgoing::Sealed)
+        Some(sealed.map_or_else(|| Outgoing::Rows(self.unconfirmed.drain(..).collect()), Outgoing::Sealed))
     }
 
     /// What has to go in the table now. The other node may have a new connection, which lacks the key.
@@ -119,37 +143,50 @@ impl Correspondent {
 
     pub fn open(&mut self, mut sealed: Vec<u8>) -> Opened {
         let Some(stamp) = Stamp::pop_from(&mut sealed) else { return Opened::Unusable };
-        let Some(route) = self.ins.iter_mut().find(|route| route.last.route == stamp.route) else {
-            return Opened::Unusable;
-        };
-        if stamp.n <= route.last.n {
-            return Opened::Late;
+        let Some(at) = self.route_of(stamp) else { return Opened::Unusable };
+        let Route { last, cipher, .. } = &self.ins[at];
+        if stamp.n <= last.n {
+            return Opened::Nothing;
         }
-        let next = Stamp { n: route.last.n + 1, ..stamp };
-        let Ok(len) = route.cipher.open_in_place(next.nonce(), Aad::empty(), &mut sealed).map(|body| body.len()) else {
+        let next = Stamp { n: last.n + 1, ..stamp };
+        let Ok(len) = cipher.open_in_place(next.nonce(), Aad::empty(), &mut sealed).map(|body| body.len()) else {
             return Opened::Unusable;
         };
-        route.last = next;
         sealed.truncate(len);
-        Opened::Letter(self.unwrap(sealed))
+        self.take(at, next, sealed).map_or(Opened::Nothing, Opened::Letter)
     }
 
-    /// Gives the row's letter, unless its copy was used.
+    /// Gives the letter that the row ends, unless its copy was used.
     pub fn read(&mut self, Row { stamp, key, body }: Row) -> Option<Vec<u8>> {
-        match self.ins.iter().position(|route| route.last.route == stamp.route) {
-            Some(known) if stamp.n <= self.ins[known].last.n => return None,
-            Some(known) => drop(self.ins.remove(known)),
-            None => self.ins.truncate(ROUTES - 1),
-        }
-        self.ins.push_front(Route::new(stamp, key));
-        Some(self.unwrap(body))
+        let route = match self.route_of(stamp) {
+            Some(at) if stamp.n <= self.ins[at].last.n => return None,
+            Some(at) => self.ins.remove(at)?,
+            None => Route::new(stamp, key),
+        };
+        self.ins.push_front(route);
+        self.ins.truncate(ROUTES);
+        self.take(0, stamp, body)
     }
 
-    fn unwrap(&mut self, mut body: Vec<u8>) -> Vec<u8> {
+    fn route_of(&self, stamp: Stamp) -> Option<usize> {
+        self.ins.iter().position(|route| route.last.route == stamp.route)
+    }
+
+    fn take(&mut self, at: usize, stamp: Stamp, mut body: Vec<u8>) -> Option<Vec<u8>> {
         let confirmed = Stamp::pop_from(&mut body).filter(|stamp| stamp.route == self.out.last.route);
         self.has_key = confirmed.is_some();
         self.unconfirmed.retain(|row| confirmed.is_none_or(|confirmed| confirmed.n < row.stamp.n));
-        body
+        let (route, flags) = (&mut self.ins[at], body.pop()?);
+        // Pieces go missing only with their session, so the rest of that letter is of no use.
+        let begun = route.begun.take().filter(|_| stamp.n == route.last.n + 1);
+        route.last = stamp;
+        if flags & FIRST == 0 {
+            let mut begun = begun?;
+            begun.append(&mut body);
+            body = begun;
+        }
+        route.begun = Some(body);
+        route.begun.take_if(|_| flags & LAST != 0)
     }
 }
 
@@ -158,6 +195,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    impl Correspondent {
+        fn send(&mut self, letter: Vec<u8>, may_copy: bool) -> Outgoing {
+            self.push(&letter);
+            self.pop(may_copy).unwrap()
+        }
+    }
 
     fn read_all(to: &mut Correspondent, rows: Vec<Row>) -> Vec<Vec<u8>> {
         rows.into_iter().filter_map(|row| to.read(row)).collect()
@@ -197,16 +241,30 @@ mod tests {
         for forged in [copy(&mut forger, b"a secret"), sealed[1..].to_vec(), Vec::new()] {
             assert_eq!(b.open(forged), Opened::Unusable);
         }
-        assert_eq!([b.open(sealed.clone()), b.open(sealed)], [Opened::Letter(b"a secret".into()), Opened::Late]);
+        assert_eq!([b.open(sealed.clone()), b.open(sealed)], [Opened::Letter(b"a secret".into()), Opened::Nothing]);
     }
 
     #[test]
     fn what_is_large_or_long_unconfirmed_goes_in_the_table() {
         let [mut a, _] = acquainted();
-        assert!(copy(&mut a, &[0; LARGEST]).len().div_ceil(3) * 4 + "4294967295 ".len() < 8000);
-        assert!(matches!(a.send(vec![0; LARGEST + 1], true), Outgoing::Rows(rows) if rows.len() == 2));
-        (0..WINDOW).for_each(|_| drop(copy(&mut a, b"")));
-        assert!(matches!(a.send(Vec::new(), true), Outgoing::Rows(rows) if rows.len() == WINDOW + 1));
+        assert!(copy(&mut a, &[0; LARGEST - 1]).len().div_ceil(3) * 4 + "4294967295 ".len() < 8000);
+        assert!(matches!(a.send(vec![0; LARGEST], true), Outgoing::Rows(rows) if rows.len() == 2));
+        (0..WINDOW).for_each(|_| drop(copy(&mut a, b"x")));
+        assert!(matches!(a.send(b"x".into(), true), Outgoing::Rows(rows) if rows.len() == WINDOW + 1));
+    }
+
+    #[test]
+    fn a_large_letter_arrives_whole_or_not_at_all() {
+        let letter: Vec<u8> = (0..=250).cycle().take(PIECE * 3).collect();
+        for lost in 0..4 {
+            let [mut a, mut b] = acquainted();
+            [&letter[..], b"next"].iter().for_each(|letter| a.push(letter));
+            let rows = std::iter::from_fn(|| a.pop(false)).enumerate().flat_map(|(i, piece)| match piece {
+                Outgoing::Rows(rows) if i != lost => rows,
+                _ => Vec::new(),
+            });
+            assert_eq!(read_all(&mut b, rows.collect()), [if lost == 3 { &letter[..] } else { b"next" }]);
+        }
     }
 
     proptest! {

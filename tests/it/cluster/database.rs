@@ -90,6 +90,8 @@ pub enum Fault {
     None,
     /// Nothing passes, and nobody is told.
     Cut,
+    /// It carries two megabytes a second.
+    Slow,
     /// The next transaction that stores this text is committed, and the connection breaks before its reply.
     LoseCommitReply(&'static str),
 }
@@ -115,7 +117,9 @@ fn carry(mut from: TcpStream, mut to: TcpStream, fault: &Shared, goes_to_databas
                 break;
             }
         }
+        let delay = if *now == Fault::Slow { len as u64 / 2 } else { 0 };
         drop(now);
+        std::thread::sleep(std::time::Duration::from_micros(delay));
         if to.write_all(&buffer[..len]).is_err() {
             break;
         }

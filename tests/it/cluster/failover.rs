@@ -197,3 +197,33 @@ fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
     let status = b.status_when("b leads", |status| status["leader"] == "b");
     assert_eq!(status["queues"][0]["paused"], false);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dead_nodes_worker_is_passed_over_and_its_mail_is_dropped() {
+    let database = Database::start();
+    let [a, mut b] = cluster(&database, "");
+    let (mut dead, mut living) = (b.site.link(), a.site.link());
+    let lease = json!({"request": "lease", "queue": "default", "wait": 60});
+    dead.send(&lease);
+    b.site.link().status();
+    b.daemon = None;
+    living.send(&lease);
+    until("the leader has written to b", || {
+        database.sql("SELECT count(*) FROM retryd.mail WHERE body LIKE '%leases%'") == "1"
+    });
+    let id = a.site.link().submit(json!({"task": 1}));
+    assert_eq!(living.read()["leases"][0]["id"], id);
+    database.sql("UPDATE retryd.nodes SET until = now() WHERE name = 'b'");
+    until("its mail has gone", || database.sql("SELECT count(*) FROM retryd.mail") == "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_request_crosses_slow_links_and_costs_nobody_their_connection() {
+    let database = Database::start();
+    let nodes: [Node; 2] = cluster(&database, "");
+    nodes.iter().for_each(|node| node.wire.set(Fault::Slow));
+    assert_eq!(nodes[1].site.link().submit_all(vec![json!({"task": "x".repeat(900_000)}); 8]).len(), 8);
+    assert!(nodes.iter().all(|node| !node.site.read("log").contains("out of reach")));
+}

@@ -1,7 +1,9 @@
 //! Requests whose replies go missing. Each must take effect once, and get the reply that it had.
 
+use std::io::Write;
 use std::sync::Arc;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::database::Fault;
@@ -52,6 +54,82 @@ fn the_next_leader_takes_up_a_cancel_retry_or_remove_where_the_last_left_it() {
         assert_eq!(with_lost_commit(&nodes, "Swept", request)["count"], MANY);
         assert_eq!(nodes[0].site.link().status()["counts"][state], left);
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_refusal_stands_although_later_requests_have_removed_its_cause() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "");
+    let mut link = b.site.link();
+    let [id, gate] = [(); 2].map(|()| link.submit(json!({"task": 1})));
+    a.wire.set(Fault::LoseCommitReply("count"));
+    // The wait keeps all three replies from the node.
+    let [wait, remove, cancel] = [
+        json!({"request": "wait", "id": gate}),
+        json!({"request": "remove", "ids": [id]}),
+        json!({"request": "cancel", "ids": [id]}),
+    ];
+    link.0.get_mut().write_all(format!("{wait}\n{remove}\n{cancel}\n").as_bytes()).unwrap();
+    until("the reply is lost", || a.wire.fault() == Fault::None);
+    b.site.link().ok(json!({"request": "cancel", "ids": [gate]}));
+    let [_, removed, cancelled] = [(); 3].map(|()| link.read());
+    assert_eq!((&removed["error"]["code"], &cancelled["count"]), (&json!("wrong_state"), &json!(1)));
+    assert_eq!(link.show(id)["state"], "cancelled");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_retry_that_cannot_be_taken_up_says_how_far_it_came() {
+    let database = Database::start();
+    let nodes @ [a, b] = &cluster(&database, "");
+    let mut link = b.site.link();
+    let mut ids = link.submit_all(vec![json!({"task": 1}); MANY]);
+    ids.push(link.submit(json!({"task": 1, "after": ids[0]})));
+    link.ok(json!({"request": "cancel", "ids": ids[..MANY]}));
+    a.wire.set(Fault::LoseCommitReply("in_doubt"));
+    assert!(link.refused(json!({"request": "retry", "ids": ids}), "in_doubt").contains("after 257 jobs"));
+    assert_eq!(nodes[0].site.link().status()["counts"]["waiting"], 257);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_a_long_outage_leaves_in_doubt_is_said_so_and_costs_no_attempt() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "[policy.default]\nmax_attempts = 1");
+    let (mut worker, mut producer) = (b.site.link(), b.site.link());
+    let id = producer.submit(json!({"task": 1}));
+    let lease = || worker.send(&json!({"request": "lease", "queue": "default", "duration": "1h"}));
+    database.hold_commit("grants", "", lease, || {
+        b.wire.set(Fault::Cut);
+        producer.send(&json!({"request": "pause", "queue": "default"}));
+    });
+    a.site.when(id, |job| job["state"] == "running");
+    assert_eq!([worker.read(), producer.read()].map(|reply| reply["error"]["code"].clone()), ["in_doubt"; 2]);
+    b.wire.set(Fault::None);
+    assert_eq!(a.site.when(id, |job| job["state"] == "waiting")["attempts"], json!([]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stopping_node_sees_a_change_through_and_gives_back_what_no_worker_got() {
+    let database = Database::start();
+    let [a, mut b] = cluster(&database, "[queue.work]");
+    let (mut worker, mut operator) = (b.site.link(), b.site.link());
+    operator.submit_all(vec![json!({"task": 1}); MANY]);
+    let task = operator.submit(json!({"task": 1, "queue": "work"}));
+    let cancel = || operator.send(&json!({"request": "cancel", "filter": {"queue": "default"}}));
+    database.hold_commit("ends", "", cancel, || {
+        // The node itself refuses the first, and has then read the second too.
+        let lease = json!({"request": "lease", "queue": "work", "duration": "1h"});
+        worker.0.get_mut().write_all(format!("{{}}\n{lease}\n").as_bytes()).unwrap();
+        worker.read();
+        b.daemon().signal(Signal::TERM);
+        assert_eq!(worker.try_read(), None);
+    });
+    assert_eq!(operator.read()["count"], MANY);
+    assert!(b.daemon.take().unwrap().ended().success());
+    assert_eq!((&a.site.show(task)["state"], &a.site.show(task)["attempts"]), (&json!("waiting"), &json!([])));
 }
 
 #[test]

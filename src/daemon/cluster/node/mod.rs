@@ -162,14 +162,8 @@ impl Node {
             for message in self.sources.inbox.try_iter().take(self.sources.inbox.len()).collect::<Vec<_>>() {
                 self.on_message(message)?;
             }
-            self.door.mind(&mut self.front.clients, &self.config, self.sources.poll.registry(), self.clock.now())?;
-            for client in self.front.clients.take_readers() {
-                let mut share = Default::default();
-                while let Some(input) = self.front.clients.next_within(client, &mut share) {
-                    if let Input::Request(request, len) = input {
-                        self.on_request(client, request, len);
-                    }
-                }
+            if !self.is_leaving() {
+                self.read_requests()?;
             }
             self.front.flush();
             self.mind_stop();
@@ -190,17 +184,26 @@ impl Node {
                 gathers_until,
                 self.safe_until,
                 Some(self.stalled_until).filter(|until| now < *until),
-                Some(self.door.next_wake()),
+                Some(if self.front.clients.has_work() { now } else { self.door.next_wake() })
+                    .filter(|_| !self.is_leaving()),
                 Some(self.notifier.next_wake()),
             ];
             let wake = wakes.into_iter().flatten().fold(self.phase.next_wake(), Instant::min);
-            self.sources.sleep(
-                &mut events,
-                if self.front.clients.has_work() { now } else { wake },
-                false,
-                &self.clock,
-            )?;
+            self.sources.sleep(&mut events, wake, false, &self.clock)?;
         }
+    }
+
+    fn read_requests(&mut self) -> Result<(), DaemonError> {
+        self.door.mind(&mut self.front.clients, &self.config, self.sources.poll.registry(), self.clock.now())?;
+        for client in self.front.clients.take_readers() {
+            let mut share = Default::default();
+            while let Some(input) = self.front.clients.next_within(client, &mut share) {
+                if let Input::Request(request, len) = input {
+                    self.on_request(client, request, len);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn on_message(&mut self, message: Message) -> Result<(), DaemonError> {

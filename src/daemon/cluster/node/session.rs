@@ -116,15 +116,16 @@ impl Node {
 
     pub(super) fn post(&mut self) {
         self.mind_lease();
+        let leaves = self.is_leaving() && self.front.wind_down();
+        if leaves {
+            self.front.settle_tickets();
+        }
         let (offer, mut ups) = (self.offer(), std::mem::take(&mut self.front.outbox));
         let Some((session, lead)) = self.session else { return };
         ups.extend(self.agent.uploads());
         ups.extend((self.offered.replace(offer.clone()).as_ref() != Some(&offer)).then_some(Up::Offer(offer)));
         // After the offer of nothing, so that no more is granted.
-        if matches!(self.phase, Phase::Ending(_))
-            && self.agent.is_idle()
-            && self.left_in.replace(session) != Some(session)
-        {
+        if leaves && self.left_in.replace(session) != Some(session) {
             ups.push(Up::Leaving);
         }
         if !ups.is_empty() {

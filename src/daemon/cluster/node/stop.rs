@@ -22,6 +22,11 @@ impl Node {
         }
     }
 
+    /// From then on it reads no request, and only sees those through that it has taken.
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Ending(_)) && self.agent.is_idle()
+    }
+
     pub(super) fn mind_stop(&mut self) {
         let now = self.clock.now();
         if matches!(self.phase, Phase::Draining(until) if until <= now || self.agent.running() == 0) {
