@@ -29,8 +29,9 @@ async function call(request) {
   for (;;) {
     try {
       // The daemon answers after our side has ended, and then closes its own.
-      const reply = await text(connect({ path: SOCKET }).end(line));
-      if (reply.endsWith("\n")) return JSON.parse(reply);
+      const answer = await text(connect({ path: SOCKET }).end(line));
+      const reply = answer.endsWith("\n") && JSON.parse(answer);
+      if (reply && !["disk_full", "unavailable", "in_doubt"].includes(reply.error?.code)) return reply;
     } catch (error) {
       console.error(`waiting for ${SOCKET}: ${error.message}`);
     }

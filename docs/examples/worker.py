@@ -37,7 +37,9 @@ def call(**request):
                 with link.makefile("rb") as replies:
                     line = replies.readline()
             if line.endswith(b"\n"):
-                return json.loads(line)
+                reply = json.loads(line)
+                if reply["ok"] or reply["error"]["code"] not in ("disk_full", "unavailable", "in_doubt"):
+                    return reply
         except (ConnectionError, FileNotFoundError) as error:
             print(f"waiting for {SOCKET}: {error}", file=sys.stderr)
         time.sleep(1)

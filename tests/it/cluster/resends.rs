@@ -1,6 +1,6 @@
 //! Requests whose replies go missing. Each must take effect once, and get the reply that it had.
 
-use std::io::Write;
+use std::io::{BufRead, Write};
 use std::sync::Arc;
 
 use rustix::process::Signal;
@@ -115,7 +115,7 @@ fn what_a_long_outage_leaves_in_doubt_is_said_so_and_costs_no_attempt() {
 fn a_stopping_node_sees_a_change_through_and_gives_back_what_no_worker_got() {
     let database = Database::start();
     let [a, mut b] = cluster(&database, "[queue.work]");
-    let (mut worker, mut operator) = (b.site.link(), b.site.link());
+    let [mut worker, mut late, mut operator] = [(); 3].map(|()| b.site.link());
     operator.submit_all(vec![json!({"task": 1}); MANY]);
     let task = operator.submit(json!({"task": 1, "queue": "work"}));
     let cancel = || operator.send(&json!({"request": "cancel", "filter": {"queue": "default"}}));
@@ -126,9 +126,11 @@ fn a_stopping_node_sees_a_change_through_and_gives_back_what_no_worker_got() {
         worker.read();
         b.daemon().signal(Signal::TERM);
         assert_eq!(worker.try_read(), None);
+        late.send(&lease);
     });
     assert_eq!(operator.read()["count"], MANY);
     assert!(b.daemon.take().unwrap().ended().success());
+    assert!(late.0.fill_buf().is_err(), "only a request that was never read resets its connection");
     assert_eq!((&a.site.show(task)["state"], &a.site.show(task)["attempts"]), (&json!("waiting"), &json!([])));
 }
 

@@ -24,7 +24,7 @@ impl Node {
 
     /// From then on it reads no request, and only sees those through that it has taken.
     pub(super) fn is_leaving(&self) -> bool {
-        matches!(self.phase, Phase::Ending(_)) && self.agent.is_idle()
+        self.phase == Phase::Closing || (matches!(self.phase, Phase::Ending(_)) && self.agent.is_idle())
     }
 
     pub(super) fn mind_stop(&mut self) {
