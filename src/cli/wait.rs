@@ -31,7 +31,11 @@ pub fn run(args: Args, context: &Context) -> Result {
     let selection = args.jobs.selection()?;
     let (mut client, mut ids) = (context.client()?, selection.ids.unwrap_or_default());
     // Replies come in order, so a mistyped id would be told only once the jobs before it had ended.
-    ids.iter().skip(1).take(TYPED).try_for_each(|id| client.show(*id).map(drop))?;
+    match ids.iter().skip(1).take(TYPED).try_for_each(|id| client.show(*id).map(drop)) {
+        // A wait outlasts the troubles that refuse a `show`.
+        Err(ClientError::Refused(problem)) if problem.code != Code::UnknownJob => {}
+        shown => shown?,
+    }
     if let Some(filter) = &selection.filter {
         pages(&mut client, filter, false, usize::MAX, |jobs| {
             ids.extend(jobs.iter().map(|job| job.id));

@@ -42,8 +42,8 @@ pub struct Front {
     tickets: Tickets,
     /// Whether the leader may have an entry in its ledger that it could drop.
     is_unsettled: bool,
-    /// Leases that no client waits for any longer, until the leader can be told.
-    abandoned: Vec<Ticket>,
+    /// Leases that no client waits for any longer, until the leader has taken back what they were granted.
+    abandoned: BTreeSet<Ticket>,
     pub outbox: Vec<Up>,
 }
 
@@ -134,15 +134,15 @@ impl Front {
     fn forget(&mut self, client: ClientId) {
         let Some(relay) = self.relays.remove(&client) else { return };
         self.is_unsettled |= relay.pending.iter().any(|pending| pending.ticket().is_some());
-        self.abandoned.extend(relay.pending.iter().filter_map(Pending::lease));
         self.outbox.extend(relay.is_known.then_some(Up::Gone { client: client.0 }));
-        self.tell_abandoned();
+        for ticket in relay.pending.iter().filter_map(Pending::lease) {
+            self.abandoned.insert(ticket);
+            self.outbox.extend(self.has_session.then_some(Up::Abandoned(ticket)));
+        }
     }
 
-    fn tell_abandoned(&mut self) {
-        if self.has_session {
-            self.outbox.extend(self.abandoned.drain(..).map(Up::Abandoned));
-        }
+    pub fn on_taken_back(&mut self, ticket: Ticket) {
+        self.is_unsettled |= self.abandoned.remove(&ticket);
     }
 
     fn cut_off(&mut self, is_cut: impl Fn(Option<Role>, &Relay) -> bool) {
@@ -155,7 +155,8 @@ impl Front {
 
     /// For a stop. Closes each connection that is not about to be told of a change, and says whether that was all.
     pub fn wind_down(&mut self) -> bool {
-        self.cut_off(|_, relay| !relay.pending.is_empty() && !relay.pending[0].is_change());
+        let is_owed = |relay: &Relay| relay.pending.iter().take_while(|it| !it.can_block()).any(Pending::is_change);
+        self.cut_off(|_, relay| !relay.pending.is_empty() && !is_owed(relay));
         self.relays.values().all(|relay| relay.pending.is_empty())
     }
 
@@ -170,7 +171,7 @@ impl Front {
     pub fn begin_session(&mut self, now: Instant) {
         self.refuse_pending(|pending| pending.staleness(now));
         (self.has_session, self.is_unsettled) = (true, true);
-        self.tell_abandoned();
+        self.outbox.extend(self.abandoned.iter().copied().map(Up::Abandoned));
         for (client, relay) in &mut self.relays {
             self.outbox
                 .extend((0..relay.pending.len()).map(|index| relay.send(*client, index, now)).collect::<Vec<_>>());
@@ -181,7 +182,7 @@ impl Front {
     pub fn settle_tickets(&mut self) {
         if self.has_session && self.is_unsettled {
             let open = self.relays.values().flat_map(|relay| &relay.pending).filter_map(Pending::ticket);
-            self.outbox.push(Up::Awaits(open.collect()));
+            self.outbox.push(Up::Awaits(open.chain(self.abandoned.iter().copied()).collect()));
             self.is_unsettled = false;
         }
     }

@@ -37,8 +37,8 @@ pub struct Leader {
     pub(super) roll: Roll,
     pub(super) present: BTreeMap<NodeId, Present>,
     pub guests: Guests,
-    /// Results that their nodes keep until the commit.
-    unconfirmed: VecDeque<(Seq, Session, Mark)>,
+    /// What may go to its node only after that commit.
+    unconfirmed: VecDeque<(Seq, Session, Down)>,
     /// Replies to `logs` that wait for a node.
     peeks: BTreeMap<u64, (NodeId, Caller, Output)>,
     serial: u64,
@@ -177,7 +177,10 @@ impl Server {
                         self.clients.relay(id, Some(line.as_bytes()));
                     }
                 }
-                Up::Abandoned(ticket) => self.abandon((session.node, ticket)),
+                Up::Abandoned(ticket) => {
+                    self.abandon((session.node, ticket));
+                    self.confirm(session, Down::TakenBack(ticket));
+                }
                 Up::Awaits(open) => self.settle(session.node, open),
                 Up::Taken { client, bytes } => leader
                     .guests
@@ -233,10 +236,16 @@ impl Server {
     /// Once the node's lease has ended, these attempts would count as lost.
     fn release(&mut self, session: Session) {
         self.grants_on(session.node).into_iter().for_each(|(id, _)| self.scheduler.withdraw(id, self.clock.now()));
-        self.ask(
-            |_| Ok(()),
-            move |server, ()| server.leader.iter_mut().for_each(|leader| leader.send(session, Down::Released)),
-        );
+        self.confirm(session, Down::Released);
+    }
+
+    /// Sends `down` once all that has happened so far is on disk.
+    fn confirm(&mut self, session: Session, down: Down) {
+        self.absorb();
+        let after = self.journal.barrier();
+        if let Some(leader) = &mut self.leader {
+            leader.unconfirmed.push_back((after, session, down));
+        }
     }
 
     fn on_output(&mut self, session: Session, id: JobId, mark: Mark, stream: Stream, at: u64, data: Bytes) {
@@ -253,9 +262,7 @@ impl Server {
             Some(report) => self.scheduler.report(id, *report, self.clock.now()),
             None => self.scheduler.withdraw(id, self.clock.now()),
         }
-        self.absorb();
-        let after = self.journal.barrier();
-        self.leader.iter_mut().for_each(|leader| leader.unconfirmed.push_back((after, session, mark)));
+        self.confirm(session, Down::Stored { mark });
     }
 
     /// Sends the attempt to its node, once its start is on disk.
@@ -284,10 +291,10 @@ impl Server {
             }
         }
         ended.iter().for_each(|id| leader.guests.remove(*id));
-        while let Some((_, session, mark)) =
+        while let Some((_, session, down)) =
             leader.unconfirmed.pop_front_if(|(after, ..)| *after <= self.journal.committed)
         {
-            leader.send(session, Down::Stored { mark });
+            leader.send(session, down);
         }
         std::mem::take(&mut leader.outbox).into_iter().for_each(|(session, downs)| {
             leader.dispatch.order(Order::Send(session.node, Letter::Down(session, downs)))

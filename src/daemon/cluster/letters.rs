@@ -117,6 +117,8 @@ pub enum Down {
     Summary(String),
     /// The store has no attempt in its name any more.
     Released,
+    /// Whatever an abandoned `lease` was granted is back in its queue.
+    TakenBack(Ticket),
     OfferAgain,
     Reload,
 }

@@ -79,6 +79,10 @@ impl Pending {
         self.ticket().filter(|_| self.was_sent && matches!(self.nature, Nature::Leasing(_)))
     }
 
+    pub fn can_block(&self) -> bool {
+        matches!(self.nature, Nature::Patient(_) | Nature::Leasing(_))
+    }
+
     pub fn is_change(&self) -> bool {
         matches!(self.nature, Nature::Changing(_))
     }
@@ -92,7 +96,7 @@ impl Pending {
     /// The line for the leader. The time that it has already waited counts toward its timeout.
     pub fn send(&mut self, now: Instant) -> String {
         self.was_sent = true;
-        let blocks = self.came < now && matches!(self.nature, Nature::Patient(_) | Nature::Leasing(_));
+        let blocks = self.came < now && self.can_block();
         let rest = |span: Option<Span>| span.map(|span| self.came + span - now);
         match blocks.then(|| Request::parse(self.line.as_bytes())) {
             Some(Ok(Request::Wait(wait))) => line(&Request::wait(wait.id, rest(wait.timeout))),

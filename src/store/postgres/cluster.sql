@@ -41,6 +41,11 @@ BEGIN
     END IF;
 END $$;
 
+-- A node that froze while it took its letters still has those locked, and nothing may wait for it.
+CREATE FUNCTION drop_mail(node BIGINT) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM mail WHERE recipient = node AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = node FOR UPDATE SKIP LOCKED))
+$$;
+
 -- Renews a node's lease, and the lead if it has that or nobody does. It gives no row if the lease has run out.
 CREATE FUNCTION renew(me BIGINT, my_epoch BIGINT, my_config TEXT, my_lead BIGINT, would_lead BOOLEAN, node_micros BIGINT, lead_micros BIGINT)
 RETURNS TABLE (held BIGINT) LANGUAGE plpgsql AS $$
@@ -63,7 +68,8 @@ BEGIN
     END IF;
     -- Nobody will read the letters to a node whose lease has run out, and they can hold secrets.
     IF held IS NOT NULL THEN
-        DELETE FROM mail WHERE (SELECT until <= clock_timestamp() FROM nodes WHERE id = recipient);
+        PERFORM drop_mail(recipient) FROM (SELECT DISTINCT recipient FROM mail) AS its
+        WHERE (SELECT until <= clock_timestamp() FROM nodes WHERE id = recipient);
     END IF;
     RETURN NEXT;
 END $$;

@@ -97,7 +97,7 @@ impl Post {
             if let Some((node, epoch)) =
                 self.sql.one(claim, (&name, folder, Self::NODE_LEASE, config, is_given), |row| row.try_into())?
             {
-                self.sql.run("DELETE FROM mail WHERE recipient = ?", [node])?;
+                self.sql.run("SELECT drop_mail(?)", [node])?;
                 self.session().script("NOTIFY retryd_all")?;
                 return Ok(Seat { node, name, epoch: Epoch(epoch) });
             }
@@ -130,16 +130,13 @@ impl Post {
         let lead = self.sql.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", (), |row| {
             Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
         })?;
-        let members = self.sql.all(
-            "SELECT id, name, epoch, (extract(epoch FROM until - clock_timestamp()) * 1000000)::bigint, config FROM nodes
-             WHERE until > clock_timestamp() - interval '7 days' AND NOT is_forgotten ORDER BY name",
-            (),
-            |row| {
-                let (node, name, epoch, left, config): (_, _, _, i64, _) = row.try_into()?;
- let (is_alive, is_quiet) = (left > 0, left < Self::NODE_LEASE.as_micros() - QUIET.as_micros());
-                Ok(Member { seat: Seat { node, name, epoch: Epoch(epoch) }, is_alive, is_quiet, config })
-            },
-        )?;
+        let select = "SELECT id, name, epoch, (extract(epoch FROM until - clock_timestamp()) * 1000000)::bigint, config
+                      FROM nodes WHERE until > clock_timestamp() - interval '7 days' AND NOT is_forgotten ORDER BY name";
+        let members = self.sql.all(select, (), |row| {
+            let (node, name, epoch, left, config): (_, _, _, i64, _) = row.try_into()?;
+            let (is_alive, is_quiet) = (left > 0, left < Self::NODE_LEASE.as_micros() - QUIET.as_micros());
+            Ok(Member { seat: Seat { node, name, epoch: Epoch(epoch) }, is_alive, is_quiet, config })
+        })?;
         Ok(Some(Renewal { held: Option::map(held, Epoch), roll: Roll { lead, members } }))
     }
 

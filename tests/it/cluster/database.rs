@@ -50,31 +50,39 @@ impl Database {
         Ran::of(&mut psql, b"").ok().trim().to_owned()
     }
 
+    fn has_lock(&self, granted: bool) -> bool {
+        let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
+        self.sql(&format!("{select} {granted}")) == "1"
+    }
+
+    /// While `meanwhile` runs, holds advisory lock 1 and the locks that `statement` takes.
+    pub fn hold(&self, statement: &str, meanwhile: impl FnOnce()) {
+        self.sql("CREATE TABLE go ()");
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                self.sql(&format!(
+                    "DO $$ BEGIN {statement}; PERFORM pg_advisory_xact_lock(1);
+                     FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM go); PERFORM pg_sleep(0.01); END LOOP; END $$"
+                ))
+            });
+            until("the lock is taken", || self.has_lock(true));
+            meanwhile();
+            self.sql("INSERT INTO go DEFAULT VALUES");
+        });
+    }
+
     /// Holds back the commit that `begin` leads to, at its first insert into `table`, until `meanwhile` has
     /// run. The insert then runs the statements of `after`.
     pub fn hold_commit(&self, table: &str, after: &str, begin: impl FnOnce(), meanwhile: impl FnOnce()) {
         self.sql(&format!(
             "CREATE FUNCTION held() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
                  PERFORM pg_advisory_xact_lock(1); {after} RETURN NEW; END $$;
-             CREATE TRIGGER held BEFORE INSERT ON retryd.{table} FOR EACH ROW EXECUTE FUNCTION held();
-             CREATE TABLE go ()"
+             CREATE TRIGGER held BEFORE INSERT ON retryd.{table} FOR EACH ROW EXECUTE FUNCTION held()"
         ));
-        let locks = |granted: bool| {
-            let select = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND granted =";
-            self.sql(&format!("{select} {granted}"))
-        };
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                self.sql(
-                    "DO $$ BEGIN PERFORM pg_advisory_xact_lock(1);
-                     FOR i IN 1..6000 LOOP EXIT WHEN EXISTS (SELECT FROM go); PERFORM pg_sleep(0.01); END LOOP; END $$",
-                )
-            });
-            until("the lock is taken", || locks(true) == "1");
+        self.hold("NULL", || {
             begin();
-            until("the commit waits for it", || locks(false) == "1");
+            until("the commit waits for it", || self.has_lock(false));
             meanwhile();
-            self.sql("INSERT INTO go DEFAULT VALUES");
         });
     }
 }

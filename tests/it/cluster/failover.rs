@@ -115,6 +115,7 @@ fn while_the_database_is_away_submits_are_refused_and_then_all_goes_on() {
         node.site.link().refused(json!({"request": "submit", "job": {"task": 1}}), "unavailable");
     }
     a.site.link().refused(json!({"request": "wait", "id": id, "timeout": "1ms"}), "timeout");
+    a.site.run(&["wait", "--timeout", "1ms", "1", "2"]).fails(124);
     database.control("start").ok();
     assert_eq!(outcomes(&a.site.wait(id)), ["ok"]);
     assert_eq!(a.site.submit(&["true"]), id + 1);
@@ -214,8 +215,15 @@ fn a_dead_nodes_worker_is_passed_over_and_its_mail_is_dropped() {
     });
     let id = a.site.link().submit(json!({"task": 1}));
     assert_eq!(living.read()["leases"][0]["id"], id);
-    database.sql("UPDATE retryd.nodes SET until = now() WHERE name = 'b'");
-    until("its mail has gone", || database.sql("SELECT count(*) FROM retryd.mail") == "0");
+    // A node that froze as it took a letter has it locked.
+    let rows = || database.sql("SELECT count(*) FROM retryd.mail");
+    database.hold("PERFORM FROM retryd.mail LIMIT 1 FOR UPDATE", || {
+        database.sql("UPDATE retryd.nodes SET until = now() WHERE name = 'b'");
+        a.status_when("b is away", |status| status["nodes"][1]["alive"] == false);
+        until("the rest of its mail has gone", || rows() == "1");
+    });
+    until("all of it has gone", || rows() == "0");
+    assert!(!a.site.read("log").contains("out of reach"));
 }
 
 #[test]
@@ -226,4 +234,19 @@ fn a_large_request_crosses_slow_links_and_costs_nobody_their_connection() {
     nodes.iter().for_each(|node| node.wire.set(Fault::Slow));
     assert_eq!(nodes[1].site.link().submit_all(vec![json!({"task": "x".repeat(900_000)}); 8]).len(), 8);
     assert!(nodes.iter().all(|node| !node.site.read("log").contains("out of reach")));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_whose_renewal_was_late_greets_the_leader_again() {
+    let database = Database::start();
+    let [a, b] = cluster(&database, "");
+    b.daemon().signal(Signal::STOP);
+    a.status_when("b is away", |status| status["nodes"][1]["alive"] == false);
+    // As if a renewal that began in time were committed only now.
+    database.sql("UPDATE retryd.nodes SET until = now() + interval '1 minute' WHERE name = 'b'");
+    b.daemon().signal(Signal::CONT);
+    b.status_when("the leader answers b", |_| true);
+    assert_eq!(outcomes(&b.site.wait(b.site.submit(&["true"]))), ["ok"]);
+    assert_eq!(database.sql("SELECT epoch FROM retryd.nodes WHERE name = 'b'"), "1");
 }

@@ -115,11 +115,14 @@ fn what_a_long_outage_leaves_in_doubt_is_said_so_and_costs_no_attempt() {
 fn a_stopping_node_sees_a_change_through_and_gives_back_what_no_worker_got() {
     let database = Database::start();
     let [a, mut b] = cluster(&database, "[queue.work]");
-    let [mut worker, mut late, mut operator] = [(); 3].map(|()| b.site.link());
+    let [mut worker, mut late, mut operator, mut producer] = [(); 4].map(|()| b.site.link());
     operator.submit_all(vec![json!({"task": 1}); MANY]);
     let task = operator.submit(json!({"task": 1, "queue": "work"}));
     let cancel = || operator.send(&json!({"request": "cancel", "filter": {"queue": "default"}}));
     database.hold_commit("ends", "", cancel, || {
+        let [status, submit] = [json!({"request": "status"}), json!({"request": "submit", "job": {"task": 1}})];
+        producer.0.get_mut().write_all(format!("{{}}\n{status}\n{submit}\n").as_bytes()).unwrap();
+        producer.read();
         // The node itself refuses the first, and has then read the second too.
         let lease = json!({"request": "lease", "queue": "work", "duration": "1h"});
         worker.0.get_mut().write_all(format!("{{}}\n{lease}\n").as_bytes()).unwrap();
@@ -129,9 +132,27 @@ fn a_stopping_node_sees_a_change_through_and_gives_back_what_no_worker_got() {
         late.send(&lease);
     });
     assert_eq!(operator.read()["count"], MANY);
+    assert_eq!([(); 2].map(|()| producer.read()["ok"].take()), [true; 2]);
     assert!(b.daemon.take().unwrap().ended().success());
     assert!(late.0.fill_buf().is_err(), "only a request that was never read resets its connection");
     assert_eq!((&a.site.show(task)["state"], &a.site.show(task)["attempts"]), (&json!("waiting"), &json!([])));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stopping_leader_has_the_next_take_back_what_no_worker_got() {
+    let database = Database::start();
+    let [mut a, b] = cluster(&database, "");
+    let mut worker = a.site.link();
+    let id = worker.submit(json!({"task": 1}));
+    let mut reader = Link::over(worker.0.get_ref().try_clone().unwrap());
+    let lease = || worker.send(&json!({"request": "lease", "queue": "default", "duration": "1h"}));
+    database.hold_commit("grants", "", lease, || {
+        a.daemon().signal(Signal::TERM);
+        assert_eq!(reader.try_read(), None);
+    });
+    assert!(a.daemon.take().unwrap().ended().success());
+    assert_eq!((&b.site.show(id)["state"], &b.site.show(id)["attempts"]), (&json!("waiting"), &json!([])));
 }
 
 #[test]

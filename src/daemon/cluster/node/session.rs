@@ -17,13 +17,15 @@ const STALL: Span = Span::from_secs(1);
 
 impl Node {
     pub(super) fn on_renewed(&mut self, at: Instant, seat: Seat, roll: &Roll) {
+        // The leader may have seen the lease run out just before this renewal was committed.
+        let was_late = self.safe_until.is_none_or(|until| until <= self.clock.now());
         self.safe_until = Some(at + Span::from_micros(Post::NODE_LEASE.as_micros() - MARGIN.as_micros()));
         if self.front.is_away() || self.seat.is_none() {
             log::info!("this is node '{}' of the cluster", seat.name);
             self.front.set_away(None, at);
             self.notifier.ready();
         }
-        let is_new = self.seat.as_ref().is_none_or(|(old, _)| *old != seat);
+        let is_new = was_late || self.seat.as_ref().is_none_or(|(old, _)| *old != seat);
         let first_epoch = self.seat.as_ref().map_or(seat.epoch, |(_, first)| *first);
         let leader = roll.members.iter().find(|member| roll.lead.is_some_and(|lead| lead.node == member.seat.node));
         if is_new || self.session.map(|(_, lead)| lead) != roll.lead {
@@ -81,6 +83,7 @@ impl Node {
             }
             Down::Summary(summary) => self.summary = Some(summary),
             Down::Released => self.phase = Phase::Closing,
+            Down::TakenBack(ticket) => self.front.on_taken_back(ticket),
             Down::OfferAgain => self.offered = None,
             Down::Reload => self.reload(None, false),
         }
