@@ -94,7 +94,9 @@ impl Front {
     /// Judges everyone anew after a reload. The leader would answer what a former admin still waits for as to an admin.
     pub fn recast(&mut self, role_of: impl Fn(&Peer) -> Role) {
         self.clients.recast(role_of);
-        self.cut_off(|role, relay| relay.peer.uid == 0 && role != Some(Role::Admin) && !relay.pending.is_empty());
+        self.cut_off(|role, relay| {
+            relay.peer.uid == 0 && role != Some(Role::Admin) && relay.pending.iter().any(Pending::can_block)
+        });
     }
 
     /// Until when the outbox should stay here.
