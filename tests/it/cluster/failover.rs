@@ -153,15 +153,14 @@ fn a_large_output_arrives_whole_through_a_change_of_leader_and_a_dead_nodes_part
 fn an_attempt_that_is_on_its_way_to_a_stopping_node_costs_its_job_nothing() {
     let database = Database::start();
     let [a, mut b] = cluster(&database, "");
+    let mut blocked = b.site.link();
+    blocked.send(&json!({"request": "lease", "queue": "default", "wait": 60}));
+    b.site.link().status();
     b.wire.set(Fault::Cut);
     let id = a.site.submit(&["--node", "b", "-n", "1", "true"]);
     a.site.when(id, |job| job["state"] == "running");
     b.daemon().signal(Signal::TERM);
-    // The second reply comes from a turn after the signal's, unless the node has left by then.
-    if let Ok(stream) = std::os::unix::net::UnixStream::connect(b.site.socket()) {
-        let mut link = crate::support::Link::over(stream);
-        (0..2).for_each(|_| drop(link.try_call(&json!({"request": "backup"}))));
-    }
+    assert_eq!(blocked.try_read(), None, "it has begun to leave");
     b.wire.set(Fault::None);
     assert!(b.daemon.take().unwrap().ended().success());
     b.start();
