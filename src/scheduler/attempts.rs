@@ -35,8 +35,8 @@ impl Scheduler {
             cancelled: false,
             holder: self.dispatch.node_for(shared.lane),
         };
-        let ticket = self.dispatch.started(shared.lane, grant.holder, now, &mut self.changes);
-        self.running.insert(id, Run { grant, ticket, before });
+        let ordinal = self.dispatch.started(shared.lane, grant.holder, now, &mut self.changes);
+        self.running.insert(id, Run { grant, ordinal, before });
         self.relations.started(id);
         self.pinned.remove(&id);
         let (n, kind, late) = (job.timer.num_events(), shared.profile.kind, now - before.next_event());

@@ -125,8 +125,8 @@ impl Scheduler {
         self.pinned.extend(timing.at.map(|at| (id, at)));
         self.relations.insert(id, record.links.as_deref(), &record.parents);
         if let Some(grant) = record.grant {
-            let ticket = self.dispatch.resumed(shared.lane, grant.holder);
-            self.running.insert(id, Run { grant, ticket, before: timer(timing.attempts.saturating_sub(1)) });
+            let ordinal = self.dispatch.resumed(shared.lane, grant.holder);
+            self.running.insert(id, Run { grant, ordinal, before: timer(timing.attempts.saturating_sub(1)) });
             self.relations.started(id);
         } else if !self.relations.knows(id) {
             self.place(id, now);

@@ -18,7 +18,7 @@ const LONGEST_RETRY_AFTER: Span = Span::from_secs(300);
 
 /// Numbers a target's attempts, so that an outcome can be told from those that came of older decisions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub(super) u64);
+pub struct Ordinal(pub(super) u64);
 
 /// What an outcome says of the target.
 #[derive(Debug, Clone, PartialEq)]
@@ -68,7 +68,7 @@ enum Phase {
     },
     Holding {
         outage: Outage,
-        probe: Option<Ticket>,
+        probe: Option<Ordinal>,
         wanted: Option<JobId>,
     },
     /// `interval` is the wait between probes that a relapse goes back to.
@@ -81,14 +81,14 @@ enum Phase {
 
 pub struct Gate {
     phase: Phase,
-    latest: Ticket,
+    latest: Ordinal,
 }
 
 const OPEN: Phase = Phase::Open { failures: 0, jobs: Vec::new(), error: None };
 
 impl Default for Gate {
     fn default() -> Self {
-        Self { phase: OPEN, latest: Ticket::default() }
+        Self { phase: OPEN, latest: Ordinal::default() }
     }
 }
 
@@ -118,7 +118,7 @@ impl Gate {
     /// Takes up a stored outage.
     pub fn restored(outage: Outage) -> Self {
         let phase = match outage.interval == Span::ZERO {
-            true => recovering(outage, Window::new(Ticket::default(), true), FIRST_PROBE),
+            true => recovering(outage, Window::new(Ordinal::default(), true), FIRST_PROBE),
             false => Phase::Holding { outage, probe: None, wanted: None },
         };
         Self { phase, ..Self::default() }
@@ -177,7 +177,7 @@ impl Gate {
         }
     }
 
-    pub fn started(&mut self) -> Ticket {
+    pub fn started(&mut self) -> Ordinal {
         self.latest.0 += 1;
         match &mut self.phase {
             Phase::Open { .. } => {}
@@ -194,7 +194,7 @@ impl Gate {
         }
     }
 
-    pub fn ended(&mut self, ticket: Ticket, job: JobId, sign: Sign, load: Load, now: Instant) {
+    pub fn ended(&mut self, ordinal: Ordinal, job: JobId, sign: Sign, load: Load, now: Instant) {
         let latest = self.latest;
         self.phase = match (std::mem::replace(&mut self.phase, OPEN), sign) {
             (Phase::Open { failures, mut jobs, .. }, Sign::Failure { outcome, retry_after }) => {
@@ -208,7 +208,7 @@ impl Gate {
                 }
             }
             (Phase::Open { .. }, Sign::Success | Sign::Answer) => OPEN,
-            (Phase::Holding { outage, probe, wanted }, sign) if probe == Some(ticket) => match sign {
+            (Phase::Holding { outage, probe, wanted }, sign) if probe == Some(ordinal) => match sign {
                 Sign::Silent => Phase::Holding { outage, probe: None, wanted },
                 Sign::Failure { outcome, retry_after } => {
                     let outage = Outage { interval: outage.interval.times(2).min(SLOWEST_PROBE), ..outage };
@@ -227,7 +227,7 @@ impl Gate {
                 Phase::Holding { outage, probe, wanted }
             }
             (Phase::Recovering { outage, mut window, interval }, Sign::Failure { outcome, retry_after }) => {
-                match window.fail(ticket, latest) {
+                match window.fail(ordinal, latest) {
                     false => recovering(outage, window, interval),
                     true if window.successes >= SUCCESSES_TO_END_OUTAGE => {
                         holding(new_outage(&outcome, now), outcome, retry_after, now)
@@ -242,7 +242,7 @@ impl Gate {
                 }
             }
             (Phase::Recovering { outage, mut window, interval }, sign @ (Sign::Success | Sign::Answer)) => {
-                let is_whole = window.grow(ticket, latest, sign == Sign::Success, load.concurrency);
+                let is_whole = window.grow(ordinal, latest, sign == Sign::Success, load.concurrency);
                 if is_whole || load.backlog == 0 { OPEN } else { recovering(outage, window, interval) }
             }
             (phase, _) => phase,

@@ -29,7 +29,7 @@ use crew::Crew;
 use queue::{Class, QueueId, Queues};
 use target::{Admit, TargetId, Targets};
 
-pub use gate::{Sign, Ticket};
+pub use gate::{Ordinal, Sign};
 
 /// How many of a lane's latest jobs are weighed as probes.
 const PROBE_CANDIDATES: usize = 4096;
@@ -239,7 +239,7 @@ impl Dispatch {
         self.crew.choose(self.queues[lane.queue].placing(&lane.class))
     }
 
-    pub fn started(&mut self, id: LaneId, holder: Option<Holder>, now: Instant, changes: &mut Vec<Change>) -> Ticket {
+    pub fn started(&mut self, id: LaneId, holder: Option<Holder>, now: Instant, changes: &mut Vec<Change>) -> Ordinal {
         let lane = &self.lanes[id.0];
         self.crew.enter(lane.class.0, holder);
         self.queues.started(lane.queue, lane.class.0, now, changes);
@@ -247,12 +247,12 @@ impl Dispatch {
     }
 
     /// Counts an attempt that began before a restart.
-    pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> Ticket {
+    pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> Ordinal {
         let lane = &self.lanes[id.0];
         self.crew.enter(lane.class.0, holder);
         self.queues[lane.queue].enter(lane.class.0);
         lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
-        Ticket::default()
+        Ordinal::default()
     }
 
     pub fn ended(&mut self, id: LaneId, run: &Run, job: JobId, sign: Sign, now: Instant, changes: &mut Vec<Change>) {
@@ -260,7 +260,7 @@ impl Dispatch {
         self.crew.exit(lane.class.0, run.grant.holder);
         self.queues[lane.queue].exit(lane.class.0);
         if let Some(target) = lane.target {
-            self.targets.ended(target, run.ticket, job, sign, now, changes);
+            self.targets.ended(target, run.ordinal, job, sign, now, changes);
             self.set_shut(target, false);
         }
     }

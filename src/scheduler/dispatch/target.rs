@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::LaneId;
-use super::gate::{Gate, Load, Sign, Ticket};
+use super::gate::{Gate, Load, Ordinal, Sign};
 use super::meter::{Limit, Meter};
 use crate::job::JobId;
 use crate::protocol::GateState;
@@ -41,7 +41,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn started(&mut self, now: Instant, changes: &mut Vec<Change>) -> Ticket {
+    pub fn started(&mut self, now: Instant, changes: &mut Vec<Change>) -> Ordinal {
         self.meter.running += 1;
         self.meter.note_start(now);
         if self.meter.start_to_store().is_some() {
@@ -220,7 +220,7 @@ impl Targets {
     pub fn ended(
         &mut self,
         id: TargetId,
-        ticket: Ticket,
+        ordinal: Ordinal,
         job: JobId,
         sign: Sign,
         now: Instant,
@@ -231,7 +231,7 @@ impl Targets {
         let before = target.expiry(Instant::ZERO);
         if target.has_gate {
             let load = Load { backlog: target.held, concurrency: target.concurrency() };
-            target.watch(changes, |target| target.gate.ended(ticket, job, sign, load, now));
+            target.watch(changes, |target| target.gate.ended(ordinal, job, sign, load, now));
         }
         if target.expiry(Instant::ZERO) != before || !self.expiries.times.contains_key(&id) {
             self.expiries.set(id, target.expiry(Instant::ZERO));

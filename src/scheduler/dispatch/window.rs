@@ -1,6 +1,6 @@
 //! How many attempts a target that has just come back may have at once.
 
-use super::Ticket;
+use super::Ordinal;
 
 const FIRST_SIZE: f64 = 2.0;
 const SHRINK: f64 = 0.8;
@@ -21,10 +21,10 @@ pub struct Window {
     /// A bit for each of the last outcomes, set for a failure.
     recent: u8,
     /// Attempts up to this one began before the last shrink, so their failures are old news.
-    decided: Ticket,
+    decided: Ordinal,
     shrinks: u32,
     /// The first attempt that began with the window at the target's concurrency.
-    full_from: Option<Ticket>,
+    full_from: Option<Ordinal>,
     pub successes: u32,
     /// Whether the next job should be one that is likely to succeed.
     pub wants_fresh: bool,
@@ -32,7 +32,7 @@ pub struct Window {
 
 impl Window {
     /// `latest` is the probe that got through.
-    pub fn new(latest: Ticket, succeeded: bool) -> Self {
+    pub fn new(latest: Ordinal, succeeded: bool) -> Self {
         let (recent, successes) = (u8::MAX << 1, succeeded.into());
         Self {
             size: FIRST_SIZE,
@@ -52,8 +52,8 @@ impl Window {
     }
 
     /// Says whether the target is down again.
-    pub fn fail(&mut self, ticket: Ticket, latest: Ticket) -> bool {
-        if ticket <= self.decided {
+    pub fn fail(&mut self, ordinal: Ordinal, latest: Ordinal) -> bool {
+        if ordinal <= self.decided {
             return false;
         }
         (self.recent, self.wants_fresh) = (self.recent << 1 | 1, true);
@@ -68,7 +68,7 @@ impl Window {
     }
 
     /// Says whether the target has taken a whole round at its full concurrency.
-    pub fn grow(&mut self, ticket: Ticket, latest: Ticket, succeeded: bool, concurrency: u32) -> bool {
+    pub fn grow(&mut self, ordinal: Ordinal, latest: Ordinal, succeeded: bool, concurrency: u32) -> bool {
         (self.recent, self.shrinks) = (self.recent << 1, 0);
         self.successes = self.successes.saturating_add(succeeded.into());
         let is_at_edge = self.ceiling == Some(self.size() + 1);
@@ -78,6 +78,6 @@ impl Window {
             return false;
         }
         self.size = concurrency.into();
-        ticket.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
+        ordinal.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
     }
 }
