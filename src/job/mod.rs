@@ -6,6 +6,7 @@ mod filter;
 mod http;
 mod record;
 mod spec;
+mod umask;
 mod view;
 
 use std::fmt;
@@ -24,6 +25,7 @@ pub use record::{
     Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing, Whole,
 };
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
+pub use umask::Umask;
 pub use view::{Attempt, Counts, Job, Stream, WaitsFor};
 
 /// The name of the queue, the policy and the target settings that hold where no other is named.

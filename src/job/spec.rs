@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Bytes, HttpSpec, JobId, Json, Kind};
+use super::{Bytes, HttpSpec, JobId, Json, Kind, Umask};
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
 use crate::text::{shorten, words};
@@ -39,6 +39,8 @@ keys! {
         pub env: BTreeMap<String, Bytes>,
         /// What each attempt of the command reads.
         pub stdin: Bytes,
+        /// The permissions that the command's new files do not get.
+        pub umask: Umask,
         /// In a cluster, the node that runs the command, in place of the one that takes it.
         pub node: String,
         /// The call to make.
@@ -132,6 +134,7 @@ impl JobSpec {
             ("cwd", self.cwd.is_some(), "command", self.command.is_some()),
             ("env", self.env.is_some(), "command", self.command.is_some()),
             ("stdin", self.stdin.is_some(), "command", self.command.is_some()),
+            ("umask", self.umask.is_some(), "command", self.command.is_some()),
             ("node", self.node.is_some(), "command", self.command.is_some()),
             ("params", self.params.is_some(), "template", false),
             ("unique_until", self.unique_until.is_some(), "unique", self.unique.is_some()),
