@@ -7,6 +7,9 @@ use serde_path_to_error::Segment;
 
 use crate::text::{self, words};
 
+/// How many arrays and objects a task, a result or a policy's `args` may have inside each other.
+pub const MAX_NESTING: usize = 100;
+
 words! {
     /// The kind of a [`Problem`], for programs to match on.
     #[non_exhaustive]
@@ -41,7 +44,7 @@ words! {
         Timeout = "timeout",
         /// The peer may not do this.
         Forbidden = "forbidden",
-        /// The store has no room. Nothing was changed, and the request may be sent again.
+        /// The store has no room. Nothing was changed but what [`Problem::count`] says, and the request may be sent again.
         DiskFull = "disk_full",
         /// The node cannot reach PostgreSQL. Nothing was changed, and the request may be sent again.
         Unavailable = "unavailable",
@@ -65,11 +68,14 @@ pub struct Problem {
     /// The keys that lead to the value at fault, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub path: Vec<String>,
+    /// How many jobs a `cancel`, `retry` or `remove` had changed when it was stopped. Those changes stand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
 }
 
 impl Problem {
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), index: None, path: Vec::new() }
+        Self { code, message: message.into(), index: None, path: Vec::new(), count: None }
     }
 
     /// A wrong value under `key`. The message should name the key too.
@@ -118,13 +124,21 @@ where
         });
         let path: Vec<String> = path.collect();
         let cause = without_position(error.inner());
+        if cause.starts_with("recursion limit") {
+            let path = path.into_iter().take(4).collect();
+            return Problem {
+                path,
+                ..Problem::new(Code::Limit, format!("JSON is limited to {MAX_NESTING} levels of nesting"))
+            };
+        }
         let message = match unknown_key(&cause) {
             Some(message) => message,
             None if path.is_empty() => text::shorten(&cause, 400).into_owned(),
             None => format!("{}: {}", path.join("."), text::shorten(&cause, 400)),
         };
         // Every limit is worded this way, and a deserializer can pass on nothing but words.
-        Problem { code: if cause.contains(" is limited to ") { Code::Limit } else { code }, message, index: None, path }
+        let code = if cause.contains(" is limited to ") { Code::Limit } else { code };
+        Problem { path, ..Problem::new(code, message) }
     })
 }
 

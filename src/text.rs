@@ -57,6 +57,17 @@ pub fn shorten(text: &str, chars: usize) -> Cow<'_, str> {
     }
 }
 
+/// At most `chars` characters, from the start and the end. A traceback has its error at one or the other.
+pub fn shorten_middle(text: &str, chars: usize) -> Cow<'_, str> {
+    if text.chars().nth(chars).is_none() {
+        return Cow::Borrowed(text);
+    }
+    let head = text.char_indices().nth(chars / 2).map_or(0, |(at, _)| at);
+    let tail =
+        text.char_indices().rev().take(chars.saturating_sub(chars / 2 + 1)).last().map_or(text.len(), |(at, _)| at);
+    Cow::Owned(format!("{}…{}", &text[..head], &text[tail..]))
+}
+
 /// The end of a message about an unknown name: the likely one, or else all that exist.
 pub fn hint<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 24;

@@ -11,15 +11,14 @@ use super::{Client, ClientError, Result};
 use crate::job::{JobId, Json, MAX_BODY};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases, Request};
-use crate::text::shorten;
+use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases, MAX_MESSAGE, Request};
+use crate::text::shorten_middle;
 use crate::time::Span;
 
 const LEASE: Span = Span::from_secs(30);
 const BEAT: Duration = Duration::from_secs(1);
 /// Between requests that a full disk refuses.
 const PAUSE: Duration = Duration::from_millis(250);
-const MAX_MESSAGE: usize = 4096;
 
 /// One attempt at a task, as [`Client::work`] hands it out.
 #[derive(Debug)]
@@ -73,7 +72,7 @@ fn panicked(panic: &(dyn Any + Send)) -> TaskError {
 /// A `finish` that the daemon will take, whatever the handler gave.
 fn ending(lease: &str, handled: std::result::Result<Json, TaskError>) -> Finish {
     let failed = |name: &str, message: &str| Finish {
-        message: Some(shorten(message, MAX_MESSAGE).into_owned()),
+        message: Some(shorten_middle(message, MAX_MESSAGE).into_owned()),
         ..Finish::new(lease, format!("error:{name}").parse().unwrap_or(Outcome::Error("Error".into())))
     };
     match handled {

@@ -300,9 +300,11 @@ impl Clients {
         self.subscribers.retain(|id, _| self.all.get(id).is_some_and(|client| client.role == Role::Admin));
     }
 
-    pub fn refuse_pending(&mut self, committed: Seq, problem: Problem) {
-        let refusal = protocol::refusal(problem);
-        self.all.values_mut().for_each(|client| client.connection.refuse_pending(committed, &refusal));
+    pub fn refuse_pending(&mut self, own: &BTreeMap<Caller, Problem>, committed: Seq, problem: Problem) {
+        for (id, client) in &mut self.all {
+            let refusal = |slot| protocol::refusal(own.get(&Caller { client: *id, slot }).unwrap_or(&problem).clone());
+            client.connection.refuse_pending(committed, refusal);
+        }
         self.writers.extend(self.all.keys());
     }
 

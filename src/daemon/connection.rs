@@ -231,9 +231,11 @@ impl Connection {
     }
 
     /// Puts `refusal` in the place of every reply that is not already backed by `committed`.
-    pub fn refuse_pending(&mut self, committed: Seq, refusal: &[u8]) {
-        for slot in self.slots.iter_mut().filter(|slot| slot.line.is_none() || slot.after > committed) {
-            (slot.line, slot.after) = (Some(if slot.is_event { Vec::new() } else { refusal.to_vec() }), committed);
+    pub fn refuse_pending(&mut self, committed: Seq, refusal: impl Fn(u64) -> Vec<u8>) {
+        for (n, slot) in
+            (self.first..).zip(&mut self.slots).filter(|(_, slot)| slot.line.is_none() || slot.after > committed)
+        {
+            (slot.line, slot.after) = (Some(if slot.is_event { Vec::new() } else { refusal(n) }), committed);
         }
         self.slots.iter_mut().for_each(|slot| (slot.fetched, slot.put_off) = (0, None));
         (self.held_for, self.fetched, self.fetched_out) = (None, Arc::default(), 0);

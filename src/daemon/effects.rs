@@ -22,6 +22,9 @@ impl Server {
                 if let Change::Finished(Ending { id, cause, .. }) = change {
                     ended.push((id, State::from(cause)));
                 }
+                if let Change::Tried(tried) = &change {
+                    self.errands.saw_attempt(tried.id, tried.attempt.outcome.as_ref());
+                }
                 self.journal.write(change);
                 event.into_iter().for_each(|event| self.publish(event));
                 match start {
@@ -58,7 +61,7 @@ fn event(change: &Change) -> Option<Happening> {
             Happening::Submitted { id: record.id, queue: record.profile.queue.clone(), name }
         }
         Change::Revived { record } => Happening::Revived { id: record.id },
-        Change::Started(start) => Happening::Started { id: start.id, attempt: start.n },
+        Change::Started(start) if start.kind != Kind::Task => Happening::Started { id: start.id, attempt: start.n },
         Change::Tried(tried) => Happening::Attempted {
             id: tried.id,
             attempt: tried.attempt.n,

@@ -20,12 +20,23 @@ pub struct Errands {
     /// Set while an errand is at the store: the jobs that have ended since it left.
     ended: Option<Known>,
     prune_at: Option<Instant>,
+    /// The last outcome of each job that has been attempted since the errand left.
+    pub tried: foldhash::HashMap<JobId, crate::outcome::Outcome>,
+    /// How many jobs each bulk request will have changed by each commit.
+    pub counts:
+        std::collections::BTreeMap<super::clients::Caller, Vec<(crate::store::Seq, super::requests::Action, u64)>>,
 }
 
 impl Errands {
     pub fn saw_end(&mut self, id: JobId, state: State) {
         if let Some(ended) = &mut self.ended {
             ended.insert(id, state);
+        }
+    }
+
+    pub fn saw_attempt(&mut self, id: JobId, outcome: Option<&crate::outcome::Outcome>) {
+        if let (Some(_), Some(outcome)) = (&self.ended, outcome) {
+            self.tried.insert(id, outcome.clone());
         }
     }
 
@@ -68,6 +79,7 @@ impl Server {
 
     pub fn end_errand(&mut self) {
         self.errands.ended = None;
+        self.errands.tried.clear();
         self.next_errand();
     }
 

@@ -119,6 +119,7 @@ impl Server {
     pub fn forget(&mut self, client: ClientId) {
         self.waiters.forget(client);
         self.lessees.remove(client);
+        self.errands.counts.retain(|caller, _| caller.client != client);
     }
 
     fn is_serving(&self) -> bool {

@@ -66,7 +66,14 @@ impl Server {
         }
         self.journal.drop_pending();
         self.scheduler.take_changes();
-        self.clients.refuse_pending(self.journal.committed, refusal());
+        let committed = self.journal.committed;
+        let mut refusals = std::collections::BTreeMap::new();
+        for (caller, counts) in &self.errands.counts {
+            if let Some((_, action, count)) = counts.iter().rfind(|(seq, ..)| *seq <= committed) {
+                refusals.insert(*caller, action.stopped(refusal(), *count));
+            }
+        }
+        self.clients.refuse_pending(&refusals, self.journal.committed, refusal());
         (self.waiters, self.lessees, self.errands) = Default::default();
         self.forget_reported();
         // A disk that stays full must not make the daemon spin.

@@ -71,6 +71,8 @@ pub struct Lessees {
     deadlines: BTreeSet<(Instant, ClientId)>,
     /// What the scheduler's latest `lease` has granted.
     pub granted: Vec<Start>,
+    /// For each queue, how many tasks like its latest fit in one reply.
+    pub fitting: BTreeMap<String, u32>,
 }
 
 impl Lessees {

@@ -85,7 +85,7 @@ pub struct Json(Box<RawValue>);
 impl Json {
     /// `value`, serialized.
     pub fn of(value: &impl Serialize) -> serde_json::Result<Self> {
-        serde_json::value::to_raw_value(value).and_then(Self::checked)
+        serde_json::value::to_raw_value(value).and_then(Self::on_one_line)
     }
 
     /// The JSON text, on one line.
@@ -98,14 +98,7 @@ impl Json {
         serde_json::from_str(self.as_str())
     }
 
-    fn checked(raw: Box<RawValue>) -> serde_json::Result<Self> {
-        // A worker's own parser has to survive the value, so deep nesting is refused here.
-        if raw.get().len() > 255 && raw.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > 127 {
-            let nested = serde_json::from_str::<Value>(raw.get());
-            if nested.is_err_and(|error| error.to_string().starts_with("recursion")) {
-                return Err(de::Error::custom("JSON is limited to 127 levels of nesting"));
-            }
-        }
+    fn on_one_line(raw: Box<RawValue>) -> serde_json::Result<Self> {
         // In JSON a line break can only be white space.
         if raw.get().as_bytes().contains(&b'\n') || raw.get().as_bytes().contains(&b'\r') {
             return RawValue::from_string(raw.get().replace(['\n', '\r'], " ")).map(Self);
@@ -129,7 +122,7 @@ impl FromStr for Json {
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::checked(Box::deserialize(from)?).map_err(de::Error::custom)
+        Self::on_one_line(Box::deserialize(from)?).map_err(de::Error::custom)
     }
 }
 
@@ -149,12 +142,5 @@ mod tests {
     fn json_keeps_its_numbers_and_fits_one_line() {
         let json: Json = "{\"b\":12345678901234567890123,\n\"a\":1.10}".parse().unwrap();
         assert_eq!(json.as_str(), r#"{"b":12345678901234567890123, "a":1.10}"#);
-    }
-
-    #[test]
-    fn deep_nesting_is_refused() {
-        let nested = |levels| format!("{}{}", "[".repeat(levels), "]".repeat(levels)).parse::<Json>();
-        assert!(nested(127).is_ok());
-        assert!(nested(128).unwrap_err().to_string().contains("127 levels"));
     }
 }

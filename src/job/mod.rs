@@ -4,6 +4,8 @@ mod bytes;
 mod fill;
 mod filter;
 mod http;
+mod nesting;
+mod parents;
 mod record;
 mod spec;
 mod umask;
@@ -21,6 +23,7 @@ pub use bytes::{Bytes, Json};
 pub use fill::{Param, fill};
 pub use filter::{Filter, Since};
 pub use http::{Body, HttpSpec, hide_secrets, origin};
+pub use nesting::check_nesting;
 pub use record::{
     Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing, Whole,
 };
@@ -39,6 +42,16 @@ pub struct JobId(pub u64);
 impl JobId {
     pub(crate) const FIRST: Self = Self(0);
     pub(crate) const LAST: Self = Self(i64::MAX as u64);
+
+    /// In `after` and `after_any`, stands for an earlier job of the same batch, counted from 0.
+    pub fn in_batch(index: u32) -> Self {
+        Self(u64::MAX - u64::from(index))
+    }
+
+    /// The index that [`in_batch`](Self::in_batch) was given.
+    pub(crate) fn batch_index(self) -> Option<u32> {
+        u32::try_from(u64::MAX - self.0).ok()
+    }
 }
 
 impl fmt::Display for JobId {

@@ -79,8 +79,10 @@ keys! {
         /// A key whose jobs run one at a time, by id.
         pub order: String,
         /// Jobs that must succeed first.
+        #[serde(default, with = "super::parents")]
         pub after: List<JobId>,
         /// Jobs that must end first, in any way.
+        #[serde(default, with = "super::parents")]
         pub after_any: List<JobId>,
         /// A template to queue if it fails or expires.
         pub on_failure: String,

@@ -234,7 +234,24 @@ impl Job {
 
     /// Leaves out what a template holds, which is the config's business.
     pub(crate) fn hide_operation(&mut self) {
-        (self.command, self.cwd, self.env, self.http, self.task) = (None, None, None, None, None);
+        self.command = None;
+        self.cwd = None;
+        self.env = None;
+        self.http = None;
+        self.task = None;
+        if let Some(host) = self.target.take_if(|_| self.kind == Kind::Http) {
+            for sentence in [&mut self.why, &mut self.reason].into_iter().flatten() {
+                *sentence = sentence.replace(&host, "its target");
+            }
+        }
+        for attempt in &mut self.attempts {
+            // These messages are retryd's own, and name the program, the directory or a part of the URL.
+            let is_revealing = matches!(
+                attempt.outcome,
+                Some(Outcome::Spawn | Outcome::Connect | Outcome::Tls | Outcome::Http(300..400))
+            );
+            attempt.message.take_if(|_| is_revealing && self.kind != Kind::Task);
+        }
     }
 }
 

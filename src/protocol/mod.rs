@@ -14,7 +14,8 @@ pub use reply::{
     Chunk, Counted, Done, Heard, Imported, Leased, Leases, Measured, Output, Page, Receipt, Receipts, Reloaded, Shown,
 };
 pub use request::{
-    Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, Request, Selection, Submit, Upload,
+    Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,
+    Upload,
 };
 pub use status::{
     FailureGroup, Failures, GateState, NodeStatus, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers,
@@ -58,5 +59,9 @@ pub fn decode<'a, T: Deserialize<'a>>(line: &'a [u8]) -> serde_json::Result<Resu
     {
         return Ok(Err(problem));
     }
-    serde_json::from_slice(line).map(Ok)
+    // A job from before the limit on nesting can be a few levels deeper than the parser allows by default.
+    let mut json = serde_json::Deserializer::from_slice(line);
+    json.disable_recursion_limit();
+    let reply = T::deserialize(&mut json)?;
+    json.end().map(|()| Ok(reply))
 }

@@ -15,8 +15,9 @@ pub struct Receipt {
     pub id: JobId,
     /// Whether a `unique` key or a resent token meant that nothing new was queued.
     pub duplicate: bool,
-    /// Where that job stands.
-    pub state: State,
+    /// Where that job stands. A resent submit gets none for a job that has since been removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -17,6 +17,9 @@ use crate::time::Span;
 /// The most jobs in one submit.
 pub const MAX_BATCH: usize = 100_000;
 
+/// The most characters that are kept of a worker's message.
+pub const MAX_MESSAGE: usize = 4096;
+
 /// Declares a request's fields. Those that are `Option`s may be left out.
 macro_rules! fields {
     ($($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $key:ident: $type:ty,)* })+) => {$(

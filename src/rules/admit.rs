@@ -29,6 +29,7 @@ impl Rules {
             None => job,
         };
         spec.check()?;
+        spec.check_nesting()?;
         let job = Admitted::trusted(spec, owner, false);
         self.check_names(&job.spec)?;
         if job.profile.retry.is_some() {

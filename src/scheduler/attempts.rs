@@ -167,6 +167,12 @@ impl Scheduler {
 
     /// Ends a job that is not running, and with it all that can now never run.
     pub(super) fn finish(&mut self, id: JobId, cause: Cause, culprit: Option<JobId>, now: Instant) {
+        self.end(id, cause, culprit, now);
+        self.queue_hooks(now);
+    }
+
+    /// As [`finish`](Self::finish), but the hooks get their ids only from [`queue_hooks`](Self::queue_hooks).
+    pub(super) fn end(&mut self, id: JobId, cause: Cause, culprit: Option<JobId>, now: Instant) {
         // A list rather than recursion, since a chain can be of any length.
         let mut endings = vec![(id, cause, culprit)];
         while let Some((id, cause, culprit)) = endings.pop() {
@@ -188,9 +194,14 @@ impl Scheduler {
                 && let Ok(mut spec) = template.hook(&Failed { id, ..Failed::default() })
             {
                 spec.node = spec.node.or(home).filter(|_| spec.command.is_some());
-                let job = Admitted::trusted(spec, None, true);
-                self.add(job, |_| Body::Hook { template, failed: id }, &super::Known::default(), now);
+                self.due_hooks.push((Admitted::trusted(spec, None, true), Body::Hook { template, failed: id }));
             }
+        }
+    }
+
+    pub(super) fn queue_hooks(&mut self, now: Instant) {
+        for (job, body) in std::mem::take(&mut self.due_hooks) {
+            self.add(job, |_| body, &super::Known::default(), now);
         }
     }
 }

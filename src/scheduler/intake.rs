@@ -1,5 +1,6 @@
 //! The three ways in: a new job, a final one that is retried, and a stored one after a restart.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -25,6 +26,8 @@ pub struct Revival {
     pub links: Option<Box<Links>>,
     pub priority: i32,
     pub attempts: u32,
+    /// How it ended.
+    pub state: State,
     /// Those that it has not yet seen end as it needs.
     pub parents: Vec<Parent>,
 }
@@ -49,7 +52,27 @@ fn unborn(attempts: u32, start: Instant) -> ExponentialTimer {
 impl Scheduler {
     /// Queues a job. `known` must hold each of its parents that is final.
     pub fn submit(&mut self, job: Admitted, known: &Known, now: Instant) -> Receipt {
-        self.add(job, Body::Given, known, now)
+        let receipt = self.add(job, Body::Given, known, now);
+        self.queue_hooks(now);
+        receipt
+    }
+
+    /// Queues jobs under consecutive ids. Each index among their parents must be that of an earlier one.
+    pub fn submit_all(&mut self, jobs: Vec<Admitted>, known: &Known, now: Instant) -> Vec<Receipt> {
+        let mut known = Cow::Borrowed(known);
+        let mut receipts: Vec<Receipt> = Vec::with_capacity(jobs.len());
+        for mut job in jobs {
+            for id in [&mut job.spec.after, &mut job.spec.after_any].into_iter().flatten().flat_map(|ids| &mut ids.0) {
+                *id = id.batch_index().map_or(*id, |index| receipts[index as usize].id);
+            }
+            let receipt = self.add(job, Body::Given, &known, now);
+            if let Some(state) = receipt.state.filter(|state| state.is_final()) {
+                known.to_mut().insert(receipt.id, state);
+            }
+            receipts.push(receipt);
+        }
+        self.queue_hooks(now);
+        receipts
     }
 
     pub(super) fn add(
@@ -61,7 +84,8 @@ impl Scheduler {
     ) -> Receipt {
         let Admitted { spec, profile, links } = job;
         if let Some(id) = self.key_holder(links.as_deref(), now) {
-            return Receipt { id, duplicate: true, state: self.state(id).unwrap_or(State::Succeeded) };
+            // A final job keeps its key only for as long as it stays succeeded.
+            return Receipt { id, duplicate: true, state: self.state(id).or(Some(State::Succeeded)) };
         }
         self.last_id.0 += 1;
         let id = self.last_id;
@@ -83,9 +107,9 @@ impl Scheduler {
         let record = self.record(id, links, parents);
         self.changes.push(Change::Added { record, body: body(spec), at: self.anchor.wall(now) });
         if culprit.is_some() {
-            self.finish(id, Cause::After, culprit, now);
+            self.end(id, Cause::After, culprit, now);
         }
-        Receipt { id, duplicate: false, state: if culprit.is_some() { State::Failed } else { State::Waiting } }
+        Receipt { id, duplicate: false, state: Some(if culprit.is_some() { State::Failed } else { State::Waiting }) }
     }
 
     /// The job that a submit with these links would duplicate.
@@ -95,7 +119,7 @@ impl Scheduler {
 
     /// Gives a final job a fresh budget. Parents must be revived before their children.
     pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
-        let Revival { id, profile, links, priority, attempts, mut parents } = job;
+        let Revival { id, profile, links, priority, attempts, mut parents, .. } = job;
         parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
         if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
             self.changes.push(Change::Blamed { id, culprit: parent.id });
@@ -105,6 +129,9 @@ impl Scheduler {
             return Err(Refused::KeyHeld(holder));
         }
         self.enter(id, &profile, priority, unborn(attempts, now), Instant::NEVER);
+        if let Some(key) = links.as_ref().and_then(|links| links.unique) {
+            self.relations.release_kept(key, id, now, &mut self.changes);
+        }
         let displaced = self.relations.insert(id, links.as_deref(), &parents);
         self.place(id, now);
         let record = self.record(id, links, parents);

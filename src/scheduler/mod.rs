@@ -37,7 +37,7 @@ use rand::rngs::StdRng;
 use crate::job::{JobId, Report, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
-use crate::rules::Rules;
+use crate::rules::{Admitted, Rules};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 use crate::timer::Tick;
 use dispatch::{Dispatch, Taker};
@@ -75,6 +75,8 @@ pub struct Scheduler {
     budget: u32,
     /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
     advanced: Instant,
+    /// The hooks of jobs that the current call has ended. They wait, so that a batch's ids are consecutive.
+    due_hooks: Vec<(Admitted, Body)>,
     changes: Vec<Change>,
 }
 
@@ -97,6 +99,7 @@ impl Scheduler {
             most_jobs: u64::MAX,
             budget: BUDGET,
             advanced: Instant::ZERO,
+            due_hooks: Vec::new(),
             changes: Vec::new(),
         }
     }

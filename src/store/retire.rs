@@ -22,15 +22,15 @@ impl Db {
         let mut coming_back = BTreeSet::new();
         while let Some(id) = wanted.pop_first() {
             let select =
-                "SELECT attempts, owner, hook_of IS NOT NULL, spec FROM ends JOIN jobs USING (id) WHERE id = ?";
-            let row: Option<(u32, Option<u32>, bool, AsJson<JobSpec>)> =
+                "SELECT attempts, owner, hook_of IS NOT NULL, spec, state FROM ends JOIN jobs USING (id) WHERE id = ?";
+            let row: Option<(u32, Option<u32>, bool, AsJson<JobSpec>, State)> =
                 self.sql.one(select, [id], |row| row.try_into())?;
-            let Some((attempts, owner, is_hook, AsJson(spec))) = row else { continue };
+            let Some((attempts, owner, is_hook, AsJson(spec), state)) = row else { continue };
             let profile = Profile::of(&spec, owner, is_hook);
             let (links, priority) = (Links::of(&spec, &profile), spec.priority.unwrap_or_default());
             let parents = self.parents(id)?;
             let leads_on = self.has_edges && self.may_all_succeed(&parents, &coming_back)?;
-            found.push(Revival { id, profile, links, priority, attempts, parents });
+            found.push(Revival { id, profile, links, priority, attempts, state, parents });
             if leads_on {
                 coming_back.insert(id);
                 let children = "SELECT child FROM edges JOIN ends ON child = id WHERE parent = ? AND cause = 'after'";

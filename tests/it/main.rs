@@ -11,6 +11,7 @@ mod http;
 mod limits;
 mod protocol;
 mod relations;
+mod replies;
 mod service;
 mod stored;
 mod support;

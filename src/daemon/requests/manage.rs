@@ -26,6 +26,19 @@ pub enum Action {
     Remove,
 }
 
+impl Action {
+    /// The refusal for a request that has already changed `count` jobs.
+    pub fn stopped(self, problem: Problem, count: u64) -> Problem {
+        if count == 0 {
+            return problem;
+        }
+        let done = ["cancelled", "retried", "removed"][self as usize];
+        let cause = problem.message.replace(", so nothing was changed", "");
+        let message = format!("stopped with {} {done}: {cause}", crate::text::count(count, "job"));
+        Problem { message, count: Some(count), ..problem }
+    }
+}
+
 /// The jobs that are still to be looked at.
 enum Rest {
     /// In descending order.
@@ -42,6 +55,8 @@ struct Sweep {
     last: JobId,
     /// Jobs of later pages that have come back with a parent, and must not be retried again.
     early: BTreeSet<JobId>,
+    /// What a job must still match when its turn comes.
+    filter: Filter,
 }
 
 /// What the store has found or done for one page.
@@ -143,7 +158,9 @@ impl Server {
             Some(Entry::Swept(Progress { tally, cursor, last })) => (tally.clone(), Some(*cursor), *last),
             _ => (Counted::default(), None, self.scheduler.last_id()),
         };
-        let sweep = Sweep { caller, action, by_id: selection.ids.is_some(), tally, last, early: BTreeSet::new() };
+        let filter = selection.filter.clone().unwrap_or_default();
+        let sweep =
+            Sweep { caller, action, by_id: selection.ids.is_some(), tally, last, early: BTreeSet::new(), filter };
         match (selection.ids, selection.filter.filter(|filter| !filter.is_empty())) {
             (Some(ids), None) if ids.len() > MAX_IDS => {
                 return Err(Problem::limit("ids", format!("one request is limited to {MAX_IDS} ids")));
@@ -204,17 +221,43 @@ impl Server {
             },
             move |server, (mut found, mut sweep), ended| {
                 let before = sweep.tally.count;
+                server.errands.counts.insert(sweep.caller, vec![(server.journal.committed, sweep.action, before)]);
+                found.ids.retain(|id| server.still_matches(*id, &sweep.filter));
+                if let Err(problem) = server.check_room_for(&found.revivals) {
+                    server.errands.counts.remove(&sweep.caller);
+                    return server.refuse(sweep.caller, sweep.action.stopped(problem, before));
+                }
                 match sweep.action {
-                    Action::Cancel => found.ids.iter().for_each(|id| server.cancel(*id, &mut sweep)),
+                    Action::Cancel => found.ids.iter().rev().for_each(|id| server.cancel(*id, &mut sweep)),
                     Action::Retry => server.retry(&mut found, &ended, &mut sweep),
                     Action::Remove => {}
                 }
                 let cursor = found.cursor();
+                server.absorb();
+                let count = (server.journal.barrier(), sweep.action, sweep.tally.count);
+                server.errands.counts.entry(sweep.caller).or_default().push(count);
                 let Some(rest) = found.rest else { return server.end_sweep(sweep) };
                 server.enter(slip.filter(|_| sweep.tally.count > before), || sweep.entry(cursor));
                 server.sweep(sweep, rest);
             },
         );
+    }
+
+    /// The store found it a commit ago. Since then it may have started, or had another attempt.
+    fn still_matches(&self, id: JobId, filter: &Filter) -> bool {
+        self.scheduler.state(id).is_none_or(|state| filter.states().contains(&state))
+            && self.errands.tried.get(&id).is_none_or(|outcome| filter.takes_outcome(Some(outcome)))
+    }
+
+    fn check_room_for(&self, revivals: &[Revival]) -> Result<(), Problem> {
+        let (added, limit) = (revivals.iter().filter(|job| !job.state.is_given_up()).count(), self.config.bounds.jobs);
+        if added > 0 && self.scheduler.unfinished() + self.given_up + added as u64 > limit {
+            let message = format!(
+                "the daemon is limited to {limit} jobs that are unfinished, failed or expired; remove some, or raise limits.jobs"
+            );
+            return Err(Problem::new(Code::Limit, message));
+        }
+        Ok(())
     }
 
     fn end_sweep(&mut self, Sweep { caller, action, by_id, tally, .. }: Sweep) {

@@ -15,7 +15,7 @@ use crate::problem::{Code, Problem};
 use crate::protocol::{Done, Leases, Request};
 use crate::store::Db;
 use crate::text::shorten;
-use manage::Action;
+pub use manage::Action;
 
 /// What a reply that comes from the store is expected to hold.
 const FETCHED: usize = 64 << 10;

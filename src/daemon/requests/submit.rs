@@ -9,7 +9,7 @@ use crate::daemon::access::{Role, check_strangers_job};
 use crate::daemon::clients::Caller;
 use crate::daemon::server::Server;
 use crate::daemon::tokens::{LIFE, MAX_TOKENS};
-use crate::job::{JobId, JobSpec, KeyHash, State};
+use crate::job::{JobId, JobSpec, KeyHash};
 use crate::problem::{Code, Problem};
 use crate::protocol::{Receipt, Receipts, Submit};
 use crate::rules::Admitted;
@@ -129,8 +129,7 @@ impl Server {
             let is_full = self.tokens.len() >= most;
             match self.tokens.get(key, now) {
                 Some(first) if first.jobs == jobs => {
-                    // Only a job that has succeeded is likely to be gone this soon.
-                    let state = |id| self.scheduler.state(id).or(known.get(&id).copied()).unwrap_or(State::Succeeded);
+                    let state = |id| self.scheduler.state(id).or(known.get(&id).copied());
                     return Ok(first
                         .ids()
                         .into_iter()
@@ -154,13 +153,7 @@ impl Server {
         if submission.dry_run.is_some() {
             return Ok(Vec::new());
         }
-        let mut known = known.clone();
-        let mut receipts = Vec::with_capacity(jobs.len());
-        for job in jobs {
-            let receipt = self.scheduler.submit(job, &known, now);
-            known.extend((receipt.state == State::Failed).then_some((receipt.id, receipt.state)));
-            receipts.push(receipt);
-        }
+        let receipts = self.scheduler.submit_all(jobs, known, now);
         if let Some((key, jobs)) = submission.token {
             let token = Token::new(key, jobs, receipts.iter().map(|receipt| receipt.id));
             self.tokens.add(now + LIFE, token.clone());
@@ -192,9 +185,16 @@ impl Server {
                 .admit(job, submission.role.owner())
                 .map_err(|problem| submission.place(i, problem))?;
             let job = self.give_home(job, submission.caller).map_err(|problem| submission.place(i, problem))?;
+            if let Some(index) =
+                job.spec.parents().filter_map(|it| it.id.batch_index()).find(|index| *index as usize >= i)
+            {
+                let message = format!("index {index} is not an earlier job of this batch, which counts from 0");
+                return Err(submission.place(i, Problem::invalid("after", message)));
+            }
             // A job may run after one that comes earlier in the same batch.
             let exists = |id: &JobId| {
-                self.scheduler.state(*id).is_some()
+                id.batch_index().is_some()
+                    || self.scheduler.state(*id).is_some()
                     || known.contains_key(id)
                     || (last_id < *id && id.0 - last_id.0 <= added)
             };

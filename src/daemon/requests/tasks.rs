@@ -7,15 +7,14 @@ use crate::daemon::waiting::Lessee;
 use crate::job::{Grant, JobId, MAX_BODY, Mark, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases};
+use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases, MAX_MESSAGE};
 use crate::store::{Db, Entry, Slip, StoreError};
-use crate::text::shorten;
+use crate::text::shorten_middle;
 use crate::time::Span;
 
 const LEASE: Span = Span::from_secs(60);
 const MAX_LEASES: u32 = 1000;
 const MAX_TASK_BYTES: usize = 8 * MAX_BODY;
-const MAX_MESSAGE: usize = 4096;
 
 fn check_duration(duration: Option<Span>) -> Result<Option<Span>, Problem> {
     match duration {
@@ -112,7 +111,8 @@ impl Server {
             self.answer(caller, Ok(Leases::default()));
             return true;
         }
-        self.scheduler.lease(&lessee.queue, lessee.max, lessee.duration, self.clock.now());
+        let max = self.lessees.fitting.get(&lessee.queue).map_or(lessee.max, |fitting| lessee.max.min(*fitting));
+        self.scheduler.lease(&lessee.queue, max, lessee.duration, self.clock.now());
         self.absorb();
         let granted: Vec<_> =
             self.lessees.granted.drain(..).map(|start| (start.id, start.n, start.grant.mark)).collect();
@@ -132,7 +132,15 @@ impl Server {
         if !self.clients.is_listening(caller.client) {
             leases.clear();
         }
+        if let Some(profile) = leases.first().and_then(|first| self.scheduler.profile(first.id)) {
+            let bytes: usize = leases.iter().map(|leased| leased.task.as_str().len()).sum();
+            let fitting = (MAX_TASK_BYTES * leases.len() / bytes.max(1)).min(MAX_LEASES as usize);
+            self.lessees.fitting.insert(profile.queue.clone(), fitting as u32);
+        }
         self.take_back(&granted[leases.len()..]);
+        for leased in &leases {
+            self.publish(crate::protocol::Happening::Started { id: leased.id, attempt: leased.attempt });
+        }
         self.answer(caller, Ok(Leases { leases }));
     }
 
@@ -174,6 +182,9 @@ impl Server {
         if result.as_ref().is_some_and(|result| result.as_str().len() > MAX_BODY) {
             return Err(Problem::limit("result", "result is limited to 1 MiB"));
         }
+        if let Some(result) = &result {
+            crate::job::check_nesting("result", result.as_str())?;
+        }
         if outcome == Outcome::Ok && (retry_after.is_some() || count == Some(false)) {
             return Err(Problem::invalid(
                 "outcome",
@@ -181,7 +192,7 @@ impl Server {
             ));
         }
         let (id, _) = self.live_lease(&lease)?;
-        let message = message.map(|message| shorten(&message, MAX_MESSAGE).into_owned());
+        let message = message.map(|message| shorten_middle(&message, MAX_MESSAGE).into_owned());
         let tail = message.clone().unwrap_or_default().into_bytes();
         self.scheduler.report(
             id,

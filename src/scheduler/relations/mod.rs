@@ -70,6 +70,14 @@ impl Relations {
         self.unique.keep(key, id, until);
     }
 
+    /// A job that is retried is no longer a success, so it gives up a key that it has kept as one.
+    pub fn release_kept(&mut self, key: KeyHash, id: JobId, now: Instant, changes: &mut Vec<Change>) {
+        if self.unique.keeper(key, now) == Some(id) {
+            self.unique.keep(key, id, now);
+            changes.push(Change::KeyKept { key, id, until: now, now });
+        }
+    }
+
     pub fn holder(&self, key: KeyHash, running: &Running, now: Instant) -> Option<JobId> {
         let has_let_go =
             |id: &JobId| self.links[id].unique_until == Some(UniqueUntil::Started) && running.get(*id).is_some();

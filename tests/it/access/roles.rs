@@ -291,3 +291,26 @@ fn strangers_leave_connections_and_room_for_admins() {
     ann.refused(submit(greet(json!({}))), "limit");
     machine.site.submit(&["true"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_job_that_cannot_start_gives_away_nothing_of_its_template() {
+    let machine = Machine::new(
+        r#"
+        policy.default.max_attempts = 1
+        template.program = { command = ["/private/tool"], allow = "*" }
+        template.folder = { command = ["true"], cwd = "/private/folder", allow = "*" }
+        template.call = { http.url = "http://127.0.0.1:1/private", allow = "*" }
+        "#,
+    );
+    let _daemon = machine.serve();
+    let mut ann = machine.link(ANN);
+    for template in ["program", "folder", "call"] {
+        let id = ann.submit(json!({"template": template}));
+        let seen = [ann.wait(id), ann.ok(json!({"request": "list"})), ann.ok(json!({"request": "logs", "id": id}))];
+        assert_eq!(seen[0]["state"], "failed");
+        let seen = json!(seen).to_string();
+        assert!(!seen.contains("private") && !seen.contains("127.0.0.1"), "{seen}");
+    }
+    assert!(machine.site.show(1)["attempts"][0]["message"].as_str().unwrap().contains("/private/tool"));
+}

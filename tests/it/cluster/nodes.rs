@@ -160,3 +160,14 @@ fn a_host_that_is_too_long_for_an_index_does_not_stop_the_leader() {
     assert_eq!(a.site.link().ok(json!({"request": "failures"}))["groups"][0]["count"], 1);
     assert!(!a.site.read("log").contains("giving up the lead"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn whatever_is_accepted_passes_between_nodes() {
+    let database = Database::start();
+    let [leader, follower] = cluster(&database, "");
+    crate::replies::accepted::add_script(&leader.site);
+    let accepted = crate::replies::accepted::submit_odd_jobs(&follower.site);
+    let counts = leader.site.link().status()["counts"].take();
+    assert_eq!(counts.as_object().unwrap().values().filter_map(|count| count.as_u64()).sum::<u64>(), accepted as u64);
+}

@@ -213,3 +213,22 @@ fn a_limit_on_file_sizes_is_a_full_disk() {
     let _daemon = site.serve();
     assert_tasks(&site, &ids);
 }
+
+#[test]
+fn a_cancel_that_fills_the_disk_says_how_many_jobs_it_cancelled() {
+    let site = Site::on_its_own("");
+    let daemon = site.serve();
+    site.link().submit_all((0..30_000).map(|_| json!({"task": 1})));
+    daemon.stop();
+    let daemon = site.serve();
+    // The write-ahead log is empty now, and can take some of the pages but not all.
+    relimit(&daemon, Resource::Fsize, Some(200 << 10));
+    let reply = site.link().try_call(&json!({"request": "cancel", "filter": {"state": "waiting"}})).unwrap();
+    relimit(&daemon, Resource::Fsize, None);
+
+    let cancelled = insist(&site, json!({"request": "status"}))["counts"]["cancelled"].as_u64().unwrap();
+    assert!((1..30_000).contains(&cancelled), "{cancelled}");
+    assert_eq!((&reply["error"]["code"], &reply["error"]["count"]), (&json!("disk_full"), &json!(cancelled)));
+    let message = reply["error"]["message"].as_str().unwrap();
+    assert!(message.contains(&format!("{cancelled} jobs cancelled")) && !message.contains("nothing"), "{message}");
+}
