@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::{Context, Result, print};
 use crate::client::{Client, ClientError};
-use crate::job::{Bytes, JobId, Stream};
+use crate::job::{Attempt, Bytes, JobId, Stream};
 use crate::problem::Code;
 use crate::protocol::{Logs, Output};
+use crate::text::count;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -31,6 +32,8 @@ struct Whole {
     attempt: u32,
     stdout: Bytes,
     stderr: Bytes,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
 }
 
 pub fn run(args: &Args, context: &Context) -> Result {
@@ -61,7 +64,10 @@ pub fn run(args: &Args, context: &Context) -> Result {
 }
 
 fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
-    let (mut offsets, mut whole) = ([0; 2], Whole { attempt: n, ..Whole::default() });
+    let mut offsets = [0; 2];
+    let mut whole = Whole { attempt: n, ..Whole::default() };
+    let mut bytes_cut = 0;
+    let mut is_stderr_mid_line = false;
     // An attempt that had ended before a round began has nothing left after it.
     let mut was_running = true;
     while was_running {
@@ -79,6 +85,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
                     Err(ClientError::Refused(problem))
                         if problem.code == Code::UnknownAttempt && args.attempt.is_none() =>
                     {
+                        print::note(&format!("attempt {n} is no longer kept, so its output is skipped"));
                         return Ok(());
                     }
                     output => output?,
@@ -95,7 +102,12 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
                     (false, Stream::Stderr) => &mut io::stderr(),
                 };
                 out.write_all(mark.as_bytes()).and_then(|()| out.write_all(&data.0)).and_then(|()| out.flush())?;
-                (*offset, was_running) = (next, was_running || (running && args.follow));
+                if let Some(last) = data.0.last().filter(|_| *stream == Stream::Stderr && !args.json) {
+                    is_stderr_mid_line = *last != b'\n';
+                }
+                *offset = next;
+                bytes_cut += cut;
+                was_running |= running && args.follow;
                 // A command can write faster than this reads. It must not keep the reader for ever.
                 cuts += u32::from(cut > 0);
                 if data.0.is_empty() || (running && cuts > 1) {
@@ -107,5 +119,33 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
             std::thread::sleep(POLL);
         }
     }
+    if let Some(cause) = truncation(client, args.id, n, bytes_cut)? {
+        whole.truncated = true;
+        if is_stderr_mid_line {
+            drop(io::stderr().write_all(b"\n"));
+        }
+        print::note(&format!("the output of attempt {n} is truncated: {cause}"));
+    }
     Ok(if args.json { print::json(&whole) } else { Ok(()) }?)
+}
+
+/// Why what was printed is less than the attempt gave, if it is.
+fn truncation(client: &mut Client, id: JobId, n: u32, bytes_cut: u64) -> Result<Option<String>> {
+    let attempt = match client.show(id) {
+        Err(ClientError::Refused(problem)) if problem.code == Code::UnknownJob => None,
+        job => job?.attempts.into_iter().find(|attempt| attempt.n == n),
+    };
+    if let Some(loss) = attempt.as_ref().and_then(loss) {
+        return Ok(Some(loss.to_owned()));
+    }
+    if bytes_cut > 0 {
+        return Ok(Some(format!("{} cut, past limits.attempt_output", count(bytes_cut, "byte"))));
+    }
+    Ok(attempt.is_some_and(|attempt| attempt.truncated).then(|| "some of it was cut".to_owned()))
+}
+
+/// The part of an attempt's message that says why output could not be written.
+fn loss(attempt: &Attempt) -> Option<&str> {
+    let message = attempt.message.as_deref()?;
+    message.get(message.rfind(Attempt::OUTPUT_LOST)?..)
 }

@@ -57,6 +57,7 @@ fn facts(job: &Job) -> impl Iterator<Item = (&'static str, String)> {
         ("template", job.template.clone()),
         ("node", job.node.clone()),
         ("cwd", job.cwd.as_ref().map(|cwd| cwd.lossy().into_owned())),
+        ("umask", job.umask.map(|umask| umask.to_string())),
         ("env", joined(job.env.iter().flat_map(|env| env.keys().cloned()).collect())),
         ("headers", joined(job.http.iter().flat_map(|http| http.headers.keys().cloned()).collect())),
         (if job.http.is_some() { "body" } else { "stdin" }, job.input_bytes.map(|bytes| count(bytes, "byte"))),
@@ -106,7 +107,10 @@ fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
         let message =
             attempt.message.as_ref().map(|message| paint(PLAIN, format_args!(": {message}"))).unwrap_or_default();
         entry(attempt.started_at, format_args!("attempt {}  {ending}{message}", attempt.n))?;
-        attempt.note.iter().try_for_each(|note| print::line(format_args!("{INDENT}{}", paint(WARY, note))))?;
+        let truncated = attempt.truncated.then_some("its output is truncated: some of it was cut or is no longer kept");
+        for note in truncated.into_iter().chain(attempt.note.as_deref()) {
+            print::line(format_args!("{INDENT}{}", paint(WARY, note)))?;
+        }
         previous = Some(attempt);
     }
     if let Some(next) = job.next_at.filter(|next| job.state == State::Waiting && Some(*next) != job.expires_at) {

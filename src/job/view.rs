@@ -6,7 +6,7 @@ use std::ops::{AddAssign, Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use super::http::HIDDEN;
-use super::{Bytes, HttpSpec, JobId, JobSpec, Json, Kind, State, hide_secrets, origin};
+use super::{Bytes, HttpSpec, JobId, JobSpec, Json, Kind, State, Umask, hide_secrets, origin};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::text::words;
@@ -77,6 +77,16 @@ pub struct Attempt {
     /// What a task's worker gave back.
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
+    /// Whether `logs` has less than all of its output or reply: some was cut, was lost, or is no longer kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+impl Attempt {
+    /// The end of a stored reply whose body was cut.
+    pub(crate) const REPLY_CUT: &str = "\n[retryd: the rest of the body was not read]\n";
+    /// The message has this, and then the cause, if output could not be written.
+    pub(crate) const OUTPUT_LOST: &str = "retryd could not store all of its output: ";
 }
 
 /// Declares [`Job`], whose optional fields are written only when they are set.
@@ -116,6 +126,8 @@ job! {
     command: Vec<Bytes>,
     /// The command's directory.
     cwd: Bytes,
+    /// The command's umask.
+    umask: Umask,
     /// In a cluster, the node that took the command.
     node: String,
     /// The names of the command's variables.
@@ -196,6 +208,7 @@ impl Job {
             name: spec.name,
             command: spec.command,
             cwd: spec.cwd,
+            umask: spec.umask,
             node: spec.node,
             task: spec.task,
             template: spec.template,
@@ -236,6 +249,7 @@ impl Job {
     pub(crate) fn hide_operation(&mut self) {
         self.command = None;
         self.cwd = None;
+        self.umask = None;
         self.env = None;
         self.http = None;
         self.task = None;

@@ -76,6 +76,7 @@ impl Scheduler {
             note: retry.and_then(|retry| retry.note.clone()),
             node: self.dispatch.crew.name(run.grant.holder),
             result: report.result,
+            truncated: false,
         };
         let horizon = shared.policy.timer(job.born).horizon();
         let next_at =

@@ -83,6 +83,23 @@ impl Db {
         Ok(self.sql.one("SELECT inline FROM outputs WHERE id = ? AND n = ?", (id, n), |row| row.get(0))?.flatten())
     }
 
+    /// The attempts of a job whose output is still kept, with nothing cut.
+    pub(super) fn whole_outputs(&self, id: JobId) -> Result<Vec<u32>> {
+        let marker = Attempt::REPLY_CUT.as_bytes();
+        let select = format!("SELECT n, substr(inline, length(inline) - {}) FROM outputs WHERE id = ?", marker.len());
+        let mut whole = Vec::new();
+        let mut in_streams = Vec::new();
+        for (n, reply_end) in self.sql.all(&select, [id], |row| <(u32, Option<Vec<u8>>)>::try_from(row))? {
+            match reply_end {
+                Some(end) if end.ends_with(marker) => {}
+                Some(_) => whole.push(n),
+                None => in_streams.push(n),
+            }
+        }
+        whole.extend(self.streams().uncut(id, in_streams)?);
+        Ok(whole)
+    }
+
     pub fn output(&self, job: &Job, request: &Logs) -> Result<std::result::Result<Output, Problem>> {
         let (id, stream, from) = (job.id, request.stream.unwrap_or(Stream::Stdout), request.offset.unwrap_or(0));
         let latest = job.attempts.last().map_or(0, |attempt| attempt.n);

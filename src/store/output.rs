@@ -59,7 +59,7 @@ impl Ring {
     /// Holds off the writer for as long as it is open.
     fn open(path: &Path) -> io::Result<Option<Self>> {
         let file = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
             file => file?,
         };
         file.lock_shared()?;
@@ -149,7 +149,7 @@ impl Logs {
     /// Makes no file until there is something to put in it.
     pub fn recorder(&self, id: JobId, n: u32, limit: u64) -> Recorder {
         self.clear(id, n);
-        Recorder { logs: self.clone(), id, n, limit, rings: [None, None], trouble: None }
+        Recorder { logs: self.clone(), id, n, limit, rings: [None, None], has_output: false, trouble: None }
     }
 
     /// At most `most` bytes from `offset` on, or from the first byte after it that is kept.
@@ -187,6 +187,12 @@ impl Logs {
         ring.write(&tail.0)
     }
 
+    /// Whether either stream has lost its middle. It gives nothing if the attempt has no file that can be read.
+    pub(super) fn is_cut(&self, id: JobId, n: u32) -> Option<bool> {
+        let rings = Stream::ALL.iter().filter_map(|stream| Ring::open(&self.path(id, n, *stream)).ok().flatten());
+        rings.map(|ring| ring.kept() < ring.total).reduce(|a, b| a || b)
+    }
+
     /// The room that an attempt's files take.
     pub fn size(&self, id: JobId, n: u32) -> Kept {
         let sizes = Stream::ALL.iter().filter_map(|stream| fs::metadata(self.path(id, n, *stream)).ok());
@@ -212,11 +218,13 @@ pub struct Recorder {
     n: u32,
     limit: u64,
     rings: [Option<Ring>; 2],
+    has_output: bool,
     trouble: Option<io::Error>,
 }
 
 impl Recorder {
     pub fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        self.has_output = true;
         if self.trouble.is_none() && self.limit > 0 {
             let ring = match &mut self.rings[stream as usize] {
                 Some(ring) => Ok(ring),
@@ -228,8 +236,13 @@ impl Recorder {
         }
     }
 
+    /// Why the output stops short, if it does.
+    pub fn trouble(&self) -> Option<&io::Error> {
+        self.trouble.as_ref()
+    }
+
     /// While the command ran, each stream could use the whole limit. Now they share it.
-    pub fn finish(mut self) -> Kept {
+    pub fn finish(self) -> Kept {
         let kept = self.rings.each_ref().map(|ring| ring.as_ref().map_or(0, Ring::kept));
         for (stream, ring) in Stream::ALL.iter().zip(&self.rings) {
             let share = (self.limit / 2).max(self.limit.saturating_sub(kept[1 - *stream as usize]));
@@ -239,13 +252,27 @@ impl Recorder {
                 let shrunk = Ring::create(&draft, share)
                     .and_then(|mut smaller| ring.copy_to(&mut smaller))
                     .and_then(|()| fs::rename(&draft, &path));
-                self.trouble = shrunk.inspect_err(|_| drop(fs::remove_file(&draft))).err();
+                // The larger file stays then, so nothing is lost.
+                if shrunk.is_err() {
+                    drop(fs::remove_file(&draft));
+                }
             }
         }
         if let Some(error) = &self.trouble {
             log::warn!("job {}: some output of attempt {} is lost: {error}", self.id, self.n);
         }
-        if self.rings.iter().all(Option::is_none) { Kept::Nothing } else { self.logs.size(self.id, self.n) }
+        if self.rings.iter().any(Option::is_some) {
+            self.logs.size(self.id, self.n)
+        } else if self.has_output && self.limit == 0 {
+            // Readers are then told that the output is not kept, rather than shown none.
+            Kept::Files(0)
+        } else {
+            // A full disk can leave an empty file, which no row would ever name.
+            if self.trouble.is_some() {
+                self.logs.clear(self.id, self.n);
+            }
+            Kept::Nothing
+        }
     }
 }
 

@@ -41,6 +41,7 @@ impl Db {
                     note: None,
                     node: None,
                     result: None,
+                    truncated: self.streams().are_files() && self.logs.is_cut(id, row.get(3)?) == Some(true),
                 });
             } else if born != Instant::NEVER {
                 job.next_at = Some(self.anchor.wall(next_event.min(horizon.unwrap_or(Instant::NEVER))));
@@ -60,14 +61,24 @@ impl Db {
 
     /// Without their results, which can be large.
     pub(super) fn attempts(&self, id: JobId) -> Result<Vec<Attempt>> {
-        self.sql.all(
-            "SELECT n, started, ended, outcome, message, note, node FROM attempts WHERE id = ? ORDER BY n",
-            [id],
-            |row| {
-                let (n, started_at, ended_at, outcome, message, note) = row.try_into()?;
-                Ok(Attempt { n, started_at, ended_at, outcome, message, note, node: row.get(6)?, result: None })
-            },
-        )
+        let select =
+            "SELECT n, started, ended, outcome, message, note, node, had_output FROM attempts WHERE id = ? ORDER BY n";
+        let mut with_output = Vec::new();
+        let mut attempts = self.sql.all(select, [id], |row| {
+            let (n, started_at, ended_at, outcome, message, note): (_, _, _, _, Option<String>, _) = row.try_into()?;
+            if row.get(7)? {
+                with_output.push(n);
+            }
+            let truncated = message.as_ref().is_some_and(|message| message.contains(Attempt::OUTPUT_LOST));
+            Ok(Attempt { n, started_at, ended_at, outcome, message, note, node: row.get(6)?, result: None, truncated })
+        })?;
+        if !with_output.is_empty() {
+            let whole = self.whole_outputs(id)?;
+            for attempt in &mut attempts {
+                attempt.truncated |= with_output.contains(&attempt.n) && !whole.contains(&attempt.n);
+            }
+        }
+        Ok(attempts)
     }
 
     /// The outcome of the latest attempt that has ended, up to number `n`.

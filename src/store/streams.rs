@@ -22,6 +22,20 @@ impl Streams<'_> {
         Ok(self.sql.one("SELECT 1 FROM streams WHERE id = ? AND n = ? LIMIT 1", (id, n), |_| Ok(()))?.is_some())
     }
 
+    /// Those of a job's `attempts` that have streams, with nothing cut from them.
+    pub fn uncut(&self, id: JobId, mut attempts: Vec<u32>) -> Result<Vec<u32>> {
+        if self.are_files() {
+            attempts.retain(|n| self.logs.is_cut(id, *n) == Some(false));
+        } else if !attempts.is_empty() {
+            // A cut is a gap between a stream's pieces.
+            let select =
+                "SELECT n, max(at + length(data)) > sum(length(data)) FROM streams WHERE id = ? GROUP BY n, stream";
+            let streams: Vec<(u32, bool)> = self.sql.all(select, [id], |row| row.try_into())?;
+            attempts.retain(|n| streams.contains(&(*n, false)) && !streams.contains(&(*n, true)));
+        }
+        Ok(attempts)
+    }
+
     /// A file that cannot be read is the request's trouble, and not the store's.
     pub fn read(&self, id: JobId, n: u32, stream: Stream, offset: u64, most: u64) -> Result<std::io::Result<Piece>> {
         if self.are_files() {

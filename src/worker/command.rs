@@ -12,10 +12,12 @@ use nix::unistd::{User, geteuid};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use super::process::{Launch, Watcher, run_process};
+use super::process::{Launch, Watcher, explain, run_process};
+use super::relay::discard;
 use super::tree::{Leader, MARK_VARIABLE, Tree};
 use super::{Trouble, Work};
-use crate::job::{JobSpec, Mark, Report, Stream};
+use crate::job::{Attempt, JobId, JobSpec, Mark, Report, Stream};
+use crate::outcome::Outcome;
 use crate::store::{Logs, Recorder};
 
 pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -101,6 +103,7 @@ impl Leftovers {
 
 struct Keeper<'a> {
     host: &'a Host,
+    id: JobId,
     mark: Mark,
     slot: &'a mut Slot,
     recorder: Recorder,
@@ -117,6 +120,10 @@ impl Watcher for Keeper<'_> {
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
         self.recorder.write(stream, bytes);
         true
+    }
+
+    fn warn(&mut self, warning: &str) {
+        log::warn!("job {}: {warning}", self.id);
     }
 }
 
@@ -137,17 +144,34 @@ pub fn run(work: &Work, spec: &JobSpec, slot: &mut Slot) -> Result<Report, Troub
         env: defaults.into_iter().chain(own).chain(ours).map(|(name, value)| (name.into(), value)).collect(),
         mark: start.grant.mark,
         stdin: spec.stdin.as_ref().map_or(Ok(Stdio::null()), |stdin| in_memory(&stdin.0))?,
-        capture: true,
+        capture: Stream::ALL,
+        umask: spec.umask,
         own_group: true,
         timeout: start.timeout,
     };
     let mut keeper = Keeper {
         host,
+        id: start.id,
         mark: start.grant.mark,
         slot,
         recorder: host.logs.recorder(start.id, start.n, host.output_limit),
     };
-    let report = run_process(launch, &work.stop, &mut keeper)?;
+    let (mut report, exited) = run_process(launch, &work.stop, &mut keeper)?;
+    if let Some(mut exited) = exited {
+        if report.outcome != Outcome::Ok {
+            exited.end_leftovers(&mut keeper);
+        }
+        for (_, pipe) in exited.release() {
+            report.message.get_or_insert_with(|| "it left processes running, whose later output is not kept".into());
+            if let Err(error) = discard(pipe) {
+                keeper.warn(&format!("a process that it left running will get SIGPIPE if it prints: {error}"));
+            }
+        }
+    }
+    if let Some(error) = keeper.recorder.trouble() {
+        let lost = format!("{}{}", Attempt::OUTPUT_LOST, explain(error));
+        report.message = Some(report.message.map_or(lost.clone(), |message| format!("{message}; {lost}")));
+    }
     Ok(Report { output: keeper.recorder.finish(), ..report })
 }
 
@@ -159,13 +183,13 @@ fn in_memory(bytes: &[u8]) -> io::Result<Stdio> {
 
 /// Ends whatever is left of an attempt that nobody is watching, and adds its output to `report`.
 pub fn reap(work: &Work, leader: Option<Leader>, report: Report) -> Report {
-    Tree::new(work.start.grant.mark, leader, None).end(std::thread::sleep);
+    Tree::new(work.start.grant.mark, leader, None).end();
     Report { output: work.setup.host.logs.size(work.start.id, work.start.n), ..report }
 }
 
 /// Ends what is left of these attempts, side by side.
 pub fn end_leftovers(marks: &[Mark], leftovers: &Leftovers) -> io::Result<()> {
-    let end = |mark: Mark| move || Tree::new(mark, leftovers.leader(mark), None).end(std::thread::sleep);
+    let end = |mark: Mark| move || Tree::new(mark, leftovers.leader(mark), None).end();
     std::thread::scope(|scope| {
         marks.iter().try_for_each(|mark| std::thread::Builder::new().spawn_scoped(scope, end(*mark)).map(drop))
     })

@@ -3,9 +3,12 @@
 mod call;
 mod command;
 mod descriptors;
+mod pipes;
 mod process;
+mod relay;
 mod stop;
 mod tree;
+mod umask;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -21,7 +24,8 @@ use command::Slot;
 pub use call::Caller;
 pub use command::{Host, Leftovers, end_leftovers};
 pub use descriptors::set_aside;
-pub use process::{Launch, Watcher, run_process};
+pub use process::{Exited, Launch, Watcher, run_process};
+pub use relay::relay;
 pub use stop::Stop;
 pub use tree::{Leader, MARK_VARIABLE};
 

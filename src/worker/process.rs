@@ -1,33 +1,29 @@
-//! Runs a command once: starts it, reads its output, and leaves nothing of a failure running.
+//! Runs a command once: starts it, reads its output, and ends it when its time is up.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::tree::{Leader, Tree};
+use super::pipes::Pipes;
+use super::tree::{Ending, Leader, OwnChild, Tree};
+use super::umask::{self, ThreadUmask};
 use super::{Stop, Trouble};
-use crate::job::{Bytes, Mark, Report, Stream};
+use crate::job::{Bytes, Mark, Report, Stream, Umask};
 use crate::outcome::Outcome;
 use crate::text::shorten;
 use crate::time::Span;
 
-/// How much of the end of each stream a policy's rules see.
-const TAIL: usize = 4096;
-/// How long output may trail a command that has succeeded, as that of a `tee` does.
-const TRAILING: Duration = Duration::from_millis(100);
-/// How many pipes are kept open for background children, which would die of a closed one.
-const MAX_DRAINED: usize = 128;
+/// How long what a command leaves behind gets to finish by itself, as a `tee` of its output does.
+const GRACE: Duration = Duration::from_secs(1);
 const NO_INTERPRETER: &str = "its interpreter is missing; check its #! line, also for a Windows line end";
 
 pub struct Launch<'a> {
@@ -37,8 +33,9 @@ pub struct Launch<'a> {
     pub env: BTreeMap<OsString, OsString>,
     pub mark: Mark,
     pub stdin: Stdio,
-    /// Without this, the command writes to our own stdout and stderr.
-    pub capture: bool,
+    /// The streams that go to the watcher. The command inherits the others.
+    pub capture: &'a [Stream],
+    pub umask: Option<Umask>,
     /// A command that shares a terminal with us must share our process group too.
     pub own_group: bool,
     pub timeout: Option<Span>,
@@ -48,51 +45,114 @@ pub trait Watcher {
     fn spawned(&mut self, child: &mut Child, leader: Option<Leader>);
     /// With `false`, nobody reads that stream any more, and the command's pipe is closed.
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool;
+    /// Says why the attempt is taking longer than it should.
+    fn warn(&mut self, warning: &str);
 }
 
-pub fn run_process(launch: Launch<'_>, stop: &Stop, watcher: &mut impl Watcher) -> Result<Report, Trouble> {
+/// A command that has exited, with the processes that it has left behind, if any.
+pub struct Exited {
+    /// It is reaped last, so that its pid and its group's number stay ours until then.
+    child: Child,
+    tree: Tree,
+    pipes: Pipes,
+}
+
+impl Exited {
+    /// Ends the processes that are left, and passes on the last of their output.
+    pub fn end_leftovers(&mut self, watcher: &mut impl Watcher) {
+        self.end_tree(watcher);
+        self.pipes.finish(Instant::now(), watcher);
+    }
+
+    /// Lets the processes that are left run on. Gives the pipes that they hold, which need a reader.
+    pub fn release(mut self) -> Vec<(Stream, File)> {
+        drop(self.child.wait());
+        self.pipes.into_open()
+    }
+
+    fn end_tree(&mut self, watcher: &mut impl Watcher) -> Ending {
+        let mut has_warned = false;
+        self.tree.end_with(|pause, ending| {
+            if let Ending::Refused(pid) = ending
+                && !has_warned
+            {
+                has_warned = true;
+                watcher.warn(&format!("{}; waiting until it exits", refusal(pid)));
+            }
+            self.pipes.pump_for(pause, watcher);
+        })
+    }
+}
+
+fn refusal(pid: Pid) -> String {
+    format!("retryd is not permitted to signal process {}, as happens under sudo", pid.as_raw_pid())
+}
+
+/// A command that is stopped or times out is ended with all that it has started. What one leaves behind
+/// when it exits by itself is the caller's to end or to release.
+pub fn run_process(
+    launch: Launch<'_>,
+    stop: &Stop,
+    watcher: &mut impl Watcher,
+) -> Result<(Report, Option<Exited>), Trouble> {
     let bell = stop.bell()?;
     if let Some(outcome) = stop.asked() {
-        return Ok(Report::new(outcome));
+        return Ok((Report::new(outcome), None));
     }
-    let (mark, own_group, timeout) = (launch.mark, launch.own_group, launch.timeout);
+    let (mark, has_group, timeout) = (launch.mark, launch.own_group, launch.timeout);
     let mut child = match spawn(launch) {
         Ok(child) => child,
         Err((_, error)) if Trouble::is_shortage(&error) => return Err(error.into()),
         Err((what, error)) => {
-            return Ok(Report::saying(Outcome::Spawn, format!("{}: {}", shorten(&what, 200), explain(&error))));
+            return Ok((Report::saying(Outcome::Spawn, format!("{}: {}", shorten(&what, 200), explain(&error))), None));
         }
     };
     // The monotonic clock, so that time spent suspended does not count.
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout.into()));
-    let (pid, leader) = (Pid::from_child(&child), Leader::of(child.id()));
+    let own = OwnChild { pid: Pid::from_child(&child), has_group };
+    let leader = Leader::of(child.id());
     watcher.spawned(&mut child, leader);
-    let handle = pidfd_open(pid, PidfdFlags::empty()).ok();
-    let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-    let mut output = Output { pipes: pipes.map(|pipe| pipe.map(File::from)), tails: Default::default(), watcher };
+    let handle = pidfd_open(own.pid, PidfdFlags::empty()).ok();
+    let wakers: Vec<_> = handle.iter().map(AsFd::as_fd).chain([bell.as_fd()]).collect();
+    let mut pipes = Pipes::of(&mut child);
     let outcome = loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        // With no descriptor to spare for the exit, look for it now and then.
+        // With no pidfd to wait on, look for the exit now and then.
         let wait = left.into_iter().chain(handle.is_none().then_some(Duration::from_millis(20))).min();
-        output.pump(&handle.iter().map(AsFd::as_fd).chain([bell.as_fd()]).collect::<Vec<_>>(), wait);
+        pipes.pump(&wakers, wait, watcher);
         if let Some(outcome) =
-            exit(pid).or_else(|| stop.asked()).or((left == Some(Duration::ZERO)).then_some(Outcome::Timeout))
+            own.outcome().or_else(|| stop.asked()).or((left == Some(Duration::ZERO)).then_some(Outcome::Timeout))
         {
             break outcome;
         }
     };
-    if outcome != Outcome::Ok {
-        Tree::new(mark, leader, own_group.then_some(pid)).end(|pause| output.pump_for(pause, false));
-    }
-    output.pump_for(TRAILING, true);
-    drop(child.wait());
-    output.pipes.iter_mut().filter_map(Option::take).for_each(drain);
+    let mut exited = Exited { child, tree: Tree::new(mark, leader, Some(own)), pipes };
+    let grace = Instant::now() + GRACE;
     let message = match outcome {
-        Outcome::Timeout => timeout.map(|timeout| format!("it was ended after {timeout}")),
-        Outcome::Exit(_) | Outcome::Signal(_) => output.tails.iter().rev().find_map(|tail| last_line(tail)),
-        _ => None,
+        // A success is spared the search through /proc, so only its pipes tell of what is left.
+        Outcome::Ok => {
+            exited.pipes.finish(grace, watcher);
+            None
+        }
+        Outcome::Exit(_) | Outcome::Signal(_) => {
+            exited.tree.wait(grace, |pause| exited.pipes.pump_for(pause, watcher));
+            exited.pipes.finish(grace, watcher);
+            exited.pipes.tails.iter().rev().find_map(|tail| last_line(tail))
+        }
+        _ => {
+            let ending = exited.end_tree(watcher);
+            exited.pipes.finish(grace, watcher);
+            let after = timeout.filter(|_| outcome == Outcome::Timeout).map(|timeout| format!(" after {timeout}"));
+            match ending {
+                Ending::Signalled => after.map(|after| format!("it was ended{after}")),
+                Ending::Refused(pid) => {
+                    Some(format!("it could not be ended{}, and ran on: {}", after.unwrap_or_default(), refusal(pid)))
+                }
+            }
+        }
     };
-    Ok(Report { message, tail: output.tails.join(&b'\n'), ..Report::new(outcome) })
+    let report = Report { message, tail: exited.pipes.tails.join(&b'\n'), ..Report::new(outcome) };
+    Ok((report, Some(exited)))
 }
 
 /// On failure, also gives what could not be used.
@@ -108,18 +168,27 @@ fn spawn(launch: Launch<'_>) -> Result<Child, (String, io::Error)> {
     };
     // Given a bare name, `Command` would fork instead of using `posix_spawn`, and be far slower.
     let program = resolve(name, launch.env.get(OsStr::new("PATH")), launch.cwd).map_err(blame)?;
-    let mut command = Command::new(&program);
-    command
-        .arg0(name)
-        .args(launch.argv.iter().skip(1).map(Bytes::as_os_str))
-        .env_clear()
-        .envs(launch.env)
-        .stdin(launch.stdin);
+    let thread_umask = launch.umask.and_then(ThreadUmask::set);
+    let mut command = match launch.umask {
+        Some(mask) if thread_umask.is_none() && umask::inherited() != Some(mask) => {
+            access(&program, Access::EXEC_OK).map_err(|error| blame(error.into()))?;
+            umask::through_shell(mask, &program, &launch.env)
+        }
+        _ => {
+            let mut command = Command::new(&program);
+            command.arg0(name);
+            command
+        }
+    };
+    command.args(launch.argv.iter().skip(1).map(Bytes::as_os_str)).env_clear().envs(launch.env).stdin(launch.stdin);
     if moves {
         command.current_dir(launch.cwd);
     }
-    if launch.capture {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    for stream in launch.capture {
+        match stream {
+            Stream::Stdout => command.stdout(Stdio::piped()),
+            Stream::Stderr => command.stderr(Stdio::piped()),
+        };
     }
     if launch.own_group {
         command.process_group(0);
@@ -130,7 +199,7 @@ fn spawn(launch: Launch<'_>) -> Result<Child, (String, io::Error)> {
     })
 }
 
-fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io::Result<PathBuf> {
+pub(super) fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io::Result<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Ok(cwd.join(name));
     }
@@ -148,23 +217,12 @@ fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io::Result<Pa
     Err(missing)
 }
 
-fn explain(error: &io::Error) -> String {
+pub(super) fn explain(error: &io::Error) -> String {
     let text = error.to_string();
     let text = text.split(" (os error").next().unwrap_or_default();
     match error.raw_os_error() {
         Some(libc::ENOEXEC) => format!("{text}; a script needs a first line such as #!/bin/sh"),
         _ => text.to_owned(),
-    }
-}
-
-/// How the child ended. It is not reaped, so that its pid and group stay ours.
-fn exit(pid: Pid) -> Option<Outcome> {
-    let status =
-        waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).ok()??;
-    match status.exit_status() {
-        Some(0) => Some(Outcome::Ok),
-        Some(code) => Some(Outcome::Exit(code as u8)),
-        None => status.terminating_signal().map(|signal| Outcome::Signal(signal as u8)),
     }
 }
 
@@ -175,64 +233,4 @@ fn last_line(tail: &[u8]) -> Option<String> {
         .map(|line| anstream::adapter::strip_str(line).to_string())
         .find(|line| !line.trim().is_empty())?;
     Some(shorten(line.trim(), 200).into_owned())
-}
-
-fn drain(mut pipe: File) {
-    static DRAINED: AtomicUsize = AtomicUsize::new(0);
-    let has_room = DRAINED.fetch_add(1, Ordering::Relaxed) < MAX_DRAINED;
-    let drain = move || {
-        drop(io::copy(&mut pipe, &mut io::sink()));
-        DRAINED.fetch_sub(1, Ordering::Relaxed);
-    };
-    if !has_room || std::thread::Builder::new().name("drain".to_owned()).stack_size(64 << 10).spawn(drain).is_err() {
-        DRAINED.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-struct Output<'a, W> {
-    /// By stream, until it ends.
-    pipes: [Option<File>; 2],
-    tails: [Vec<u8>; 2],
-    watcher: &'a mut W,
-}
-
-impl<W: Watcher> Output<'_, W> {
-    /// Waits for output or for any of `others`, and passes on one read of each pipe that is ready.
-    fn pump(&mut self, others: &[BorrowedFd<'_>], wait: Option<Duration>) {
-        let pipes = self.pipes.iter().flatten().map(AsFd::as_fd);
-        let mut fds: Vec<_> =
-            pipes.chain(others.iter().copied()).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        // An interrupted wait looks like an idle one, and the caller comes again.
-        let _ = poll(&mut fds, wait.and_then(|wait| wait.try_into().ok()).as_ref());
-        let mut events = fds.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
-        for (stream, slot) in Stream::ALL.iter().zip(&mut self.pipes) {
-            let Some((pipe, events)) = slot.as_mut().and_then(|pipe| Some((pipe, events.next()?))) else { continue };
-            if !events.contains(PollFlags::IN) {
-                slot.take_if(|_| !events.is_empty());
-                continue;
-            }
-            let mut buffer = vec![0; 64 << 10];
-            match pipe.read(&mut buffer) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Ok(0) | Err(_) => *slot = None,
-                Ok(len) => {
-                    if !self.watcher.output(*stream, &buffer[..len]) {
-                        *slot = None;
-                    }
-                    let tail = &mut self.tails[*stream as usize];
-                    tail.extend(&buffer[len.saturating_sub(TAIL)..len]);
-                    tail.drain(..tail.len().saturating_sub(TAIL));
-                }
-            }
-        }
-    }
-
-    fn pump_for(&mut self, span: Duration, or_until_ended: bool) {
-        let began = Instant::now();
-        let mut left = Some(span);
-        while left.is_some() && !(or_until_ended && self.pipes.iter().all(Option::is_none)) {
-            self.pump(&[], left);
-            left = span.checked_sub(began.elapsed());
-        }
-    }
 }

@@ -2,24 +2,33 @@
 //!
 //! A process is the attempt's if it has the attempt's mark in its environment, if it is in the
 //! attempt's process group, or if its parent is the attempt's. A pid alone proves nothing, so each
-//! is held with its start time, and signalled through a pidfd that was checked against that.
+//! is held with its start time, and signalled through a pidfd that was checked against that. Where
+//! there are no pidfds, the start time is checked just before each `kill`.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, kill_process_group, pidfd_open, pidfd_send_signal, waitpid,
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, kill_process, kill_process_group, pidfd_open,
+    pidfd_send_signal, test_kill_process, waitid, waitpid,
 };
 use serde::{Deserialize, Serialize};
 
 use super::Trouble;
 use crate::job::Mark;
+use crate::outcome::Outcome;
 
 pub const MARK_VARIABLE: &str = "RETRYD_MARK";
 /// From `SIGTERM` to `SIGKILL`.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a process that we may signal gets to pass `SIGTERM` on to one that we may not.
+const FORWARDING: Duration = Duration::from_secs(1);
+/// The pause between two scans doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
 /// One process, for as long as the machine is up.
@@ -34,6 +43,48 @@ impl Leader {
     pub fn of(pid: u32) -> Option<Self> {
         stat(pid as i32).ok().map(|stat| stat.id)
     }
+
+    /// Does nothing if the pid is another process's by now.
+    fn signal(self, signal: Signal) {
+        let Some(pid) = Pid::from_raw(self.pid) else { return };
+        let handle = pidfd_open(pid, PidfdFlags::empty());
+        if !stat(self.pid).is_ok_and(|now| now.id == self) {
+            return;
+        }
+        // Linux before 5.3 has no pidfds, and a seccomp profile can refuse either call with any error.
+        if handle.and_then(|handle| pidfd_send_signal(handle, signal)).is_err_and(|error| error != Errno::SRCH) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+}
+
+/// The command, while it is our own child and has not been reaped. Its pid and its group's number can
+/// then be nobody else's.
+#[derive(Clone, Copy)]
+pub struct OwnChild {
+    pub pid: Pid,
+    pub has_group: bool,
+}
+
+impl OwnChild {
+    /// How it ended, if it has. This does not reap it.
+    pub fn outcome(self) -> Option<Outcome> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(self.pid), options).ok()??;
+        match status.exit_status() {
+            Some(0) => Some(Outcome::Ok),
+            Some(code) => Some(Outcome::Exit(code as u8)),
+            None => status.terminating_signal().map(|signal| Outcome::Signal(signal as u8)),
+        }
+    }
+}
+
+/// Whether an attempt's processes could be ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Signalled,
+    /// We are not permitted to signal this process, so it runs for as long as it likes.
+    Refused(Pid),
 }
 
 struct Stat {
@@ -72,11 +123,13 @@ fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
 pub struct Tree {
     mark: String,
     leader: Option<Leader>,
-    /// Set while the group's leader is our own child and has not been reaped, since its number
-    /// can then be nobody else's.
-    own_group: Option<Pid>,
+    child: Option<OwnChild>,
     /// A process stays the attempt's when the parent that proved it has gone.
     proven: BTreeSet<Leader>,
+    /// How many scans in a row have found nothing, but could not be sure.
+    doubts: u32,
+    /// Once no process is left, none can appear, so there are no more scans.
+    is_empty: bool,
 }
 
 struct Scan {
@@ -86,52 +139,106 @@ struct Scan {
 }
 
 impl Tree {
-    pub fn new(mark: Mark, leader: Option<Leader>, own_group: Option<Pid>) -> Self {
-        Self { mark: mark.to_string(), leader, own_group, proven: leader.into_iter().collect() }
+    pub fn new(mark: Mark, leader: Option<Leader>, child: Option<OwnChild>) -> Self {
+        Self { mark: mark.to_string(), leader, child, proven: leader.into_iter().collect(), doubts: 0, is_empty: false }
     }
 
-    /// Returns once none of the attempt's processes is left. `pause` must wait about that long.
-    pub fn end(&mut self, mut pause: impl FnMut(Duration)) {
+    /// Sends no signal, and returns once no process is left or at `deadline`. `pause` must wait about that long.
+    pub fn wait(&mut self, deadline: Instant, mut pause: impl FnMut(Duration)) {
+        let mut wait = FIRST_PAUSE;
+        while self.living().is_some()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            pause(wait.min(left));
+            wait = (wait * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Returns once none of the attempt's processes is left.
+    pub fn end(&mut self) {
+        self.end_with(|pause, _| std::thread::sleep(pause));
+    }
+
+    /// As [`end`](Self::end). `pause` must wait about that long, and is told how it is going.
+    pub fn end_with(&mut self, mut pause: impl FnMut(Duration, Ending)) -> Ending {
         let began = Instant::now();
-        let (mut asked, mut doubts, mut wait, mut warned) = (false, 0, Duration::from_micros(500), false);
-        loop {
-            match self.scan() {
-                Ok(Scan { living, settled }) if living.is_empty() && (settled || doubts == 3) => break,
-                Ok(Scan { living, .. }) if living.is_empty() => doubts += 1,
-                Ok(Scan { living, .. }) if began.elapsed() >= PATIENCE => self.signal(&living, &[Signal::KILL]),
+        let mut ending = Ending::Signalled;
+        let mut wait = FIRST_PAUSE;
+        let mut has_asked = false;
+        let mut has_warned = false;
+        while let Some(living) = self.living() {
+            if began.elapsed() >= PATIENCE {
+                self.signal(&living, Signal::KILL);
+            } else if !has_asked && !living.is_empty() {
                 // Only once: what a process starts in order to clean up must be let be.
-                Ok(Scan { living, .. }) if !std::mem::replace(&mut asked, true) => {
-                    self.signal(&living, &[Signal::TERM, Signal::CONT])
-                }
-                Ok(_) | Err(_) => {}
+                has_asked = true;
+                self.signal(&living, Signal::TERM);
+                self.signal(&living, Signal::CONT);
             }
-            if began.elapsed() > PATIENCE * 3 && !std::mem::replace(&mut warned, true) {
+            let pids = living.iter().filter_map(|process| Pid::from_raw(process.pid));
+            let refusing: Vec<_> = pids.filter(|pid| test_kill_process(*pid) == Err(Errno::PERM)).collect();
+            if let Some(pid) = refusing.first()
+                && ending == Ending::Signalled
+                && (refusing.len() == living.len() || began.elapsed() >= FORWARDING)
+            {
+                ending = Ending::Refused(*pid);
+            }
+            if began.elapsed() > PATIENCE * 3 && !has_warned {
+                has_warned = true;
                 log::warn!(
                     "an attempt has processes that cannot be ended; its job waits for them ({MARK_VARIABLE}={})",
                     self.mark
                 );
             }
             let until_kill = PATIENCE.checked_sub(began.elapsed());
-            pause(until_kill.map_or(wait, |left| left.min(wait)));
-            wait = (wait * 2).min(Duration::from_millis(if warned { 1000 } else { 50 }));
+            pause(until_kill.map_or(wait, |left| left.min(wait)), ending);
+            wait = (wait * 2).min(if has_warned { Duration::from_secs(1) } else { LONGEST_PAUSE });
         }
-        // Whatever forked and exited faster than any scan could see it.
-        let _ = self.own_group.map(|group| kill_process_group(group, Signal::KILL));
+        // This ends whatever forked and exited faster than any scan could see it.
+        self.signal(&[], Signal::KILL);
+        ending
     }
 
-    fn signal(&self, living: &[Leader], signals: &[Signal]) {
+    fn own_group(&self) -> Option<Pid> {
+        self.child.filter(|child| child.has_group).map(|child| child.pid)
+    }
+
+    /// The processes that one scan finds, or nothing once it is sure that none is left.
+    fn living(&mut self) -> Option<Vec<Leader>> {
+        if self.is_empty {
+            return None;
+        }
+        let Ok(Scan { mut living, settled }) = self.scan() else { return Some(Vec::new()) };
+        // /proc may be missing, or may hide a command that has become another user's.
+        if let Some(child) = self.child.filter(|child| child.outcome().is_none())
+            && !living.iter().any(|process| process.pid == child.pid.as_raw_pid())
+        {
+            living.push(Leader { pid: child.pid.as_raw_pid(), started: 0 });
+        }
+        if living.is_empty() {
+            self.is_empty = settled || self.doubts >= 3;
+            self.doubts += 1;
+        } else {
+            self.doubts = 0;
+        }
+        (!self.is_empty).then_some(living)
+    }
+
+    fn signal(&self, living: &[Leader], signal: Signal) {
         // A signal to the group also reaches what was forked since the scan.
-        if let Some(group) = self.own_group {
-            let _ = signals.iter().try_for_each(|signal| kill_process_group(group, *signal));
+        let group = self.own_group();
+        if let Some(group) = group {
+            let _ = kill_process_group(group, signal);
         }
         for process in living {
-            let Some(Ok(handle)) = Pid::from_raw(process.pid).map(|pid| pidfd_open(pid, PidfdFlags::empty())) else {
+            let Some(pid) = Pid::from_raw(process.pid) else { continue };
+            if group.is_some() && getpgid(Some(pid)).ok() == group {
                 continue;
-            };
-            if stat(process.pid)
-                .is_ok_and(|now| now.id == *process && Some(now.group) != self.own_group.map(Pid::as_raw_pid))
-            {
-                let _ = signals.iter().try_for_each(|signal| pidfd_send_signal(&handle, *signal));
+            }
+            if self.child.is_some_and(|child| child.pid == pid) {
+                let _ = kill_process(pid, signal);
+            } else {
+                process.signal(signal);
             }
         }
     }
@@ -139,8 +246,8 @@ impl Tree {
     fn scan(&mut self) -> io::Result<Scan> {
         let (mut others, mut ours, mut settled) = (Vec::new(), Vec::new(), true);
         let (own_pid, oldest) = (std::process::id() as i32, self.leader.map_or(0, |leader| leader.started));
-        let pids: Vec<i32> =
-            fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let entries = unless_gone(fs::read_dir("/proc"))?.into_iter().flatten();
+        let pids: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
         for pid in pids.into_iter().filter(|pid| *pid != own_pid) {
             match unless_gone(stat(pid))? {
                 None => settled = false,
@@ -160,7 +267,7 @@ impl Tree {
         // A group's number is not given out again while any process is in it.
         let stored_group =
             self.leader.map(|leader| leader.pid).filter(|group| ours.iter().any(|process| process.group == *group));
-        let group = self.own_group.map(Pid::as_raw_pid).or(stored_group);
+        let group = self.own_group().map(Pid::as_raw_pid).or(stored_group);
         ours.extend(others.extract_if(.., |process| Some(process.group) == group));
         let mut next = 0;
         while let Some(parent) = ours.get(next).map(|process| process.id) {

@@ -204,7 +204,7 @@ fn the_sh_blocks_that_use_other_tools_work() {
 fn the_readmes_first_command_retries_to_success() {
     let (site, command) = (Site::on_its_own(""), captures(r"(?m)^cargo run --release -- (.+)", &read("README.md")));
     let ran = Ran::of(site.program("sh").args(["-c", &format!("retryd {}", command[0])]), b"");
-    assert_eq!(ran.ok(), "attempt 1\nattempt 2\nattempt 3\n");
+    assert_eq!(ran.ok(), "attempt 3\n");
 }
 
 #[test]

@@ -1,17 +1,17 @@
 //! `retryd run`: the daemon's scheduler and workers, for one job and in the foreground.
 
 mod offer;
+mod output;
 mod replay;
 mod signals;
+mod spool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Child;
 use std::sync::Arc;
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
@@ -23,11 +23,15 @@ use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, Known, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
-use crate::worker::{Caller, Launch, Leader, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
+use crate::worker::{Caller, Exited, Launch, Leader, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
+use output::Stdout;
 use replay::{Feed, Replay};
 use signals::Signals;
+use spool::Spool;
 
 const ATTEMPTS: u32 = 5;
+/// The exit status of a program that has written to a pipe with no reader.
+const BROKEN_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 /// The keys that are about other jobs, or about a daemon.
 const NEED_A_DAEMON: [&str; 12] = [
     "node",
@@ -49,6 +53,9 @@ pub struct Args {
     /// Say nothing about failed attempts
     #[arg(long, short)]
     quiet: bool,
+    /// Pass on every attempt's stdout as it comes; otherwise a file or a pipe gets only the last attempt's
+    #[arg(long)]
+    live: bool,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -89,11 +96,19 @@ pub fn run(mut args: Args, context: &Context) -> Result {
     let job = crate::rules::Admitted::trusted(job, None, true);
     // Ctrl-C and job control reach a command only in the terminal's own process group.
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
+    let policy = rules.policy(&job.profile);
+    let is_live = args.live || policy.max_attempts == Some(1) || output::is_live_by_default();
+    let capture = match (policy.reads_output(), is_live) {
+        (true, _) => Stream::ALL,
+        (false, false) => &[Stream::Stdout],
+        (false, true) => &[],
+    };
     let runner = Runner {
         signals: Signals::watch(has_terminal && job.spec.command.is_some())?,
         replay: Replay::new(job.spec.stdin.as_ref())?,
         caller: Arc::new(Caller::new(&config)),
-        capture: rules.policy(&job.profile).reads_output(),
+        capture,
+        is_live,
         spec: (*job.spec).clone(),
         quiet: args.quiet,
         has_terminal,
@@ -109,7 +124,8 @@ struct Runner {
     signals: Signals,
     replay: Replay,
     caller: Arc<Caller>,
-    capture: bool,
+    capture: &'static [Stream],
+    is_live: bool,
     quiet: bool,
     has_terminal: bool,
 }
@@ -117,33 +133,33 @@ struct Runner {
 impl Runner {
     fn drive(&self, mut scheduler: Scheduler, mut clock: Clock) -> Result {
         let mut last = None;
+        let mut ended = None;
         loop {
-            clock
-                .jolts(scheduler.anchor())
-                .stepped
-                .into_iter()
-                .for_each(|anchor| scheduler.set_anchor(anchor, clock.now()));
+            if let Some(anchor) = clock.jolts(scheduler.anchor()).stepped {
+                scheduler.set_anchor(anchor, clock.now());
+            }
             scheduler.advance(clock.now());
-            let changes = scheduler.take_changes();
+            let mut changes = VecDeque::from(scheduler.take_changes());
             if changes.is_empty() {
                 // This sleep stops during a suspend, so the clock is read again each second.
                 self.signals.sleep((scheduler.next_wake() - clock.now()).min(Span::from_secs(1)));
             }
-            for change in changes {
+            while let Some(change) = changes.pop_front() {
                 match change {
                     Change::Started(start) => {
-                        let report = self
+                        let (report, rest) = self
                             .attempt(&start)
                             .map_err(|Trouble(cause)| Failure::Refused(format!("cannot start the attempt: {cause}")))?;
-                        if report.outcome != Outcome::Ok {
-                            self.signals.obey();
-                        }
-                        if has_lost_its_reader(&report.outcome) {
-                            return Err(Failure::Exit(report.outcome.exit_code()));
-                        }
+                        ended = Some(rest);
                         scheduler.report(start.id, report, clock.now());
+                        changes.extend(scheduler.take_changes());
                     }
-                    Change::Tried(tried) => last = Some(self.tell(*tried, scheduler.unfinished() > 0)),
+                    Change::Tried(tried) => {
+                        if let Some(ended) = ended.take() {
+                            self.settle(ended, tried.next_at.is_some())?;
+                        }
+                        last = Some(self.tell(*tried, scheduler.unfinished() > 0));
+                    }
                     Change::Finished(ending) => return self.conclude(ending.cause, ending.attempts, last),
                     _ => {}
                 }
@@ -154,18 +170,69 @@ impl Runner {
         }
     }
 
-    fn attempt(&self, start: &Start) -> std::result::Result<Report, Trouble> {
-        let stop = self.signals.new_stop();
-        let Some(http) = &self.spec.http else { return self.command(start, &stop) };
+    fn attempt(&self, start: &Start) -> std::result::Result<(Report, Ended<'_>), Trouble> {
         static KEY: std::sync::LazyLock<Mark> = std::sync::LazyLock::new(|| Mark(rand::random()));
-        let report = self.signals.at_once(|| self.caller.call(http, *KEY, start.timeout, &stop))?;
+        let stop = self.signals.new_stop();
+        let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
+        let mut streams = Streams { replay: &self.replay, feed: None, stdout };
+        let (report, exited) = match &self.spec.http {
+            Some(http) => (self.signals.at_once(|| self.caller.call(http, *KEY, start.timeout, &stop))?, None),
+            None => self.command(start, &stop, &mut streams)?,
+        };
         if let Kept::Inline(reply) = &report.output {
-            drop(io::stdout().write_all(&reply.0));
+            self.signals.at_once(|| streams.stdout.write(&reply.0));
         }
-        Ok(report)
+        let outcome = report.outcome.clone();
+        Ok((report, Ended { outcome, exited, streams }))
     }
 
-    fn command(&self, start: &Start, stop: &Stop) -> std::result::Result<Report, Trouble> {
+    /// Sends an attempt's stdout where it belongs. What the attempt has left running is ended only if
+    /// another follows, or if `run` itself was told to stop.
+    fn settle(&self, Ended { outcome, mut exited, mut streams }: Ended<'_>, policy_retries: bool) -> Result {
+        // Every later attempt would die of the same closed pipe.
+        let is_unread = outcome.exit_code() == BROKEN_PIPE && output::has_lost_its_reader();
+        let is_stopped = || outcome != Outcome::Ok && self.signals.is_caught();
+        let retries = |stdout: &Stdout| policy_retries && stdout.allows_retry() && !is_unread && !is_stopped();
+        if let Some(exited) = &mut exited
+            && (retries(&streams.stdout) || is_stopped())
+        {
+            exited.end_leftovers(&mut streams);
+        }
+        let pipes = exited.map(Exited::release).unwrap_or_default();
+        drop(streams.feed);
+        let input = self.replay.check();
+        if input.is_ok() && retries(&streams.stdout) {
+            self.signals.at_once(|| streams.stdout.divert());
+            output::pass_on(pipes, false);
+            return Ok(());
+        }
+        let delivered = self.signals.at_once(|| streams.stdout.deliver());
+        output::pass_on(pipes, true);
+        if outcome != Outcome::Ok {
+            self.signals.obey();
+        }
+        input?;
+        match delivered {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Failure::Refused(format!("cannot write stdout, so it is incomplete: {error}")))
+            }
+            Err(_) if outcome == Outcome::Ok => Err(Failure::Exit(BROKEN_PIPE)),
+            Err(_) => Err(Failure::Exit(outcome.exit_code())),
+            Ok(()) if is_unread => Err(Failure::Exit(BROKEN_PIPE)),
+            Ok(()) if policy_retries => {
+                print::complain(&format!("gave up ({outcome}), since stdout already has this attempt's output"));
+                Err(Failure::Exit(outcome.exit_code()))
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    fn command(
+        &self,
+        start: &Start,
+        stop: &Stop,
+        streams: &mut Streams<'_>,
+    ) -> std::result::Result<(Report, Option<Exited>), Trouble> {
         let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         env.extend(self.spec.env.iter().flatten().map(|(name, value)| (name.into(), value.as_os_str().to_owned())));
         env.insert("RETRYD_ATTEMPT".into(), start.n.to_string().into());
@@ -179,11 +246,11 @@ impl Runner {
             mark: start.grant.mark,
             stdin: self.replay.rewind()?,
             capture: self.capture,
+            umask: self.spec.umask,
             own_group: !self.has_terminal,
             timeout: start.timeout,
         };
-        let report = run_process(launch, stop, &mut Through { replay: &self.replay, feed: None })?;
-        self.replay.check().map(|()| report).map_err(Trouble::from)
+        run_process(launch, stop, streams)
     }
 
     /// Gives the outcome, with its message if the user has not seen that go by.
@@ -227,29 +294,33 @@ impl Runner {
     }
 }
 
-struct Through<'a> {
-    replay: &'a Replay,
-    feed: Option<Feed>,
+/// What remains of an attempt until the policy has said whether another follows.
+struct Ended<'a> {
+    outcome: Outcome,
+    exited: Option<Exited>,
+    streams: Streams<'a>,
 }
 
-impl Watcher for Through<'_> {
+/// Connects one attempt to our own standard streams.
+struct Streams<'a> {
+    replay: &'a Replay,
+    feed: Option<Feed>,
+    stdout: Stdout,
+}
+
+impl Watcher for Streams<'_> {
     fn spawned(&mut self, child: &mut Child, _: Option<Leader>) {
         self.feed = child.stdin.take().and_then(|pipe| self.replay.feed(pipe));
     }
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
-        let written = match stream {
-            Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Stream::Stderr => io::stderr().write_all(bytes),
-        };
-        !written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        match stream {
+            Stream::Stdout => self.stdout.write(bytes),
+            Stream::Stderr => output::write_stderr(bytes),
+        }
     }
-}
 
-/// Whether an attempt died of our reader's having seen enough, as every later one would.
-fn has_lost_its_reader(outcome: &Outcome) -> bool {
-    let stdout = io::stdout();
-    let mut fds = [PollFd::new(&stdout, PollFlags::empty())];
-    i32::from(outcome.exit_code()) == 128 + libc::SIGPIPE
-        && poll(&mut fds, Some(&Timespec::default())).is_ok_and(|broken| broken > 0)
+    fn warn(&mut self, warning: &str) {
+        print::note(warning);
+    }
 }

@@ -29,6 +29,10 @@ impl Signals {
         if ignored.contains(&libc::SIGCHLD) {
             signal_hook::flag::register(libc::SIGCHLD, Arc::default())?;
         }
+        // A write past the limit on file size must fail, rather than kill us and leave the attempt running.
+        if !ignored.contains(&libc::SIGXFSZ) {
+            signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
+        }
         let mut caught = signal_hook::iterator::SignalsInfo::<signal_hook::iterator::exfiltrator::WithRawSiginfo>::new(
             [SIGHUP, SIGINT, SIGQUIT, SIGTERM].iter().filter(|signal| !ignored.contains(signal)),
         )?;
@@ -71,6 +75,10 @@ impl Signals {
 
     pub fn sleep(&self, span: Span) {
         drop(self.0.1.wait_timeout_while(self.lock(), span.into(), |state| state.caught.is_none()));
+    }
+
+    pub fn is_caught(&self) -> bool {
+        self.lock().caught.is_some()
     }
 
     /// Dies of the signal that has come, so that a calling shell stops too.

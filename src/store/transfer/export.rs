@@ -83,6 +83,7 @@ impl Exporter {
                 note: row.get(5)?,
                 result: row.json(6)?,
                 node: row.get(7)?,
+                truncated: false,
             })
         })?;
         let ended = |row: &Row<'_>| {

@@ -8,7 +8,7 @@ use http::{HeaderMap, Response, header};
 use rustls::CertificateError;
 use ureq::Error;
 
-use crate::job::{Bytes, Kept, Report, hide_secrets};
+use crate::job::{Attempt, Bytes, Kept, Report, hide_secrets};
 use crate::outcome::Outcome;
 use crate::text::shorten;
 use crate::time::Span;
@@ -27,9 +27,9 @@ pub fn read(
     let mut log = shown(&head);
     let start = log.len();
     let read = body.into_reader().take(BODY + 1).read_to_end(&mut log);
-    if log.len() - start > BODY as usize {
+    if log.len() - start > BODY as usize || read.is_err() {
         log.truncate(start + BODY as usize);
-        log.extend(b"\n[retryd: the rest of the body was not read]\n");
+        log.extend(Attempt::REPLY_CUT.as_bytes());
     }
     let report = match read {
         _ if !head.status.is_success() => Report {

@@ -1,5 +1,7 @@
 //! `retryd run`.
 
+mod output;
+
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
@@ -17,11 +19,11 @@ fn a_flaky_command_is_retried_with_no_daemon_and_no_files() {
     let ran = Ran::of(run.env_remove("RETRYD_CONFIG").env("SECRET", "kept"), b"");
     assert_eq!(
         ran.stderr,
-        "oops\nretryd: attempt 1 failed (exit:1); trying again in 1ms\n\
-         oops\nretryd: attempt 2 failed (exit:1); trying again in 2ms\n\
+        "oops\nkept 1\nretryd: attempt 1 failed (exit:1); trying again in 1ms\n\
+         oops\nkept 2\nretryd: attempt 2 failed (exit:1); trying again in 2ms\n\
          oops\nretryd: attempt 3 succeeded\n"
     );
-    assert_eq!(ran.ok(), "kept 1\nkept 2\nkept 3\n");
+    assert_eq!(ran.ok(), "kept 3\n");
     assert_eq!(std::fs::read_dir(site.root()).unwrap().count(), 1);
 }
 
@@ -35,8 +37,10 @@ fn it_tries_five_times_unless_given_a_policy_or_a_limit() {
         (&["--sleep", "0", "--max-total-wait", "1h"], 30, 0),
         (&["--on", r#"{"output":"^x$","stop":true}"#], 1, 9),
     ] {
-        let ran =
-            Ran::of(site.command(&["run", "--shell", "echo x; [ $RETRYD_ATTEMPT = 30 ] || exit 9"]).args(flags), b"");
+        let ran = Ran::of(
+            site.command(&["run", "--live", "--shell", "echo x; [ $RETRYD_ATTEMPT = 30 ] || exit 9"]).args(flags),
+            b"",
+        );
         assert_eq!((ran.stdout.lines().count(), ran.status.code()), (attempts, Some(status)), "{flags:?}");
     }
 }
@@ -66,7 +70,7 @@ fn stdin_is_replayed_whole_however_much_each_attempt_took() {
     let script =
         "case $RETRYD_ATTEMPT in 1) ;; 2) head -c 3;; 3) head -c 200000;; 4) cat;; 5) exec cat > got;; esac; false";
     for from in ["cat input |", "< input"] {
-        let ran = sh(&site, &format!("{from} retryd run --sleep 0 --shell '{script}'"));
+        let ran = sh(&site, &format!("{from} retryd run --live --sleep 0 --shell '{script}'"));
         assert!(ran.raw == [&input[..3], &input[..200_000], &input].concat(), "{from} {}", ran.stderr);
         assert!(std::fs::read(site.path("got")).unwrap() == input, "{from}");
     }
@@ -94,7 +98,8 @@ fn it_ends_quietly_when_its_reader_has_seen_enough() {
     let site = Site::new("");
     // With a rule on the output, that passes through retryd.
     for flags in ["", r#"--on '{"output":"x","stop":true}'"#] {
-        let ran = sh(&site, &format!("(retryd run --sleep 0 --timeout 10 {flags} yes; echo $? >&2) | head -n 1"));
+        let ran =
+            sh(&site, &format!("(retryd run --live --sleep 0 --timeout 10 {flags} yes; echo $? >&2) | head -n 1"));
         assert_eq!([ran.stdout, ran.stderr], ["y\n", "141\n"], "{flags}");
     }
 }

@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus};
 use rustix::termios::{Winsize, tcsetwinsize};
 use unicode_width::UnicodeWidthStr;
 
-use crate::commands::{LINGER, pids};
+use crate::commands::{LINGER, pids, refusing};
 use crate::support::{Daemon, Site, is_alive, until};
 
 const COLUMNS: u16 = 60;
@@ -111,4 +111,14 @@ fn under_run_a_command_reads_the_keys_and_ctrl_c_ends_all() {
     let (status, screen) = terminal.finish();
     assert_eq!(status.signal(), Some(libc::SIGINT), "{screen}");
     assert!(!is_alive(child));
+}
+
+#[test]
+fn under_run_a_timeout_ends_a_command_on_a_terminal_where_there_are_no_pidfds() {
+    let site = Site::new("");
+    let mut run = refusing(&site, &[libc::SYS_pidfd_open], libc::ENOSYS);
+    run.args(["retryd", "run", "-n", "1", "--timeout", "1s", "--shell", "sleep 9; echo ran on"]);
+    let (status, screen) = Terminal::start(run).finish();
+    assert_eq!(status.code(), Some(124), "{screen}");
+    assert!(screen.contains("it was ended after 1s") && !screen.contains("ran on"), "{screen}");
 }

@@ -2,9 +2,14 @@
 
 mod crash;
 mod launch;
+mod leftovers;
 mod output;
 mod timing;
 mod trees;
+mod truncated;
+mod umask;
+
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -34,6 +39,18 @@ pub fn make_setsid(site: &Site) {
         "#include <unistd.h>\nint main(int c, char **v) { return setsid() < 0 || execvp(v[1], v + 1); }",
     );
     Ran::of(site.program("cc").args(["-o", "setsid", "setsid.c"]), b"").ok();
+}
+
+/// A command that runs its arguments with these system calls failing, as on an old kernel or under seccomp.
+pub fn refusing(site: &Site, calls: &[libc::c_long], error: i32) -> Command {
+    if !site.path("refuse").exists() {
+        site.write("refuse.c", include_str!("refuse.c"));
+        Ran::of(site.program("cc").args(["-o", "refuse", "refuse.c"]), b"").ok();
+    }
+    let calls: Vec<_> = calls.iter().map(ToString::to_string).collect();
+    let mut command = site.program(site.path("refuse"));
+    command.args([calls.join(","), error.to_string()]);
+    command
 }
 
 /// Another process writes it: a fork of this one could hold it open, and it would be too busy to run.

@@ -107,7 +107,8 @@ fn a_call_that_cannot_be_sent_is_refused_at_submit() {
 fn run_retries_a_call_with_no_daemon() {
     let (site, web) = (Site::new(""), Web::new(|_| Reply::new(503).body("busy")));
     let ran = site.run(&["run", "--url", &web.url("/"), "--sleep", "0", "--max-attempts", "3"]);
-    assert_eq!((ran.status.code(), ran.stdout.matches("busy").count()), (Some(1), 3), "{ran:?}");
+    assert_eq!((ran.status.code(), ran.stdout.matches("busy").count()), (Some(1), 1), "{ran:?}");
+    assert_eq!(ran.stderr.matches("busy").count(), 2, "earlier replies go to stderr: {ran:?}");
     let keys: BTreeSet<_> = web.calls().iter().map(|call| call.headers["idempotency-key"].clone()).collect();
     assert_eq!(keys.len(), 1);
 }
