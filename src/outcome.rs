@@ -186,6 +186,14 @@ enum Shape {
 }
 
 impl Pattern {
+    /// The class of every outcome in the set.
+    pub(crate) fn class(&self) -> Class {
+        match &self.0 {
+            Shape::Class(class) | Shape::Range(class, _) => *class,
+            Shape::Value(outcome) => outcome.class(),
+        }
+    }
+
     /// Whether `outcome` is in the set.
     pub fn matches(&self, outcome: &Outcome) -> bool {
         match (&self.0, outcome) {

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Result;
+use clap::ArgMatches;
+use clap::parser::ValueSource;
+
+use super::{Failure, Result};
 use crate::backoff::Backoffs;
 use crate::client::Client;
-use crate::config::{Config, ConfigFile, Places};
+use crate::config::{Config, ConfigFile, Places, SYSTEM_SOCKET};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Places")]
 pub struct PlaceFlags {
     /// The daemon's socket
@@ -22,6 +25,26 @@ pub struct PlaceFlags {
     /// Use the system service's places, not this user's
     #[arg(long, global = true)]
     pub system: bool,
+    /// Why these flags would send a client to another daemon than the one that they seem to name.
+    #[arg(skip)]
+    pub ignored_by_clients: Option<&'static str>,
+}
+
+impl PlaceFlags {
+    /// Only the socket chooses a daemon. Other places are accepted beside one that is named, so that
+    /// a script can give every command the same flags.
+    pub fn ignored_by_clients(matches: &ArgMatches) -> Option<&'static str> {
+        let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+        match (matches.get_one::<PathBuf>("socket"), matches.get_flag("system")) {
+            (Some(socket), true) if !is_typed("socket") && socket != SYSTEM_SOCKET => {
+                Some("--system has no effect while RETRYD_SOCKET names another socket; unset that, or give --socket")
+            }
+            (None, false) if is_typed("config") || is_typed("state_dir") => Some(
+                "--config and --state-dir do not choose the daemon that this command reaches; remove them, or name its --socket",
+            ),
+            _ => None,
+        }
+    }
 }
 
 pub struct Context {
@@ -37,7 +60,7 @@ fn has_had_daemon(places: &Places) -> bool {
 impl Context {
     /// The places of the daemon that `serve` would run.
     pub fn own_places(&self) -> Result<Places> {
-        let PlaceFlags { socket, config, state_dir, system } = &self.flags;
+        let PlaceFlags { socket, config, state_dir, system, .. } = &self.flags;
         let defaults = match Places::user() {
             Ok(places) if !system => places,
             Err(error) if !system && (socket.is_none() || state_dir.is_none()) => return Err(error.into()),
@@ -65,7 +88,13 @@ impl Context {
         if !own.socket.exists() && own.state_dir.exists() && elsewhere.exists() { elsewhere } else { own.socket }
     }
 
+    /// Refuses places that a command which talks to a daemon would ignore.
+    pub fn check_places(&self) -> Result {
+        self.flags.ignored_by_clients.map_or(Ok(()), |why| Err(Failure::usage(why)))
+    }
+
     pub fn client(&self) -> Result<Client> {
+        self.check_places()?;
         Ok(match &self.flags.socket {
             Some(socket) => Client::connect(socket)?,
             None => Client::open(&self.default_socket(), true)?,

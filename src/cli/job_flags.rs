@@ -6,13 +6,13 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use serde_json::{Number, Value};
-
+use super::inherited::{Inherited, Variables};
+use super::policy_flags::PolicyFlags;
 use super::select::time;
+use super::values::{insert_once, list, pair};
 use super::{Failure, Result};
-use crate::job::{Body, Bytes, HttpSpec, JobId, JobSpec, Json, MAX_BODY, UniqueUntil};
-use crate::outcome::Pattern;
-use crate::policy::{List, PolicySpec, RuleSpec};
+use crate::job::{Body, Bytes, HttpSpec, JobId, JobSpec, Json, MAX_BODY, Umask, UniqueUntil};
+use crate::text::shorten;
 use crate::time::{Span, Timestamp};
 
 #[derive(clap::Args)]
@@ -37,6 +37,9 @@ pub struct Operation {
     /// The command's directory [default: this one]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    /// The permissions that the command's new files do not get, in octal [default: this shell's]
+    #[arg(long, value_name = "MASK")]
+    umask: Option<Umask>,
     /// In a cluster, the node that runs the command [default: this one]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -53,16 +56,16 @@ pub struct Operation {
     #[arg(long, group = "kind", conflicts_with = "command")]
     url: Option<String>,
     /// The call's method [default: POST with a body, else GET]
-    #[arg(short = 'X', long = "request", alias = "method", value_name = "METHOD", requires = "url")]
+    #[arg(short = 'X', long = "request", alias = "method", value_name = "METHOD")]
     method: Option<String>,
     /// A header, as 'Name: value'
-    #[arg(short = 'H', long, requires = "url")]
+    #[arg(short = 'H', long)]
     header: Vec<String>,
     /// The call's body; @FILE reads a file, and @- stdin
-    #[arg(short, long, alias = "body", requires = "url", allow_hyphen_values = true)]
+    #[arg(short, long, alias = "body", allow_hyphen_values = true)]
     data: Vec<OsString>,
     /// Sign each attempt with the secrets of [signing.NAME]
-    #[arg(long, value_name = "NAME", requires = "url")]
+    #[arg(long, value_name = "NAME")]
     sign: Option<String>,
     /// JSON for an outside worker
     #[arg(long, value_name = "JSON", group = "kind", conflicts_with = "command", allow_negative_numbers = true)]
@@ -80,52 +83,6 @@ pub struct Retry {
     pub policy: Option<String>,
     #[command(flatten)]
     pub keys: PolicyFlags,
-}
-
-#[derive(clap::Args)]
-pub struct PolicyFlags {
-    /// Give up after this many attempts
-    #[arg(long, short = 'n', value_name = "N")]
-    max_attempts: Option<u32>,
-    /// Give up this long after the job could first run
-    #[arg(long, value_name = "DURATION")]
-    max_total_wait: Option<Span>,
-    /// fixed, linear, exponential, polynomial, any of those with jitter, decorrelated, or a script's file.function
-    #[arg(long, value_name = "NAME")]
-    backoff: Option<String>,
-    /// The backoff's unit, or a list of waits such as 1,2,4
-    #[arg(long, value_name = "DURATION", value_delimiter = ',')]
-    sleep: Vec<Span>,
-    /// The first wait
-    #[arg(long, value_name = "DURATION")]
-    initial_interval: Option<Span>,
-    /// The longest wait
-    #[arg(long, value_name = "DURATION")]
-    max_interval: Option<Span>,
-    /// The wait before the first attempt
-    #[arg(long, value_name = "DURATION")]
-    initial_wait: Option<Span>,
-    /// Jitter each wait between this part of it and all of it
-    #[arg(long, value_name = "NUMBER")]
-    jrc: Option<f64>,
-    /// A value for the backoff, such as base=3, or a JSON object of them
-    #[arg(long, alias = "arg", alias = "backoff-args", alias = "kwargs", value_name = "K=V")]
-    args: Vec<String>,
-    /// Outcomes that end the job, such as exit:64-78,http:4xx
-    #[arg(long, value_name = "OUTCOMES", value_delimiter = ',')]
-    stop_on: Vec<Pattern>,
-    /// The only outcomes that are retried
-    #[arg(long, value_name = "OUTCOMES", value_delimiter = ',')]
-    retry_on: Vec<Pattern>,
-    /// A rule, such as '{"output":"rate limit","sleep":"1m"}'
-    #[arg(long, value_name = "JSON", value_parser = rule)]
-    on: Vec<RuleSpec>,
-    /// As --max-attempts, but 0 means no limit
-    #[arg(long, value_name = "N", hide_short_help = true)]
-    max: Option<u32>,
-    /// As --max-interval, but 0 means no limit
-    #[arg(long, alias = "sleep-max", value_name = "DURATION", hide_short_help = true)]
-    max_sleep: Option<Span>,
 }
 
 #[derive(clap::Args)]
@@ -175,18 +132,14 @@ struct Fields {
     on_failure: Option<String>,
 }
 
-fn rule(text: &str) -> std::result::Result<RuleSpec, String> {
-    crate::problem::explain(crate::problem::Code::Invalid, &mut serde_json::Deserializer::from_str(text))
-        .map_err(|problem| problem.message)
+fn first_given<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
+    flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
 }
 
-fn list<T>(items: Vec<T>) -> Option<List<T>> {
-    (!items.is_empty()).then_some(List(items))
-}
-
-fn pair<'a>(flag: &str, text: &'a str, between: char) -> Result<(&'a str, &'a str)> {
-    text.split_once(between)
-        .ok_or_else(|| Failure::usage(format!("each value of {flag} needs a name, then '{between}', then its value")))
+fn utf8<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str> {
+    std::str::from_utf8(bytes).map_err(|_| {
+        Failure::usage(format!("{what} must be UTF-8, and '{}' is not", shorten(&String::from_utf8_lossy(bytes), 64)))
+    })
 }
 
 fn read_body(what: &str, from: impl Read) -> Result<Vec<u8>> {
@@ -201,40 +154,6 @@ fn read_body(what: &str, from: impl Read) -> Result<Vec<u8>> {
     }
 }
 
-impl PolicyFlags {
-    pub fn spec(self) -> Result<Option<Box<PolicySpec>>> {
-        let mut args = crate::backoff::Args::new();
-        for text in &self.args {
-            match serde_json::from_str(text) {
-                Ok(Value::Object(mut all)) => args.append(&mut all),
-                _ => pair("--args", text, '=').map(|(key, value)| {
-                    drop(args.insert(key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
-                })?,
-            }
-        }
-        let spec = PolicySpec {
-            backoff: self.backoff,
-            sleep: list(self.sleep),
-            initial_interval: self.initial_interval,
-            max_interval: self.max_interval,
-            initial_wait: self.initial_wait,
-            max_total_wait: self.max_total_wait,
-            max_attempts: self.max_attempts,
-            jrc: self
-                .jrc
-                .map(|jrc| Number::from_f64(jrc).ok_or_else(|| Failure::usage("--jrc must be a finite number")))
-                .transpose()?,
-            args: (!args.is_empty()).then_some(args),
-            stop_on: list(self.stop_on),
-            retry_on: list(self.retry_on),
-            on: list(self.on).map(|rules| rules.0),
-            max: self.max,
-            max_sleep: self.max_sleep,
-        };
-        Ok((spec != PolicySpec::default()).then(|| Box::new(spec)))
-    }
-}
-
 impl Operation {
     pub fn is_given(&self) -> bool {
         !self.command.is_empty()
@@ -246,6 +165,40 @@ impl Operation {
 
     pub fn reads_stdin(&self) -> bool {
         self.stdin || self.data.iter().any(|data| data == "@-")
+    }
+
+    /// The first of the flags that only a command can use.
+    pub fn command_flag(&self) -> Option<&'static str> {
+        first_given([
+            ("--cwd", self.cwd.is_some()),
+            ("--umask", self.umask.is_some()),
+            ("--node", self.node.is_some()),
+            ("--env", !self.env.is_empty()),
+            ("--keep-env", self.keep_env),
+            ("--stdin", self.stdin),
+        ])
+    }
+
+    /// Refuses the flags that this kind of job cannot use. clap's `requires` cannot do that: it lets
+    /// a required flag be missing whenever a flag that conflicts with it is given.
+    fn check(&self) -> Result {
+        let call_flag = first_given([
+            ("-X", self.method.is_some()),
+            ("-H", !self.header.is_empty()),
+            ("-d", !self.data.is_empty()),
+            ("--sign", self.sign.is_some()),
+        ]);
+        if let Some(flag) = call_flag.filter(|_| self.url.is_none()) {
+            let fix = "if it is meant for the command, put it after the program's name";
+            return Err(Failure::usage(format!("{flag} has no effect without --url; {fix}")));
+        }
+        if let Some(flag) = self.command_flag().filter(|_| self.url.is_some() || self.task.is_some()) {
+            return Err(Failure::usage(format!("{flag} has no effect without a command; remove it")));
+        }
+        if self.data.iter().filter(|data| *data == "@-").count() > 1 {
+            return Err(Failure::usage("-d @- is given twice, but stdin can be read only once"));
+        }
+        Ok(())
     }
 
     fn http(&self) -> Result<Option<HttpSpec>> {
@@ -274,46 +227,55 @@ impl Operation {
         Ok(Some(http))
     }
 
-    fn env(&self) -> Result<Option<BTreeMap<String, Bytes>>> {
-        let kept = std::env::vars_os()
-            .filter(|_| self.keep_env)
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into())));
-        let mut env: BTreeMap<_, _> = kept.collect();
+    /// The variables whose values are typed, and those that are passed on from this shell.
+    fn env(&self) -> Result<(Variables, Variables)> {
+        const NAME: &str = "a variable's name";
+        let mut typed = Variables::new();
+        let mut passed = Variables::new();
+        if self.keep_env {
+            for (name, value) in std::env::vars_os() {
+                passed.insert(utf8(NAME, name.as_bytes())?.to_owned(), value.into());
+            }
+        }
+        let mut named = Variables::new();
         for entry in &self.env {
             let mut parts = entry.as_bytes().splitn(2, |byte| *byte == b'=');
-            let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-            let value =
-                parts.next().map(|value| Bytes(value.to_vec())).or_else(|| std::env::var_os(&name).map(Into::into));
-            let value = value.ok_or_else(|| {
-                Failure::usage(format!(
-                    "--env {name}: this shell has no such variable; export it, or write {name}=VALUE"
-                ))
-            })?;
-            env.insert(name, value);
+            let name = utf8(NAME, parts.next().unwrap_or_default())?;
+            let (value, source) = match (parts.next(), std::env::var_os(name)) {
+                (Some(value), _) => (Bytes(value.to_vec()), &mut typed),
+                (None, Some(value)) => (value.into(), &mut passed),
+                (None, None) => {
+                    return Err(Failure::usage(format!(
+                        "--env {name}: this shell has no such variable; export it, or write {name}=VALUE"
+                    )));
+                }
+            };
+            insert_once("--env", &mut named, name, value.clone())?;
+            source.insert(name.to_owned(), value);
         }
-        Ok((!env.is_empty()).then_some(env))
+        Ok((typed, passed))
     }
 
-    fn spec(self) -> Result<JobSpec> {
-        let mut job = JobSpec { http: self.http()?, env: self.env()?, node: self.node, ..JobSpec::default() };
-        job.cwd = self
-            .cwd
-            .map(|cwd| {
-                std::path::absolute(&cwd).map(|cwd| cwd.into_os_string().into()).map_err(Failure::at("find", &cwd))
-            })
-            .transpose()?;
+    fn spec(self, env: Variables) -> Result<JobSpec> {
+        let mut job = JobSpec {
+            http: self.http()?,
+            env: (!env.is_empty()).then_some(env),
+            cwd: self.cwd.map(|cwd| cwd.into_os_string().into()),
+            umask: self.umask,
+            node: self.node,
+            ..JobSpec::default()
+        };
         job.stdin = self.stdin.then(|| read_body("stdin", std::io::stdin()).map(Bytes)).transpose()?;
         if let Some(text) = self.task {
             job.task =
                 Some(text.parse::<Json>().map_err(|error| Failure::usage(format!("--task is not JSON: {error}")))?);
         }
-        if let Some((name, params)) = self.template.split_first() {
-            let later: Vec<_> = self.command.iter().map(|param| param.to_string_lossy().into_owned()).collect();
-            let params = params
-                .iter()
-                .chain(&later)
-                .map(|param| pair("--template", param, '=').map(|(key, value)| (key.to_owned(), value.into())));
-            let params: BTreeMap<_, _> = params.collect::<Result<_>>()?;
+        if let Some((name, first)) = self.template.split_first() {
+            let mut params = BTreeMap::new();
+            for param in first.iter().map(String::as_bytes).chain(self.command.iter().map(|later| later.as_bytes())) {
+                let (key, value) = pair("--template", utf8("a template's param", param)?, '=')?;
+                insert_once("--template", &mut params, key, value.into())?;
+            }
             return Ok(JobSpec { template: Some(name.clone()), params: (!params.is_empty()).then_some(params), ..job });
         }
         let shell = self.shell.map(|script| ["/bin/sh".into(), "-c".into(), script, "sh".into()]);
@@ -326,7 +288,23 @@ impl Operation {
 }
 
 impl JobFlags {
-    pub fn spec(self) -> Result<JobSpec> {
+    /// The job for `run`.
+    pub fn spec(mut self) -> Result<JobSpec> {
+        if !self.operation.command.is_empty() && self.operation.template.is_empty() || self.operation.shell.is_some() {
+            // `run` gives a command its stdin and its variables anyway.
+            self.operation.stdin = false;
+            self.operation.keep_env = false;
+        }
+        let (job, inherited) = self.parts()?;
+        job.check_variables(&["RETRYD_ATTEMPT"])?;
+        Ok(inherited.add_requested(job)?)
+    }
+
+    /// The job as it is typed, and what it can inherit from this shell. They are kept apart because
+    /// only what is typed can hold a placeholder.
+    pub fn parts(self) -> Result<(JobSpec, Inherited)> {
+        self.operation.check()?;
+        let (typed, passed) = self.operation.env()?;
         let Fields {
             name,
             timeout,
@@ -343,13 +321,11 @@ impl JobFlags {
             after_any,
             on_failure,
         } = self.fields;
-        let (policy, retry, after, after_any) =
-            (self.retry.policy, self.retry.keys.spec()?, list(after), list(after_any));
-        Ok(JobSpec {
+        let job = JobSpec {
             name,
             queue,
-            policy,
-            retry,
+            policy: self.retry.policy,
+            retry: self.retry.keys.spec()?,
             priority,
             delay,
             at,
@@ -359,10 +335,11 @@ impl JobFlags {
             unique_until,
             unique_for,
             order,
-            after,
-            after_any,
+            after: list(after),
+            after_any: list(after_any),
             on_failure,
-            ..self.operation.spec()?
-        })
+            ..self.operation.spec(typed)?
+        };
+        Ok((job, Inherited::new(passed)))
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::print::{self, Cell, DIM, Format, PLAIN, Table, terminal_width};
-use super::select::{FilterFlags, pages};
+use super::select::{FilterFlags, check_queue, pages};
 use super::{Context, Result};
 use crate::job::{DEFAULT, Job, State, WaitsFor};
 use crate::text::shorten;
@@ -59,6 +59,9 @@ pub fn run(args: Args, context: &Context) -> Result {
         show(newest.into_iter().take(limit).rev().collect())?;
     } else {
         pages(&mut client, &filter, false, usize::MAX, show)?;
+    }
+    if listed == 0 && !has_more {
+        check_queue(&mut client, filter.queue.as_deref())?;
     }
     match (is_screen, has_more, listed) {
         (true, true, _) => print::note(&format!("these are the newest {listed}; --all lists every job")),

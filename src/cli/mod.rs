@@ -6,13 +6,14 @@ mod context;
 mod control;
 mod events;
 mod failure;
-mod input;
+mod inherited;
 mod job_flags;
 mod list;
 mod logs;
 mod manage;
 mod metrics;
 mod policy;
+mod policy_flags;
 mod print;
 mod run;
 mod schedule;
@@ -24,12 +25,13 @@ mod simulate;
 mod status;
 mod submit;
 mod transfer;
+mod values;
 mod wait;
 mod web;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::backoff::Backoffs;
 use crate::protocol::Request;
@@ -132,7 +134,9 @@ enum Command {
 /// }
 /// ```
 pub fn main(backoffs: Backoffs) -> ExitCode {
-    let Cli { command, places } = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let Cli { command, mut places } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    places.ignored_by_clients = PlaceFlags::ignored_by_clients(&matches);
     let context = &Context { flags: places, backoffs };
     let done = match command {
         Command::Run(args) => run::run(*args, context),

@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::json;
 
-use super::job_flags::PolicyFlags;
+use super::policy_flags::PolicyFlags;
 use super::print::{self, BOLD, BUSY, Cell, Format, PLAIN, Table, paint, terminal_width};
 use super::{Context, Result};
 use crate::job::DEFAULT;

@@ -8,11 +8,12 @@ use crate::client::Client;
 use crate::job::{Filter, Job, JobId, Since, State};
 use crate::outcome::Pattern;
 use crate::policy::{Cause, List};
+use crate::problem::{Code, Problem};
 use crate::protocol::{ListRequest, Selection};
 use crate::text::shorten;
 use crate::time::{Span, Timestamp};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterFlags {
     /// waiting, running, succeeded, failed, expired or cancelled
@@ -52,13 +53,29 @@ pub struct Jobs {
     /// The jobs; or give filters
     #[arg(value_name = "ID")]
     ids: Vec<JobId>,
+    /// Exit 0 even if there is no job to act on
+    #[arg(long)]
+    allow_empty: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
 
 impl Jobs {
-    pub fn selection(self) -> Result<Selection> {
-        match (self.ids, self.filter.filter()) {
+    /// Decides whether it is a failure that there was no job to act on. It is one if the jobs were
+    /// named. A sweep by state, age or queue that finds nothing has reached its aim.
+    pub fn check_none_found(&self, client: &mut Client, why: &str) -> Result {
+        if self.allow_empty {
+            return Ok(());
+        }
+        check_queue(client, self.filter.queue.as_deref())?;
+        if self.ids.is_empty() && self.filter.name.is_none() && self.filter.target.is_none() {
+            return Ok(());
+        }
+        Err(Failure::Refused(format!("{why}; if that is no error, give --allow-empty")))
+    }
+
+    pub fn selection(&self) -> Result<Selection> {
+        match (self.ids.clone(), self.filter.clone().filter()) {
             (ids, filter) if ids.is_empty() && !filter.is_empty() => Ok(filter.into()),
             (ids, filter) if filter.is_empty() && !ids.is_empty() => Ok(ids.into()),
             (ids, _) if ids.is_empty() => {
@@ -67,6 +84,18 @@ impl Jobs {
             _ => Err(Failure::usage("give ids or filters, not both")),
         }
     }
+}
+
+/// Refuses a queue that the daemon does not have. Call it only when no job matched, since final jobs
+/// can outlive their queue. Only admins can list the queues, so for others every name passes.
+pub fn check_queue(client: &mut Client, queue: Option<&str>) -> Result {
+    let Some(queue) = queue else { return Ok(()) };
+    let Ok(status) = client.status() else { return Ok(()) };
+    let known = status.queues.iter().map(|known| known.name.as_str());
+    if known.clone().any(|name| name == queue) {
+        return Ok(());
+    }
+    Err(Problem::unknown(Code::UnknownQueue, "queue", queue, known).into())
 }
 
 /// Gives each page of matches to `take`, up to `limit` jobs. Says whether there may be more.
@@ -108,7 +137,17 @@ fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
             .filter(|at| (*at >= now) == (days > 0))
             .or_else(|| on(today.checked_add(jiff::Span::new().days(days)).ok()?))
     };
-    let parsed = text.parse().ok().or_else(of_day).or_else(|| on(text.parse().ok().filter(|_| text.contains('-'))?));
+    if let Ok(absolute) = text.parse() {
+        return Ok(absolute);
+    }
+    let parsed = of_day().or_else(|| on(text.parse().ok().filter(|_| text.contains('-'))?));
+    // With a zone that it cannot find, `TimeZone::system` gives UTC.
+    if parsed.is_some()
+        && let Some(name) = std::env::var_os("TZ").filter(|name| !name.is_empty())
+        && TimeZone::try_system().is_err()
+    {
+        return Err(format!("TZ is '{}', which is no time zone; correct it, or give an offset", name.display()));
+    }
     parsed.ok_or_else(|| {
         format!(
             "'{}' is not a time; write it like 02:30, '2027-01-05 02:30' or 2027-01-05T02:30:00Z",

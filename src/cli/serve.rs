@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use log::Level;
+use log::{Level, LevelFilter};
 
 use super::{Context, Failure, Result};
 use crate::config::ConfigFile;
 use crate::daemon::Daemon;
-use crate::text::printable;
+use crate::text::{printable, shorten};
 use crate::time::Timestamp;
 
 const BACKLOG: usize = 4096;
@@ -78,7 +78,30 @@ fn is_journal() -> bool {
     own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own))
 }
 
-pub fn start_log() -> io::Result<Log> {
+/// The filter that `RETRYD_LOG` gives. env_logger would take a mistyped level for the name of a
+/// module, and then log nothing at all.
+fn own_filter() -> Result<Option<String>> {
+    let Some(filter) = std::env::var_os("RETRYD_LOG").filter(|filter| !filter.is_empty()) else { return Ok(None) };
+    let filter = filter.to_string_lossy();
+    let directives = filter.split('/').next().unwrap_or_default();
+    for directive in directives.split(',').map(str::trim).filter(|directive| !directive.is_empty()) {
+        let level = directive.rsplit('=').next().unwrap_or_default();
+        if level.parse::<LevelFilter>().is_err() && !level.starts_with("retryd") {
+            return Err(Failure::Refused(format!(
+                "RETRYD_LOG has '{}', which is not a level; give error, warn, info, debug or trace",
+                shorten(level, 40)
+            )));
+        }
+    }
+    Ok(Some(filter.into_owned()))
+}
+
+pub fn start_log() -> Result<Log> {
+    let mut logger = env_logger::Builder::new();
+    match own_filter()? {
+        Some(filter) => logger.parse_filters(&filter),
+        None => logger.parse_env(env_logger::Env::new().default_filter_or("retryd=info")),
+    };
     let ((lines, inbox), (running, ended)) =
         (crossbeam_channel::bounded::<Vec<u8>>(BACKLOG), crossbeam_channel::bounded(0));
     std::thread::Builder::new().name("log".to_owned()).spawn(move || {
@@ -86,8 +109,6 @@ pub fn start_log() -> io::Result<Log> {
         inbox.iter().take_while(|line| !line.is_empty()).for_each(|line| drop(io::stderr().write_all(&line)));
     })?;
     let is_journal = is_journal();
-    let variable = if std::env::var_os("RETRYD_LOG").is_some() { "RETRYD_LOG" } else { "RUST_LOG" };
-    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or(variable, "retryd=info"));
     logger.target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));
     logger.format(move |out, record| {
         // At their lowest levels these would log whole URLs, headers and jobs.

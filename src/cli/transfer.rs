@@ -84,6 +84,9 @@ fn copy(client: &mut Client, request: fn(Download) -> Request, mut write: impl F
 
 /// The file gets its name only once it is whole and on disk, so an older one is never half replaced.
 pub fn download(Args { file, format }: &Args, context: &Context, request: fn(Download) -> Request) -> Result {
+    if file == "-" && format.json {
+        return Err(Failure::usage("--json has no effect when the file goes to stdout; remove it"));
+    }
     let mut client = context.client()?;
     if file == "-" {
         return copy(&mut client, request, |data| Ok(std::io::stdout().write_all(data)?)).map(drop);

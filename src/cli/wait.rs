@@ -43,7 +43,9 @@ pub fn run(args: Args, context: &Context) -> Result {
         })?;
     }
     if ids.is_empty() {
-        print::note("no job matches, so there is nothing to wait for");
+        let why = "no job matches, so there is nothing to wait for";
+        args.jobs.check_none_found(&mut client, why)?;
+        print::note(why);
         return Ok(());
     }
     for_jobs(&mut client, &ids, args.timeout, args.format)

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = web::host_name)]
     allow_host: Vec<String>,
     /// Write the link to this file, for its owner only, instead of printing it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
     link_file: Option<PathBuf>,
     /// The token that opens /metrics and nothing else; a missing file is made
     #[arg(long, value_name = "FILE")]
@@ -65,8 +65,7 @@ fn metrics_token(path: &Path) -> Result<Token> {
 
 /// Finds the daemon as any other command would, each time that it is called.
 fn connector(flags: &PlaceFlags) -> Connect {
-    let flags = PlaceFlags { socket: flags.socket.clone(), config: None, state_dir: None, system: flags.system };
-    let context = Context { flags, backoffs: Backoffs::new() };
+    let context = Context { flags: flags.clone(), backoffs: Backoffs::new() };
     Box::new(move || {
         context.client().map_err(|failure| match failure {
             Failure::Refused(why) | Failure::Usage(why) | Failure::NoDaemon(why) => why,
@@ -76,6 +75,7 @@ fn connector(flags: &PlaceFlags) -> Connect {
 }
 
 pub fn run(args: Args, context: &Context) -> Result {
+    context.check_places()?;
     let listener = TcpListener::bind(args.listen).map_err(|error| {
         Failure::Refused(format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))
     })?;

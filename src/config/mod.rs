@@ -1,5 +1,6 @@
 //! From TOML files to checked settings.
 
+mod connection_string;
 mod places;
 mod postgres;
 mod sections;
@@ -91,6 +92,7 @@ impl Config {
         let shared = serde_json::json!([shared, merged["store"]["keep_succeeded"], merged["store"]["keep_failed"]]);
         let digest = KeyHash::of(&[shared.to_string().as_bytes()]).to_string();
         let sections: Sections = explain(Code::Invalid, merged)?;
+        sections.check_targets()?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let slots = Slots {
             commands: sections::workers("commands", sections.workers.commands.unwrap_or(cpus))?,

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
 
+use super::connection_string::ConnectionString;
 use crate::problem::Problem;
 use crate::text;
 
@@ -29,42 +30,40 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
-/// Takes `key=value` out of a URL's query, or out of a string of such pairs.
-fn take(text: &mut String, key: &str) -> Option<String> {
-    let start = ['?', '&', ' '].iter().find_map(|before| text.find(&format!("{before}{key}=")))? + 1;
-    let end = text[start..].find(['&', ' ']).map_or(text.len(), |len| start + len);
-    let value =
-        percent_encoding::percent_decode_str(&text[start + key.len() + 1..end]).decode_utf8_lossy().into_owned();
-    text.replace_range(if end < text.len() { start..end + 1 } else { start - 1..end }, "");
-    Some(value)
-}
-
 impl Postgres {
     pub(super) fn load(
-        mut url: String,
+        url: &str,
         password_file: Option<&Path>,
         ca_file: Option<PathBuf>,
         node: Option<String>,
     ) -> Result<Self, Problem> {
-        let (mode, ca_file) = (
-            take(&mut url, "sslmode"),
-            take(&mut url, "sslrootcert").filter(|file| file != "system").map(PathBuf::from).or(ca_file),
-        );
         // The URL may hold a password, so no message repeats it.
         let wrong = |cause: &str| Problem::invalid("postgres", format!("postgres {cause}"));
-        let mut connection: tokio_postgres::Config =
-            url.parse().map_err(|_| wrong("must be a URL such as postgres://retryd@db.example.com/retryd"))?;
+        let mut given = ConnectionString::parse(url).map_err(|cause| wrong(&cause))?;
+        let mode = given.take("sslmode");
+        let roots = given.take("sslrootcert");
+        if roots.is_some() && ca_file.is_some() {
+            return Err(wrong("has sslrootcert, so ca_file has no effect; remove one"));
+        }
+        let mut connection = given.to_config().map_err(|cause| wrong(&cause))?;
+        let has_tls_settings = roots.is_some()
+            || ca_file.is_some()
+            || connection.get_channel_binding() == ChannelBinding::Require
+            || connection.get_ssl_negotiation() == SslNegotiation::Direct;
+        let ca_file = roots.filter(|file| file != "system").map(PathBuf::from).or(ca_file);
         if connection.get_hosts().is_empty() {
             return Err(wrong("names no host; for a local socket, add ?host=/run/postgresql"));
         }
         let is_on_this_machine =
             connection.get_hosts().iter().all(is_local) && connection.get_hostaddrs().iter().all(IpAddr::is_loopback);
         connection.ssl_mode(match mode.map(|mode| mode.to_lowercase()).as_deref() {
-            Some("disable") if ca_file.is_some() => {
-                return Err(wrong("has sslmode=disable, so its CA file has no effect; remove one"));
+            Some("disable") if has_tls_settings => {
+                return Err(wrong(
+                    "has sslmode=disable, so a CA file or another setting for TLS has no effect; remove one",
+                ));
             }
             Some("disable") => SslMode::Disable,
-            None | Some("allow" | "prefer") if is_on_this_machine && ca_file.is_none() => SslMode::Disable,
+            None | Some("allow" | "prefer") if is_on_this_machine && !has_tls_settings => SslMode::Disable,
             None | Some("allow" | "prefer" | "require" | "verify-ca" | "verify-full") => SslMode::Require,
             Some(_) => return Err(wrong("has an sslmode that is neither disable, require nor verify-full")),
         });
@@ -82,10 +81,15 @@ impl Postgres {
         }) {
             return Err(Problem::invalid("node", "node must be 1 to 255 bytes of plain text, and not 'any'"));
         }
-        connection
-            .application_name("retryd")
-            .tcp_user_timeout(Duration::from_secs(10))
-            .keepalives_idle(Duration::from_secs(10));
+        if !given.has("application_name") {
+            connection.application_name("retryd");
+        }
+        if !given.has("tcp_user_timeout") {
+            connection.tcp_user_timeout(Duration::from_secs(10));
+        }
+        if !given.has("keepalives_idle") {
+            connection.keepalives_idle(Duration::from_secs(10));
+        }
         Ok(Self {
             connection,
             authorities: ca_file.as_deref().map(super::sections::authorities).transpose()?.unwrap_or_default(),
@@ -126,10 +130,10 @@ mod tests {
             ("host=/run/postgresql user=u", false),
         ];
         for (url, needs_tls) in cases {
-            assert_eq!(Postgres::load(url.to_owned(), None, None, None).unwrap().needs_tls(), needs_tls, "{url}");
+            assert_eq!(Postgres::load(url, None, None, None).unwrap().needs_tls(), needs_tls, "{url}");
         }
         assert!(
-            !Postgres::load("postgres://u:hunter2@db/x?bad".to_owned(), None, None, None)
+            !Postgres::load("postgres://u:hunter2@db/x?bad", None, None, None)
                 .err()
                 .unwrap()
                 .message

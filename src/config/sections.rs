@@ -37,6 +37,20 @@ pub(super) struct Sections {
     pub limits: LimitsSpec,
 }
 
+impl Sections {
+    /// A section matches its target in any case, so of two that differ only in case one would be lost.
+    pub fn check_targets(&self) -> Result<(), Problem> {
+        let mut seen = BTreeMap::new();
+        for name in self.target.keys() {
+            if let Some(first) = seen.insert(name.to_lowercase(), name) {
+                let message = format!("'{first}' and '{name}' are sections for the same target; keep one");
+                return Err(Problem::invalid(name, message).under("target"));
+            }
+        }
+        Ok(())
+    }
+}
+
 keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Span, } }
 keys! { pub struct AccessSpec { pub admins: List<String>, } }
 keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, } }
@@ -60,8 +74,7 @@ impl StoreSpec {
     pub(super) fn postgres(&self) -> Result<Option<Postgres>, Problem> {
         match (&self.postgres, self.given().find(|key| ["password_file", "ca_file", "node"].contains(key))) {
             (Some(url), _) => {
-                Postgres::load(url.clone(), self.password_file.as_deref(), self.ca_file.clone(), self.node.clone())
-                    .map(Some)
+                Postgres::load(url, self.password_file.as_deref(), self.ca_file.clone(), self.node.clone()).map(Some)
             }
             (None, Some(key)) => Err(Problem::invalid(key, format!("{key} has no effect without postgres; remove it"))),
             (None, None) => Ok(None),

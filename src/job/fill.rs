@@ -3,10 +3,12 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::{Bytes, HttpSpec, JobSpec};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];
+/// The shells that take the first argument after a script as `$1`, where the others take it as `$0`.
+const SHELLS_WITHOUT_ARGUMENT_ZERO: &[&str] = &["fish", "csh", "tcsh"];
 /// Programs that hand the argument after `-c` to a shell.
 const SHELL_CALLERS: &[&str] = &["su", "runuser", "flock", "script"];
 /// Programs that run a later argument, and pass their stdin on to it.
@@ -84,6 +86,10 @@ fn is_one_of(program: Option<&Bytes>, names: &[&str]) -> bool {
     names.iter().any(|known| Some(known.as_bytes()) == name)
 }
 
+fn contains(value: &Bytes, part: &[u8]) -> bool {
+    value.0.windows(part.len()).any(|window| window == part)
+}
+
 fn is_flag(argument: &Bytes) -> bool {
     matches!(argument.0.as_slice(), [b'-' | b'+', ..])
 }
@@ -109,20 +115,82 @@ fn count_options(arguments: &[Bytes]) -> usize {
     (0..arguments.len()).take_while(|i| is_flag(&arguments[*i]) || (*i > 0 && takes_value(&arguments[i - 1]))).count()
 }
 
+/// Where a shell that stands at `at` has its script, if it is given one with `-c`.
+fn script_of_shell(command: &[Bytes], at: usize) -> Option<usize> {
+    is_one_of(command.get(at), SHELLS).then_some(())?;
+    let rest = &command[at + 1..];
+    let options = &rest[..count_options(rest)];
+    let script = options.iter().position(holds_script).or(options.iter().any(takes_script).then_some(options.len()))?;
+    Some(at + 1 + script)
+}
+
+/// The same for a program that hands its script to a shell.
+fn script_of_caller(command: &[Bytes], at: usize) -> Option<usize> {
+    is_one_of(command.get(at), SHELL_CALLERS).then_some(())?;
+    let rest = &command[at + 1..];
+    let flag = rest.iter().position(|flag| takes_script(flag) || holds_script(flag))?;
+    Some(at + 1 + flag + usize::from(takes_script(&rest[flag])))
+}
+
 /// The argument that a shell will read as a script, also behind `sudo`, `env` and the like.
 fn shell_text(command: &[Bytes]) -> Option<usize> {
-    command.iter().enumerate().find_map(|(at, program)| {
-        let rest = &command[at + 1..];
-        let script = if is_one_of(Some(program), SHELL_CALLERS) {
-            let flag = rest.iter().position(|flag| takes_script(flag) || holds_script(flag))?;
-            flag + usize::from(takes_script(&rest[flag]))
-        } else {
-            is_one_of(Some(program), SHELLS).then_some(())?;
-            let options = &rest[..count_options(rest)];
-            options.iter().position(holds_script).or(options.iter().any(takes_script).then_some(options.len()))?
-        };
-        Some(at + 1 + script)
-    })
+    (0..command.len()).find_map(|at| script_of_caller(command, at).or_else(|| script_of_shell(command, at)))
+}
+
+/// How many more arguments a command that runs a shell itself needs before the script has a `$1`.
+fn missing_for_first_argument(command: &[Bytes]) -> Option<usize> {
+    // The shell that `su --shell` names does not get the arguments that follow it here.
+    let is_option_value = |at: usize| at > 0 && matches!(command[at - 1].0.as_slice(), b"-s" | b"--shell");
+    let mut shells = (0..command.len()).filter(|at| !is_option_value(*at));
+    let (shell, script) = shells.find_map(|at| Some((at, script_of_shell(command, at)?)))?;
+    let given = command.len().checked_sub(script + 1)?;
+    let needed: usize = if is_one_of(command.get(shell), SHELLS_WITHOUT_ARGUMENT_ZERO) { 1 } else { 2 };
+    Some(needed.saturating_sub(given))
+}
+
+/// How many times the item of `--each` must be added to the end of a command.
+fn copies_to_append(job: &JobSpec, command: &[Bytes]) -> Result<usize, Problem> {
+    let has_place = |value: &Bytes| contains(value, b"{}");
+    let script = shell_text(command);
+    let is_argument = command.iter().enumerate().any(|(i, argument)| script != Some(i) && has_place(argument));
+    // A script that finds `$1` empty can do great harm, as `rm -r "out/$1"` does. So a shell gets the
+    // item even if a variable holds it too, and gets it twice if the first would only be `$0`.
+    if let Some(missing) = missing_for_first_argument(command) {
+        return Ok(missing.max(usize::from(!is_argument)));
+    }
+    let text = script.and_then(|i| command.get(i));
+    if !is_argument && text.is_some_and(|text| contains(text, b"$1") || contains(text, b"${1")) {
+        let fix = "use --shell, or put {} where the program takes the script's arguments";
+        return Err(Problem::invalid("command", format!("this script would not get the item as $1; {fix}")));
+    }
+    // As with xargs, the item is the last argument unless it has a place.
+    let is_elsewhere = job.env.iter().flat_map(|env| env.values()).chain(&job.cwd).any(has_place);
+    Ok(usize::from(!is_argument && !is_elsewhere))
+}
+
+impl JobSpec {
+    /// The job for one item of `submit --each`.
+    pub(crate) fn with_item(&self, item: &[u8]) -> Result<Self, Problem> {
+        let mut job = self.clone();
+        let mut is_used = fill(&mut job, &[Param { name: "", value: item.to_vec(), bare: false }])?[0];
+        for value in job.params.iter_mut().flat_map(|params| params.values_mut()) {
+            if let Some(text) = value.as_str().filter(|text| text.contains("{}")) {
+                let item = std::str::from_utf8(item)
+                    .map_err(|_| Problem::invalid("params", "a template's param must be UTF-8"))?;
+                *value = text.replace("{}", item).into();
+                is_used = true;
+            }
+        }
+        if let (Some(typed), Some(command)) = (&self.command, &mut job.command) {
+            command.extend(std::iter::repeat_n(Bytes(item.to_vec()), copies_to_append(self, typed)?));
+        } else if !is_used {
+            return Err(Problem::new(
+                Code::Invalid,
+                "--each needs a {} for the item, in the URL, body, task or a param",
+            ));
+        }
+        Ok(job)
+    }
 }
 
 /// Whether the command is a shell that takes its script from stdin.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::Bytes;
-use super::spec::check_body;
+use super::spec::{check_body, strict_map};
 use crate::problem::Problem;
 use crate::text::shorten;
 
@@ -44,7 +44,7 @@ pub struct HttpSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
     /// The request's headers.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "strict_map", skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
     /// The request's body.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,6 +70,11 @@ impl HttpSpec {
             (Some(label), _) => label.to_ascii_lowercase().contains("json"),
             (None, body) => body.as_ref().is_some_and(|body| matches!(body.0.0.trim_ascii_start(), [b'{' | b'[', ..])),
         }
+    }
+
+    /// Whether the URL has a user, which is sent as basic authentication.
+    pub(crate) fn has_login(&self) -> bool {
+        split(&self.url).1.contains('@')
     }
 
     pub(crate) fn authority(&self) -> Option<String> {

@@ -1,7 +1,10 @@
 //! A job as it is submitted, and the checks that need no config.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{Bytes, HttpSpec, JobId, Json, Kind, Umask};
@@ -36,6 +39,7 @@ keys! {
         /// The command's directory.
         pub cwd: Bytes,
         /// The command's variables.
+        #[serde(default, deserialize_with = "optional_map")]
         pub env: BTreeMap<String, Bytes>,
         /// What each attempt of the command reads.
         pub stdin: Bytes,
@@ -51,6 +55,7 @@ keys! {
         /// A job that the config names.
         pub template: String,
         /// The values for the template's placeholders.
+        #[serde(default, deserialize_with = "optional_map")]
         pub params: BTreeMap<String, Value>,
         /// A label for people and filters.
         pub name: String,
@@ -89,16 +94,58 @@ keys! {
     }
 }
 
-fn arguments<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<Bytes>>, D::Error> {
-    let arguments = match <Value as serde::Deserialize>::deserialize(from)? {
+fn arguments<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<Bytes>>, D::Error> {
+    let arguments = match <Value as Deserialize>::deserialize(from)? {
         Value::Null => return Ok(None),
         Value::Array(arguments) => arguments.into_iter().map(Bytes::from_value).collect(),
         _ => Err(r#"expected a list, such as ["echo", "hello"], or ["sh", "-c", "…"] for a shell"#.to_owned()),
     };
-    arguments.map(Some).map_err(serde::de::Error::custom)
+    arguments.map(Some).map_err(de::Error::custom)
+}
+
+/// A map that refuses a key that comes twice, where serde's own would keep only the last value.
+struct StrictMap<V>(BTreeMap<String, V>);
+
+impl<'de, V: Deserialize<'de>> Visitor<'de> for StrictMap<V> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = entries.next_entry::<String, V>()? {
+            if self.0.contains_key(&key) {
+                return Err(de::Error::custom(format!("'{}' is given twice; keep one", shorten(&key, 64))));
+            }
+            self.0.insert(key, value);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for StrictMap<V> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self(BTreeMap::new()))
+    }
+}
+
+pub(super) fn strict_map<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
+    from: D,
+) -> Result<BTreeMap<String, V>, D::Error> {
+    Ok(StrictMap::deserialize(from)?.0)
+}
+
+fn optional_map<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<BTreeMap<String, V>>, D::Error> {
+    Ok(Option::<StrictMap<V>>::deserialize(from)?.map(|map| map.0))
 }
 
 impl JobSpec {
+    /// The variables that the daemon sets for each attempt, whatever the job says.
+    pub(crate) const DAEMON_VARIABLES: &[&str] = &["RETRYD_JOB_ID", "RETRYD_ATTEMPT", "RETRYD_SOCKET", "RETRYD_MARK"];
+
     /// A job that runs this program with these arguments.
     pub fn command<A: Into<Bytes>>(command: impl IntoIterator<Item = A>) -> Self {
         Self { command: Some(command.into_iter().map(Into::into).collect()), ..Self::default() }
@@ -114,6 +161,23 @@ impl JobSpec {
             (Some(_), _) => Kind::Command,
             (_, Some(_)) => Kind::Http,
             _ => Kind::Task,
+        }
+    }
+
+    /// Whether it is a command, or a template that could turn out to be one.
+    pub(crate) fn may_be_command(&self) -> bool {
+        self.command.is_some() || self.template.is_some()
+    }
+
+    /// Refuses a value for any of `replaced`. This is for variables that a person wrote: a program
+    /// that passes its whole environment on has these without meaning anything by them.
+    pub(crate) fn check_variables(&self, replaced: &[&str]) -> Result<(), Problem> {
+        match replaced.iter().find(|name| self.env.as_ref().is_some_and(|env| env.contains_key(**name))) {
+            Some(name) => Err(Problem::invalid(
+                "env",
+                format!("{name} has no effect, since retryd sets it for each attempt; remove it"),
+            )),
+            None => Ok(()),
         }
     }
 

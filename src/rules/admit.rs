@@ -1,5 +1,7 @@
 //! Decides whether a job is one that these rules can run.
 
+mod effect;
+
 use super::{Queue, Rules, Template};
 use crate::job::{JobSpec, Links, Profile};
 use crate::problem::{Code, Problem};
@@ -30,6 +32,7 @@ impl Rules {
         };
         spec.check()?;
         spec.check_nesting()?;
+        effect::check(&spec)?;
         let job = Admitted::trusted(spec, owner, false);
         self.check_names(&job.spec)?;
         if job.profile.retry.is_some() {

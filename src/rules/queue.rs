@@ -48,6 +48,12 @@ impl Queue {
                 "with no nodes, no command would ever run; name some, or give \"any\"",
             ));
         }
+        if let Some(Nodes(List(names))) = &self.nodes
+            && names.len() > 1
+            && names.iter().any(|name| name.eq_ignore_ascii_case("any"))
+        {
+            return Err(Problem::invalid("nodes", "a name has no effect beside \"any\"; give one or the other"));
+        }
         self.limits().check().map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! A target's settings.
 
 use super::{Limits, Rate, Slots};
-use crate::job::HttpSpec;
+use crate::job::{DEFAULT, HttpSpec};
 use crate::policy::keys;
 use crate::problem::{Code, Problem};
 use crate::time::Span;
@@ -30,6 +30,11 @@ impl Target {
         if own.gate == Some(false) && own.max_outage.is_some() {
             return Err(Problem::invalid("max_outage", "max_outage has no effect with gate = false; remove one"));
         }
+        if own.gate.is_none() && base.gate == Some(false) && own.max_outage.is_some() {
+            let message =
+                "max_outage has no effect, since target.default has gate = false; set gate = true, or remove it";
+            return Err(Problem::invalid("max_outage", message));
+        }
         if own.max_outage == Some(Span::ZERO) {
             return Err(Problem::invalid(
                 "max_outage",
@@ -46,8 +51,11 @@ impl Target {
     }
 }
 
-/// A URL is never a call's target, so a section named by one would have no effect.
+/// Refuses a name that would leave its section without effect, such as a URL.
 pub(super) fn check_name(name: &str) -> Result<(), Problem> {
+    if name != DEFAULT && name.eq_ignore_ascii_case(DEFAULT) {
+        return Err(Problem::new(Code::Invalid, "the section for all targets is written \"default\", in lower case"));
+    }
     match name
         .starts_with("http")
         .then(|| HttpSpec { url: name.to_owned(), ..HttpSpec::default() }.authority())

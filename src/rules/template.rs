@@ -66,6 +66,7 @@ pub(super) fn split<T: for<'de> Deserialize<'de>>(table: &Table, own: &[&str]) -
     if let Some(key) = job.given().find(|key| ["at", "after", "after_any"].contains(key)) {
         return Err(Problem::invalid(key, format!("{key} belongs to a single job; give it when you submit one")));
     }
+    job.check_variables(JobSpec::DAEMON_VARIABLES)?;
     Ok((explain(Code::Invalid, Value::Object(own))?, job))
 }
 
@@ -184,7 +185,15 @@ impl Template {
             None => Err(Problem::invalid("params", format!("template '{}' needs the param '{name}'", self.name))),
         });
         let mut job = self.job.clone();
-        fill(&mut job, &params.collect::<Result<Vec<_>, _>>()?)?;
+        let params = params.collect::<Result<Vec<_>, _>>()?;
+        let used = fill(&mut job, &params)?;
+        // The config may declare a hook's params without using them, but a value for one would be lost.
+        if let Some((param, _)) = params.iter().zip(used).find(|(param, used)| !used && given.contains_key(param.name))
+        {
+            let message =
+                format!("param '{0}' has no effect, since template '{1}' has no {{{0}}}", param.name, self.name);
+            return Err(Problem::invalid("params", message));
+        }
         job.delay.take_if(|_| request.at.is_some());
         if let (Some(env), Some(own)) = (&mut job.env, &mut request.env) {
             env.append(own);
@@ -238,8 +247,17 @@ impl Template {
         Ok(job)
     }
 
+    /// Checks that the template can be a hook.
+    ///
     /// The scheduler places a hook knowing only the failed job's id, so no more may decide where.
     pub(super) fn check_hook(&self) -> Result<(), Problem> {
+        if self.job.on_failure.is_some() {
+            let message = format!(
+                "the on_failure of template '{}' has no effect, since a hook that fails fires no other; remove it",
+                self.name
+            );
+            return Err(Problem::invalid("on_failure", message));
+        }
         let place = |fact: &str| {
             let [name, outcome, output] = [(); 3].map(|()| fact.to_owned());
             let job = self.hook(&Failed { id: JobId(1), name, outcome, output })?;

@@ -17,7 +17,7 @@ use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
 use crate::config::Config;
 use crate::daemon::Clock;
-use crate::job::{JobSpec, Kept, Kind, Mark, Report, State, Stream};
+use crate::job::{JobSpec, Kept, Mark, Report, State, Stream};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, Known, Scheduler, Start, Tried};
@@ -60,12 +60,10 @@ pub struct Args {
     job: JobFlags,
 }
 
-pub fn run(mut args: Args, context: &Context) -> Result {
+pub fn run(args: Args, context: &Context) -> Result {
     if !args.job.operation.is_given() {
         return Err(Failure::usage("say what to do: retryd run -- CMD…, or --shell, --url or --template"));
     }
-    // Both are what `run` does anyway.
-    (args.job.operation.stdin, args.job.operation.keep_env) = (false, false);
     let mut job = args.job.spec()?;
     if let Some(key) = job.given().find(|key| NEED_A_DAEMON.contains(key)) {
         return Err(Failure::usage(format!("--{} needs a daemon; use `retryd submit --wait`", key.replace('_', "-"))));
@@ -78,6 +76,9 @@ pub fn run(mut args: Args, context: &Context) -> Result {
         || context.flags.config.is_some();
     let config = if names_config { context.config()? } else { Config::built_in(&context.backoffs)? };
     job = *config.rules.load_and_admit(job)?.spec;
+    if let Some(key) = job.given().find(|key| NEED_A_DAEMON.contains(key)) {
+        return Err(Failure::usage(format!("the template's {key} needs a daemon; use `retryd submit --wait`")));
+    }
     if job.policy.is_none()
         && job
             .retry
@@ -88,9 +89,6 @@ pub fn run(mut args: Args, context: &Context) -> Result {
             max_attempts: Some(ATTEMPTS),
             ..job.retry.map(|keys| *keys).unwrap_or_default()
         }));
-    }
-    if job.kind() == Kind::Task {
-        return Err(Failure::usage("a task needs a daemon; use `retryd submit --wait`"));
     }
     let rules = Arc::new(config.rules.without_schedules());
     let job = crate::rules::Admitted::trusted(job, None, true);

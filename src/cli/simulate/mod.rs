@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use super::job_flags::PolicyFlags;
+use super::policy_flags::PolicyFlags;
 use super::print::{self, BAD, BOLD, BUSY, Cell, DIM, Format, PLAIN, Table, paint, terminal_width};
 use super::{Context, Failure, Result};
 use crate::job::{HttpSpec, JobSpec};

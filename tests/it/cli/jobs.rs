@@ -85,7 +85,7 @@ fn cancel_and_remove_take_only_what_is_named() {
     assert!(site.run(&["wait", "3", "9"]).fails(1).contains("no job 9"), "job 3 is not waited for first");
     assert!(site.run(&["remove", "1", "3"]).fails(1).contains("job 3 is waiting; cancel it first"));
     site.run(&["wait", "--timeout", "10ms", "4"]).fails(124);
-    assert!(site.run(&["wait", "--name", "nobody"]).fails(0).contains("no job matches"));
+    assert!(site.run(&["wait", "--name", "nobody"]).fails(1).contains("no job matches"));
     site.run(&["wait", "--name", "dump-*"]).fails(75);
 
     assert_eq!(site.run(&["cancel", "--queue", "mail"]).ok(), "cancelled 1 job\n");

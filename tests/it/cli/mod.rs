@@ -1,7 +1,12 @@
 //! The command line, as a person or a script meets it.
 
 mod config;
+mod each;
+mod flags;
 mod jobs;
+mod keys;
+mod nothing_done;
+mod postgres_url;
 mod run;
 mod submit;
 mod terminal;
@@ -18,6 +23,14 @@ use crate::support::{Daemon, Ran, Site};
 fn listed(site: &Site, filters: &[&str]) -> Vec<Value> {
     let lines = Ran::of(site.command(&["list", "--json"]).args(filters), b"").ok();
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Every job as it was submitted, in the order of their ids.
+#[track_caller]
+fn submitted(site: &Site) -> Vec<Value> {
+    let export = site.run(&["export", "-"]).ok();
+    let lines = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    lines.filter_map(|line| line.pointer("/job/spec").cloned()).collect()
 }
 
 /// A script for `sh`, which finds `retryd` in its `PATH`.

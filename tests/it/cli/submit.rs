@@ -61,7 +61,7 @@ fn each_item_stays_inside_its_one_argument() {
     };
     assert_eq!(each(&["printf", "[%s]", "<{}>"], b"a b\n\n$(c);{}\r\ncaf\xe9"), b"[<a b>][<$(c);{}>][<caf\xe9>]");
     assert_eq!(each(&["-0", "--shell", r#"printf '[%s]' "$1""#], b"a\nb\0 \0"), b"[a\nb][ ]");
-    assert_eq!(each(&["true"], b""), b"");
+    assert_eq!(each(&["--allow-empty", "true"], b""), b"");
     assert!(
         Ran::of(&mut site.command(&["submit", "--each", "--shell", "echo {}"]), b"a\n").fails(1).contains("\"$1\"")
     );

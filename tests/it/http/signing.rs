@@ -39,7 +39,7 @@ fn each_attempt_is_signed_anew_under_one_id() {
     let (site, web) = (site_with(&[OLD]), Web::new(|_| Reply::new(500)));
     let _daemon = site.serve();
     let began = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let http = json!({"url": web.url("/"), "body": {"paid": 1}, "sign": "shop", "headers": {"Webhook-Timestamp": "1"}});
+    let http = json!({"url": web.url("/"), "body": {"paid": 1}, "sign": "shop"});
     site.wait(site.link().submit(json!({"http": http, "retry": {"sleep": 1, "max_attempts": 2}})));
     let calls = web.calls();
     let [first, second] = [0, 1].map(|n| calls[n].headers["webhook-timestamp"].parse::<u64>().unwrap());

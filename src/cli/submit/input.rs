@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{Failure, Result};
+use crate::cli::{Failure, Result};
 use crate::protocol::MAX_LINE;
 use crate::text;
 
@@ -45,6 +45,11 @@ impl Input {
             return Err(wrong(&"its lines end in a bare carriage return; save it with Unix or Windows line ends"));
         }
         Ok(Self { name: name.to_owned(), bytes, split })
+    }
+
+    /// Whether each item is a whole job, rather than a value for `{}`.
+    pub fn holds_jobs(&self) -> bool {
+        self.split == Split::Json
     }
 
     /// Each item that is not blank, with its number.
