@@ -7,9 +7,10 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::text::{serde_as_text, shorten};
+use crate::text::{hint, serde_as_text, shorten};
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
@@ -282,6 +283,27 @@ impl FromStr for Timestamp {
 }
 
 serde_as_text!(Timestamp);
+
+/// The zone with this name in the IANA database.
+pub fn named_zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name).map_err(|_| format!("no time zone {}", with_hint(name)))
+}
+
+/// This machine's zone. A `TZ` that names none is an error, where the C library would use UTC.
+pub fn local_zone() -> Result<TimeZone, String> {
+    TimeZone::try_system().or_else(|_| match std::env::var_os("TZ") {
+        Some(name) => {
+            Err(format!("the variable TZ names the unknown time zone {}", with_hint(&name.to_string_lossy())))
+        }
+        // A machine with no /etc/localtime, as many containers are, keeps UTC.
+        None => Ok(TimeZone::system()),
+    })
+}
+
+fn with_hint(zone: &str) -> String {
+    let known: Vec<_> = jiff::tz::db().available().collect();
+    format!("'{}'; {}", shorten(zone, 64), hint(zone, known.iter().map(|name| name.as_str())))
+}
 
 /// The distance from the steady clock to UTC. A step of the wall clock changes it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

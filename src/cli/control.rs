@@ -46,7 +46,9 @@ pub fn pause(Queue { queue, format }: &Queue, paused: bool, context: &Context) -
 
 pub fn probe(Target { target, format }: &Target, context: &Context) -> Result {
     let mut client = context.client()?;
-    let before = client.status()?.targets.into_iter().find(|known| known.name.eq_ignore_ascii_case(target));
+    let targets = client.status()?.targets;
+    let named = |name: &str| targets.iter().find(|known| known.name == name);
+    let before = named(target).or_else(|| named(&crate::job::as_host(target)?));
     client.probe(target)?;
     let text = match before {
         Some(held) if held.state == GateState::Holding => match (held.next_probe, held.backlog) {

@@ -1,7 +1,6 @@
 //! The flags that pick out jobs, and times as people type them.
 
 use jiff::civil::{DateTime, Time};
-use jiff::tz::TimeZone;
 
 use super::{Failure, Result};
 use crate::client::Client;
@@ -125,7 +124,11 @@ pub fn pages(
 
 /// A time of day alone is the next one, or with `days` of -1 the last.
 fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
-    let (text, zone, now) = (text.trim(), TimeZone::system(), Timestamp::now());
+    let (text, now) = (text.trim(), Timestamp::now());
+    if let Ok(with_offset) = text.parse() {
+        return Ok(with_offset);
+    }
+    let zone = crate::time::local_zone()?;
     let on = |day: DateTime| zone.to_timestamp(day).ok().map(Timestamp::from);
     let of_day = || {
         let time: Time = format!("{}{text}", if text.find(':')? == 1 { "0" } else { "" })
@@ -137,17 +140,7 @@ fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
             .filter(|at| (*at >= now) == (days > 0))
             .or_else(|| on(today.checked_add(jiff::Span::new().days(days)).ok()?))
     };
-    if let Ok(absolute) = text.parse() {
-        return Ok(absolute);
-    }
     let parsed = of_day().or_else(|| on(text.parse().ok().filter(|_| text.contains('-'))?));
-    // With a zone that it cannot find, `TimeZone::system` gives UTC.
-    if parsed.is_some()
-        && let Some(name) = std::env::var_os("TZ").filter(|name| !name.is_empty())
-        && TimeZone::try_system().is_err()
-    {
-        return Err(format!("TZ is '{}', which is no time zone; correct it, or give an offset", name.display()));
-    }
     parsed.ok_or_else(|| {
         format!(
             "'{}' is not a time; write it like 02:30, '2027-01-05 02:30' or 2027-01-05T02:30:00Z",

@@ -94,10 +94,9 @@ impl Config {
         let sections: Sections = explain(Code::Invalid, merged)?;
         sections.check_targets()?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
-        let slots = Slots {
-            commands: sections::workers("commands", sections.workers.commands.unwrap_or(cpus))?,
-            http: sections::workers("http", sections.workers.http.unwrap_or(Slots::default().http))?,
-        };
+        let limit = |key, given: Option<u32>| given.map(|count| sections::workers(key, count)).transpose();
+        let slots =
+            Slots::new(limit("commands", sections.workers.commands)?, limit("http", sections.workers.http)?, cpus);
         let signing = sections.signing.into_iter().map(|(name, spec)| match Signing::load(spec.secret_file) {
             Ok(signing) => Ok((name, signing)),
             Err(problem) => Err(problem.under(name).under("signing")),

@@ -117,7 +117,7 @@ fn log(change: &Change, now: impl Fn() -> Timestamp) {
         Change::Told(News::Gate { target, state, .. }) => {
             log::info!("target {}: its gate is {state}", printable(target))
         }
-        Change::Told(News::Skipped { schedule, why }) => log::info!("schedule '{schedule}' skipped a run: {why}"),
+        Change::Told(News::Skipped { schedule, why }) => log::warn!("schedule '{schedule}' skipped a run: {why}"),
         _ => {}
     }
 }

@@ -55,6 +55,12 @@ keys! {
     }
 }
 
+/// The target of the calls to `name`, if that reads as `host:port`.
+pub fn as_host(name: &str) -> Option<String> {
+    let (_, port) = name.rsplit_once(':')?;
+    port.parse::<u16>().is_ok().then(|| name.to_ascii_lowercase())
+}
+
 impl Filter {
     pub(crate) fn is_empty(&self) -> bool {
         self.given().next().is_none()
@@ -65,10 +71,13 @@ impl Filter {
     }
 
     /// An empty target by itself takes nothing, since it is more likely a script's unset variable.
-    pub(crate) fn takes_target(&self, target: Option<&str>) -> bool {
+    /// A name is compared exactly, and only a call's host in any case.
+    pub(crate) fn takes_target(&self, target: Option<&str>, is_call: bool) -> bool {
         match (&self.target, target) {
             (None, _) => true,
-            (Some(wanted), Some(target)) => target.eq_ignore_ascii_case(wanted),
+            (Some(wanted), Some(target)) => {
+                target == wanted || (is_call && as_host(wanted).is_some_and(|host| host == target))
+            }
             (Some(wanted), None) => wanted.is_empty() && (self.cause.is_some() || self.outcome.is_some()),
         }
     }
@@ -97,12 +106,12 @@ mod tests {
     #[test]
     fn empty_values_stand_for_none_only_beside_a_cause() {
         let bare = Filter { target: Some(String::new()), ..Filter::default() };
-        assert!(!bare.takes_target(None));
+        assert!(!bare.takes_target(None, false));
         let bare = Filter { outcome: Some(List(Vec::new())), ..bare };
         assert!(!bare.takes_outcome(None));
         let group = Filter { cause: Some(Cause::After), ..bare };
-        assert!(group.takes_target(None) && group.takes_outcome(None));
-        assert!(!group.takes_target(Some("db")) && !group.takes_outcome(Some(&Outcome::Tls)));
+        assert!(group.takes_target(None, false) && group.takes_outcome(None));
+        assert!(!group.takes_target(Some("db"), false) && !group.takes_outcome(Some(&Outcome::Tls)));
     }
 
     #[test]

@@ -21,11 +21,11 @@ use crate::text::{shorten, words};
 
 pub use bytes::{Bytes, Json};
 pub use fill::{Param, fill};
-pub use filter::{Filter, Since};
+pub use filter::{Filter, Since, as_host};
 pub use http::{Body, HttpSpec, hide_secrets, origin};
 pub use nesting::check_nesting;
 pub use record::{
-    Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, Timing, Whole,
+    Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, Timing, Whole,
 };
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use umask::Umask;
@@ -113,7 +113,7 @@ impl From<Cause> for State {
         match cause {
             Cause::Ok => Self::Succeeded,
             Cause::Cancelled => Self::Cancelled,
-            Cause::MaxTotalWait | Cause::MaxOutage => Self::Expired,
+            Cause::MaxTotalWait | Cause::MaxOutage | Cause::Superseded => Self::Expired,
             Cause::MaxAttempts | Cause::StopOn | Cause::NotRetried | Cause::After => Self::Failed,
         }
     }

@@ -34,6 +34,24 @@ pub struct Profile {
     /// The user who submitted the job, unless that was an admin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<u32>,
+    /// Set for a job that follows its schedule's definition and beat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_of: Option<Box<RunOf>>,
+}
+
+/// The schedule that a job is a run of.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RunOf {
+    pub schedule: String,
+    /// A hash of the job's spec, which shows whether the config now defines another.
+    pub definition: KeyHash,
+}
+
+impl RunOf {
+    /// For a run whose spec does not name its schedule, and so differs from every definition.
+    pub fn outdated(schedule: &str) -> Box<Self> {
+        Box::new(Self { schedule: schedule.to_owned(), definition: KeyHash([0; 16]) })
+    }
 }
 
 /// A job's own say in what follows its failure. Without one, its queue decides.
@@ -65,7 +83,16 @@ impl Profile {
             hook: if is_hook { Some(Hook::Never) } else { job.on_failure.clone().map(Hook::Template) },
             node: job.node.clone(),
             owner,
+            run_of: job.schedule.clone().map(|schedule| {
+                let definition = KeyHash::of(&[&serde_json::to_vec(job).unwrap_or_default()]);
+                Box::new(RunOf { schedule, definition })
+            }),
         }
+    }
+
+    /// The schedule that the job is a run of.
+    pub fn schedule(&self) -> Option<&str> {
+        self.run_of.as_ref().map(|run| run.schedule.as_str())
     }
 
     /// The custom or built-in backoff that the job names for itself.

@@ -91,6 +91,9 @@ keys! {
         pub after_any: List<JobId>,
         /// A template to queue if it fails or expires.
         pub on_failure: String,
+        /// The schedule that queued it. Only the daemon sets this, and a submit that has it is refused.
+        #[doc(hidden)]
+        pub schedule: String,
     }
 }
 

@@ -161,6 +161,8 @@ job! {
     after_any: Vec<JobId>,
     /// The template that it names for its failure.
     on_failure: String,
+    /// The schedule that queued it.
+    schedule: String,
     /// The job whose failure queued it.
     hook_of: JobId,
     /// The user who submitted it, unless that was an admin.
@@ -220,6 +222,7 @@ impl Job {
             unique: spec.unique,
             order: spec.order,
             on_failure: spec.on_failure,
+            schedule: spec.schedule,
             ..Self::bare(id, spec.queue.unwrap_or_else(|| super::DEFAULT.to_owned()), kind, submitted_at)
         }
     }

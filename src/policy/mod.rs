@@ -37,6 +37,8 @@ words! {
         MaxOutage = "max_outage",
         /// A job that it runs `after` did not succeed.
         After = "after",
+        /// It was a schedule's run, and was still failing when the next fell due.
+        Superseded = "superseded",
     }
 }
 

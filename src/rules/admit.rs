@@ -26,6 +26,9 @@ impl Rules {
     /// Fills in the job's template and checks the result. A script that the job names must have
     /// been loaded into the catalog.
     pub fn admit(&self, job: Box<JobSpec>, owner: Option<u32>) -> Result<Admitted, Problem> {
+        if job.schedule.is_some() {
+            return Err(Problem::invalid("schedule", "retryd sets schedule on the jobs that one queues; remove it"));
+        }
         let spec = match &job.template {
             Some(name) => Box::new(self.template(name)?.expand(*job)?),
             None => job,

@@ -29,6 +29,9 @@ pub use template::{Failed, Template};
 pub use users::{Peer, Users};
 
 const HTTP_TIMEOUT: Span = Span::from_secs(30);
+const HTTP_WORKERS: u32 = 64;
+/// This bounds the processes when thousands of jobs with hooks fail at once, or runs pile up.
+const RESERVED_WORKERS: u32 = 64;
 
 /// A section that mixes job fields with keys of its own.
 pub type Table = serde_json::Map<String, serde_json::Value>;
@@ -57,16 +60,42 @@ pub struct RulesSpec {
 pub struct Slots {
     pub commands: u32,
     pub http: u32,
+    /// How many more commands may run for schedules, and as many again for hooks. With 0, those
+    /// count against `commands`.
+    #[serde(default)]
+    reserved_commands: u32,
+    /// The same for calls.
+    #[serde(default)]
+    reserved_http: u32,
 }
 
 impl Default for Slots {
     fn default() -> Self {
-        Self { commands: 1, http: 64 }
+        Self::new(None, None, 1)
     }
 }
 
 impl Slots {
-    pub const NONE: Self = Self { commands: 0, http: 0 };
+    pub const NONE: Self = Self { commands: 0, http: 0, reserved_commands: 0, reserved_http: 0 };
+
+    /// A limit that the config sets holds for every job. A default one leaves out runs and hooks.
+    pub fn new(commands: Option<u32>, http: Option<u32>, cpus: u32) -> Self {
+        Self {
+            commands: commands.unwrap_or(cpus),
+            http: http.unwrap_or(HTTP_WORKERS),
+            reserved_commands: if commands.is_some() { 0 } else { RESERVED_WORKERS.max(cpus) },
+            reserved_http: if http.is_some() { 0 } else { RESERVED_WORKERS },
+        }
+    }
+
+    /// How many workers there are for runs alone, and as many for hooks alone.
+    pub fn reserved(self, kind: Kind) -> u32 {
+        match kind {
+            Kind::Command => self.reserved_commands,
+            Kind::Http => self.reserved_http,
+            Kind::Task => 0,
+        }
+    }
 
     /// Tasks have no limit here: their workers are outside.
     pub fn of(self, kind: Kind) -> u32 {
@@ -133,7 +162,9 @@ impl Rules {
         }
         for (name, target) in &spec.target {
             let checked = target::check_name(name).and_then(|()| Target::new(target, &base, spec.slots));
-            rules.targets.insert(name.to_lowercase(), within("target", name, checked)?);
+            let checked = within("target", name, checked)?;
+            rules.targets.insert(name.clone(), checked);
+            rules.targets.entry(name.to_lowercase()).or_insert(checked);
         }
         for (name, table) in &current.template {
             rules.templates.insert(name.clone(), Arc::new(within("template", name, Template::new(name, table))?));
@@ -203,8 +234,13 @@ impl Rules {
         self.known.queue.get(name).unwrap_or_else(|| &self.known.queue[DEFAULT])
     }
 
+    /// A section matches in any case, but one that is spelled exactly so goes first.
     pub fn target(&self, name: &str) -> Target {
-        self.targets.get(&name.to_lowercase()).copied().unwrap_or(self.default_target)
+        self.targets
+            .get(name)
+            .or_else(|| self.targets.get(&name.to_lowercase()))
+            .copied()
+            .unwrap_or(self.default_target)
     }
 
     pub fn has_target(&self, name: &str) -> bool {

@@ -10,7 +10,7 @@ use super::template::split;
 use super::{Admitted, Rules, Table};
 use crate::problem::Problem;
 use crate::text::{shorten, words};
-use crate::time::{Span, Timestamp};
+use crate::time::{Span, Timestamp, local_zone, named_zone};
 
 const DAY: i64 = Span::from_secs(86_400).as_micros();
 const SHORTEST: Span = Span::from_millis(100);
@@ -69,14 +69,8 @@ pub struct Schedule {
 impl Schedule {
     pub(super) fn new(name: &str, table: &Table, rules: &Rules) -> Result<Self, Problem> {
         let (own, mut job): (OwnKeys, _) = split(table, &["cron", "every", "timezone", "overlap", "missed"])?;
-        let zone = match &own.timezone {
-            Some(zone) => TimeZone::get(zone).map_err(|_| {
-                let known: Vec<_> = jiff::tz::db().available().collect();
-                let hint = crate::text::hint(zone, known.iter().map(|name| name.as_str()));
-                Problem::invalid("timezone", format!("no time zone '{}'; {hint}", shorten(zone, 64)))
-            })?,
-            None => TimeZone::system(),
-        };
+        let zone = own.timezone.as_deref().map_or_else(local_zone, named_zone);
+        let zone = zone.map_err(|message| Problem::invalid("timezone", message))?;
         let (beat, when) = match (&own.cron, own.every) {
             (Some(text), None) => (cron(text)?, text.trim().to_owned()),
             (None, Some(every)) if every >= SHORTEST => (Beat::Every(every), format!("every {every}")),
@@ -91,15 +85,24 @@ impl Schedule {
             ));
         }
         job.name.get_or_insert_with(|| name.to_owned());
-        if overlap == Overlap::Queue {
+        let mut job = rules.load_and_admit(job)?.spec;
+        job.schedule = Some(name.to_owned());
+        // Runs that skip need the key too, since `retry` can bring an old one back beside a new one.
+        if overlap != Overlap::Allow {
             job.order.get_or_insert_with(|| format!("schedule:{name}"));
         }
         let when = format!("{when} ({})", zone.iana_name().unwrap_or("local time"));
-        let schedule = Self { beat, zone, when, overlap, missed, job: rules.load_and_admit(job)? };
+        let schedule = Self { beat, zone, when, overlap, missed, job: Admitted::trusted(job, None, false) };
         match schedule.next_after(Timestamp::default()) {
             Some(_) => Ok(schedule),
             None => Err(Problem::invalid("cron", "cron names a day that never comes, so it would never fire")),
         }
+    }
+
+    /// Whether a run that has failed is retried only until the next beat. That holds unless the
+    /// schedule or its template has chosen a policy, since no other policy knows of the beat.
+    pub fn expires_runs(&self) -> bool {
+        self.job.profile.policy.is_none() && self.job.profile.retry.is_none()
     }
 
     /// Whether it names times of day, which must not come twice when a clock is set back.

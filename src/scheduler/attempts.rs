@@ -10,7 +10,7 @@ use super::{Body, Change, Ending, Scheduler, Start, Tried};
 use crate::job::{Attempt, Grant, JobId, Lease, Mark, Report, State};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, Failure, Retry, Verdict};
-use crate::rules::{Admitted, Failed};
+use crate::rules::{Admitted, Failed, Missed, Overlap};
 use crate::time::{Instant, Span};
 use crate::timer::ExponentialTimer;
 
@@ -38,6 +38,9 @@ impl Scheduler {
         let ordinal = self.dispatch.started(shared.lane, grant.holder, now, &mut self.changes);
         self.running.insert(id, Run { grant, ordinal, before });
         self.relations.started(id);
+        if let Some(schedule) = shared.profile.schedule() {
+            self.runs.start(schedule, id);
+        }
         self.pinned.remove(&id);
         let (n, kind, late) = (job.timer.num_events(), shared.profile.kind, now - before.next_event());
         self.changes.push(Change::Started(Start { id, n, kind, grant, timeout, late }));
@@ -55,6 +58,11 @@ impl Scheduler {
             Outcome::Ok => Verdict::GiveUp(Cause::Ok),
             Outcome::Cancelled => Verdict::GiveUp(Cause::Cancelled),
             _ => self.judge(id, &run.grant, &report, now),
+        };
+        let is_overdue = self.take_overdue(id);
+        let verdict = match verdict {
+            Verdict::Retry(_) if is_overdue && self.run_expiry(id).is_some() => Verdict::GiveUp(Cause::Superseded),
+            verdict => verdict,
         };
         let job = &self.jobs[id];
         let shared = &self.profiles[job.profile];
@@ -79,8 +87,8 @@ impl Scheduler {
             truncated: false,
         };
         let horizon = shared.policy.timer(job.born).horizon();
-        let next_at =
-            retry.filter(|retry| retry.at.max(now) < horizon).map(|retry| self.anchor.wall(retry.at.max(now)));
+        let expiry = horizon.min(self.run_expiry(id).unwrap_or(Instant::NEVER));
+        let next_at = retry.filter(|retry| retry.at.max(now) < expiry).map(|retry| self.anchor.wall(retry.at.max(now)));
         let (profile, took) = (Arc::clone(&shared.profile), now - run.grant.started);
         self.changes.push(Change::Tried(Box::new(Tried {
             id,
@@ -91,8 +99,30 @@ impl Scheduler {
             next_at,
         })));
         match verdict {
+            Verdict::GiveUp(Cause::Superseded) => self.supersede(id, now),
             Verdict::GiveUp(cause) => self.finish(id, cause, None, now),
             Verdict::Retry(retry) => self.feed_back(id, &retry, horizon, now),
+        }
+    }
+
+    /// Says whether the job is a run whose next beat passed during the attempt that has just ended.
+    fn take_overdue(&mut self, id: JobId) -> bool {
+        let schedule = self.profiles[self.jobs[id].profile].profile.schedule();
+        schedule.is_some_and(|name| self.schedules.take_overdue(name, id, &mut self.changes))
+    }
+
+    /// Expires a run whose attempt failed after the next beat. The run that was skipped for it takes
+    /// its place, unless the schedule wants no late runs.
+    fn supersede(&mut self, id: JobId, now: Instant) {
+        let rules = Arc::clone(&self.rules);
+        let schedule = self.profile(id).and_then(|profile| rules.schedules.get_key_value(profile.schedule()?));
+        self.finish(id, Cause::Superseded, None, now);
+        if let Some((name, schedule)) = schedule
+            && schedule.overlap == Overlap::Skip
+            && schedule.missed != Missed::Skip
+        {
+            // The beat has been counted as skipped already, so a second obstacle is not reported.
+            drop(self.queue_run(name, schedule, now));
         }
     }
 
@@ -131,12 +161,16 @@ impl Scheduler {
         let next = self.relations.stopped(id);
         self.place(id, now);
         self.moved(id);
-        next.into_iter().for_each(|next| self.replace(next, now));
+        if let Some(next) = next {
+            self.replace(next, now);
+        }
+        self.follow_schedule(id, now);
     }
 
     /// Takes back an attempt that could not begin, through no fault of the job's.
     pub fn withdraw(&mut self, id: JobId, now: Instant) {
         let Some(run) = self.running.remove(id) else { return };
+        self.take_overdue(id);
         let job = &mut self.jobs[id];
         job.timer = run.before;
         self.dispatch.ended(self.profiles[job.profile].lane, &run, id, Sign::Silent, now, &mut self.changes);
@@ -182,6 +216,9 @@ impl Scheduler {
             self.jobs.remove(id);
             self.pinned.remove(&id);
             let (profile, lane) = (Arc::clone(&self.profiles[job.profile].profile), self.profiles[job.profile].lane);
+            if let Some(schedule) = profile.schedule() {
+                self.runs.remove(schedule, id);
+            }
             let was_last = self.profiles.leave(job.profile);
             self.dispatch.leave(lane, was_last, now);
             let left = self.relations.remove(id, cause == Cause::Ok, now, &mut self.changes);

@@ -8,7 +8,7 @@ use crate::job::{Attempt, Grant, JobId, JobSpec, Kept, KeyHash, Kind, Profile, R
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::protocol::GateState;
-use crate::rules::Template;
+use crate::rules::{Admitted, Template};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 
 /// The changes that one call makes belong in one commit.
@@ -22,6 +22,11 @@ pub enum Change {
     /// A final job is waiting again.
     Revived {
         record: Record,
+    },
+    /// A waiting run takes its schedule's present definition. Its history and its timing stay.
+    Redefined {
+        id: JobId,
+        job: Box<Admitted>,
     },
     /// A job waits with this timing, and has no grant.
     Moved {
@@ -146,6 +151,9 @@ pub struct ScheduleMark {
     pub seen: Timestamp,
     pub last_job: Option<JobId>,
     pub skipped: u64,
+    /// The runs whose attempt has been under way since before the latest beat.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overdue: Vec<JobId>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::profiles::ProfileId;
 use super::running::Run;
 use super::table::Entry;
 use super::{Body, Change, Memo, Scheduler};
@@ -119,7 +120,18 @@ impl Scheduler {
 
     /// Gives a final job a fresh budget. Parents must be revived before their children.
     pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
-        let Revival { id, profile, links, priority, attempts, mut parents, .. } = job;
+        let Revival { id, mut profile, mut links, mut priority, attempts, mut parents, .. } = job;
+        // A run comes back as its schedule now defines it. If that has gone, it is an ordinary job.
+        let name = profile.schedule().or_else(|| self.schedules.with_last_job(id));
+        let defined = name.and_then(|name| self.rules.schedules.get(name)).map(|schedule| &schedule.job);
+        let redefined = defined.filter(|job| job.profile != profile).cloned();
+        if let Some(job) = &redefined {
+            profile.clone_from(&job.profile);
+            links.clone_from(&job.links);
+            priority = job.spec.priority.unwrap_or_default();
+        } else if defined.is_none() {
+            profile.run_of = None;
+        }
         parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
         if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
             self.changes.push(Change::Blamed { id, culprit: parent.id });
@@ -136,6 +148,7 @@ impl Scheduler {
         self.place(id, now);
         let record = self.record(id, links, parents);
         self.changes.push(Change::Revived { record });
+        self.changes.extend(redefined.map(|job| Change::Redefined { id, job: Box::new(job) }));
         displaced.into_iter().for_each(|other| self.replace(other, now));
         Ok(())
     }
@@ -151,6 +164,9 @@ impl Scheduler {
         job.set_previous(timing.previous);
         self.pinned.extend(timing.at.map(|at| (id, at)));
         self.relations.insert(id, record.links.as_deref(), &record.parents);
+        if let Some(schedule) = record.profile.schedule().filter(|_| timing.attempts > 0) {
+            self.runs.start(schedule, id);
+        }
         if let Some(grant) = record.grant {
             let ordinal = self.dispatch.resumed(shared.lane, grant.holder);
             self.running.insert(id, Run { grant, ordinal, before: timer(timing.attempts.saturating_sub(1)) });
@@ -179,12 +195,22 @@ impl Scheduler {
             self.replace(id, now);
         }
         self.schedules.reload(&self.rules, self.anchor.wall(now), &mut self.changes);
+        self.follow_schedules(now);
     }
 
     fn enter(&mut self, id: JobId, profile: &Profile, priority: i32, timer: ExponentialTimer, born: Instant) {
-        let profile = self.profiles.join(profile, &self.rules, || self.dispatch.open_lane(profile));
-        self.dispatch.join(self.profiles[profile].lane);
+        if let Some(schedule) = profile.schedule() {
+            self.runs.insert(schedule, id);
+        }
+        let profile = self.join(profile);
         self.jobs.insert(id, Entry::new(timer, born, profile, priority));
+    }
+
+    /// Counts one more job of this profile, in its lane and its queue.
+    pub(super) fn join(&mut self, profile: &Profile) -> ProfileId {
+        let id = self.profiles.join(profile, &self.rules, || self.dispatch.open_lane(profile));
+        self.dispatch.join(self.profiles[id].lane);
+        id
     }
 
     fn record(&self, id: JobId, links: Option<Box<Links>>, parents: Vec<Parent>) -> Record {

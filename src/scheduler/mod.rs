@@ -23,6 +23,7 @@ mod operator;
 mod profiles;
 mod relations;
 mod running;
+mod runs;
 mod schedules;
 mod table;
 mod why;
@@ -37,14 +38,15 @@ use rand::rngs::StdRng;
 use crate::job::{JobId, Report, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
-use crate::rules::{Admitted, Rules};
+use crate::rules::{Admitted, Overlap, Rules, Schedule};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 use crate::timer::Tick;
 use dispatch::{Dispatch, Taker};
 use profiles::Profiles;
 use relations::Relations;
 use running::Running;
-use schedules::Schedules;
+use runs::Runs;
+use schedules::{Beat, Schedules};
 use table::Table;
 
 pub use change::{Body, Change, Ending, Memo, News, Start, Tried};
@@ -67,6 +69,7 @@ pub struct Scheduler {
     running: Running,
     relations: Relations,
     schedules: Schedules,
+    runs: Runs,
     /// Jobs whose first attempt is set by the wall clock, and is still to come.
     pinned: HashMap<JobId, Timestamp>,
     /// Schedules queue nothing while so many jobs are unfinished.
@@ -95,6 +98,7 @@ impl Scheduler {
             running: Running::default(),
             relations: Relations::default(),
             schedules: Schedules::default(),
+            runs: Runs::default(),
             pinned: HashMap::default(),
             most_jobs: u64::MAX,
             budget: BUDGET,
@@ -115,14 +119,61 @@ impl Scheduler {
             };
             self.report(id, Report::saying(outcome, message), now);
         }
-        while let Some(run) = self.schedules.due(self.anchor.wall(now), &self.jobs, self.most_jobs, &mut self.changes) {
-            let receipt = self.submit(run.job.job.clone(), &Known::default(), now);
-            self.schedules.queued(&run.name, receipt, &mut self.changes);
+        while let Some(beat) = self.schedules.due(self.anchor.wall(now)) {
+            self.beat(&beat, now);
         }
         for id in self.dispatch.ring(now, &self.jobs, &mut self.changes) {
             self.finish(id, Cause::MaxOutage, None, now);
         }
         self.run(Taker::Pool, now);
+    }
+
+    /// Expires the schedule's runs that are still failing, and queues or skips the next.
+    fn beat(&mut self, Beat { name, schedule, is_dropped }: &Beat, now: Instant) {
+        let started = if schedule.expires_runs() { self.runs.started(name) } else { Vec::new() };
+        let (running, waiting): (Vec<_>, Vec<_>) = started.into_iter().partition(|id| self.running.get(*id).is_some());
+        self.schedules.set_overdue(name, running);
+        for id in waiting {
+            if self.has_failed(id) {
+                self.finish(id, Cause::Superseded, None, now);
+            }
+        }
+        if *is_dropped {
+            self.schedules.skip(name, "its time was missed".to_owned(), &mut self.changes);
+        } else if let Err(why) = self.queue_run(name, schedule, now) {
+            self.schedules.skip(name, why, &mut self.changes);
+        }
+    }
+
+    /// Queues a run of the schedule, or says what stands in its way.
+    fn queue_run(&mut self, name: &str, schedule: &Schedule, now: Instant) -> Result<(), String> {
+        // A cancelled run is no reason to skip. The new one waits for its end, by their `order` key.
+        let is_wanted = |id: &JobId| self.grant(*id).is_none_or(|grant| !grant.cancelled);
+        if schedule.overlap == Overlap::Skip
+            && let Some(other) = self.runs.of(name).find(is_wanted)
+        {
+            return Err(format!("job {other} is unfinished"));
+        }
+        if self.jobs.len() >= self.most_jobs {
+            return Err("the daemon is at limits.jobs".to_owned());
+        }
+        let receipt = self.submit(schedule.job.clone(), &Known::default(), now);
+        self.schedules.queued(name, receipt, &mut self.changes);
+        Ok(())
+    }
+
+    /// Whether a job waits after a failure, and not for the first attempt since it was queued or retried.
+    fn has_failed(&self, id: JobId) -> bool {
+        let Some(job) = self.jobs.get(id) else { return false };
+        let first = self.profiles[job.profile].policy.timer(job.born).next_event();
+        job.spent > 0 || (job.timer.num_events() > 0 && first < job.timer.next_event())
+    }
+
+    /// The beat at which a run expires, if it has failed by then.
+    fn run_expiry(&self, id: JobId) -> Option<Instant> {
+        let name = self.profile(id)?.schedule()?;
+        self.rules.schedules.get(name).filter(|schedule| schedule.expires_runs())?;
+        self.schedules.next_of(name).map(|at| self.anchor.steady(at))
     }
 
     /// Grants up to `max` of a queue's tasks to an outside worker.

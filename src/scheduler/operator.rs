@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Change, Scheduler};
 use crate::job::{Holder, JobId, Kind};
 use crate::policy::Cause;
-use crate::rules::{Rules, Slots};
+use crate::rules::{Admitted, Rules, Slots};
 use crate::time::{Anchor, Instant, Span};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,12 +64,47 @@ impl Scheduler {
         self.dispatch.stall(kind, until, why);
     }
 
-    /// Limits apply at once, and policies from each job's next failure.
+    /// Limits and the definitions of waiting runs apply at once, and policies from each job's next failure.
     pub fn reload(&mut self, rules: Arc<Rules>, now: Instant) {
         self.profiles.reload(&rules);
         self.dispatch.reload(Arc::clone(&rules), now, &mut self.changes);
         self.schedules.reload(&rules, self.anchor.wall(now), &mut self.changes);
         self.rules = rules;
+        self.follow_schedules(now);
+    }
+
+    pub(super) fn follow_schedules(&mut self, now: Instant) {
+        for id in self.runs.all() {
+            self.follow_schedule(id, now);
+        }
+    }
+
+    /// Gives a waiting run what the config now defines, or cancels it if its schedule has gone.
+    /// A running one is left alone until its attempt has ended.
+    pub(super) fn follow_schedule(&mut self, id: JobId, now: Instant) {
+        let Some(profile) = self.profile(id).filter(|_| self.running.get(id).is_none()) else { return };
+        let Some(name) = profile.schedule() else { return };
+        match self.rules.schedules.get(name) {
+            None => self.finish(id, Cause::Cancelled, None, now),
+            Some(schedule) if schedule.job.profile != *profile => self.redefine(id, schedule.job.clone(), now),
+            Some(_) => {}
+        }
+    }
+
+    /// Replaces all of a waiting job but its history and its timer.
+    fn redefine(&mut self, id: JobId, job: Admitted, now: Instant) {
+        self.unplace(id);
+        let old = self.jobs[id].profile;
+        self.jobs[id].profile = self.join(&job.profile);
+        self.jobs[id].priority = job.spec.priority.unwrap_or_default();
+        let lane = self.profiles[old].lane;
+        let was_last = self.profiles.leave(old);
+        self.dispatch.leave(lane, was_last, now);
+        let others = self.relations.relink(id, job.links.as_deref(), now);
+        self.changes.push(Change::Redefined { id, job: Box::new(job) });
+        for id in std::iter::once(id).chain(others) {
+            self.replace(id, now);
+        }
     }
 
     /// The backoffs that jobs name for themselves, which the next rules need too.

@@ -1,13 +1,13 @@
-//! Decides when a schedule's run is queued, and when it is skipped.
+//! When each schedule falls due, and what it has to remember of its past beats.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::change::ScheduleMark;
-use super::table::Table;
 use super::{Change, Memo, News};
+use crate::job::JobId;
 use crate::protocol::{Receipt, ScheduleStatus};
-use crate::rules::{Missed, Overlap, Rules, Schedule};
+use crate::rules::{Missed, Rules, Schedule};
 use crate::time::{Span, Timestamp};
 
 /// A run that is later than this was missed.
@@ -17,9 +17,12 @@ const CORRECTION: Span = Span::from_secs(3 * 3600);
 /// The most runs that `missed = "all"` makes up for.
 const MAX_MISSED: u32 = 1000;
 
-pub struct Run {
+/// A time at which a schedule has fallen due.
+pub struct Beat {
     pub name: String,
-    pub job: Arc<Schedule>,
+    pub schedule: Arc<Schedule>,
+    /// Whether it is too late for `missed = "skip"`, and so gets no run.
+    pub is_dropped: bool,
 }
 
 struct Slot {
@@ -52,8 +55,13 @@ impl Schedules {
         self.agenda.clear();
         for (name, schedule) in &rules.schedules {
             let old = marks.remove(name);
-            let mut mark =
-                old.clone().unwrap_or(ScheduleMark { when: String::new(), seen: now, last_job: None, skipped: 0 });
+            let mut mark = old.clone().unwrap_or(ScheduleMark {
+                when: String::new(),
+                seen: now,
+                last_job: None,
+                skipped: 0,
+                overdue: Vec::new(),
+            });
             let stepped_back = now < mark.seen && (!schedule.is_fixed_time() || mark.seen - now > CORRECTION);
             if mark.when != schedule.when || stepped_back {
                 (mark.when, mark.seen) = (schedule.when.clone(), now);
@@ -72,43 +80,70 @@ impl Schedules {
         self.agenda.first().map(|(at, _)| *at)
     }
 
-    /// The next run to queue. Tell [`queued`](Self::queued) what became of it.
-    pub fn due(&mut self, now: Timestamp, jobs: &Table, most_jobs: u64, changes: &mut Vec<Change>) -> Option<Run> {
-        loop {
-            self.next().filter(|at| *at <= now)?;
-            let (at, name) = self.agenda.pop_first()?;
-            let slot = self.slots.get_mut(&name)?;
-            let schedule = Arc::clone(&slot.schedule);
-            let following = schedule.next_after(at).filter(|next| *next <= now);
-            slot.behind = if following.is_some() { slot.behind + 1 } else { 0 };
-            let catches_up = schedule.missed == Missed::All && slot.behind < MAX_MISSED;
-            // The runs that were missed are passed over, but not one that is on time now.
-            let fresh_from = (now - LATE).max(self.up_since.unwrap_or(now));
-            let is_dropped = schedule.missed == Missed::Skip && at < fresh_from;
-            slot.mark.seen = match () {
-                () if catches_up => at,
-                () if is_dropped => fresh_from,
-                () => now,
-            };
-            slot.next = schedule.next_after(slot.mark.seen);
-            self.agenda.extend(slot.next.map(|next| (next, name.clone())));
-            match slot.mark.last_job.filter(|id| schedule.overlap == Overlap::Skip && jobs.get(*id).is_some()) {
-                _ if is_dropped => slot.skip(&name, "its time was missed".to_owned(), changes),
-                Some(last) => slot.skip(&name, format!("job {last} is unfinished"), changes),
-                None if jobs.len() >= most_jobs => slot.skip(&name, "the daemon is at limits.jobs".to_owned(), changes),
-                None => return Some(Run { name, job: schedule }),
-            }
-        }
+    /// When a schedule next falls due.
+    pub fn next_of(&self, name: &str) -> Option<Timestamp> {
+        self.slots.get(name)?.next
+    }
+
+    /// The next beat that is due. Follow it with [`queued`](Self::queued) or [`skip`](Self::skip),
+    /// which store the mark.
+    pub fn due(&mut self, now: Timestamp) -> Option<Beat> {
+        self.next().filter(|at| *at <= now)?;
+        let (at, name) = self.agenda.pop_first()?;
+        let slot = self.slots.get_mut(&name)?;
+        let schedule = Arc::clone(&slot.schedule);
+        let following = schedule.next_after(at).filter(|next| *next <= now);
+        slot.behind = if following.is_some() { slot.behind + 1 } else { 0 };
+        let catches_up = schedule.missed == Missed::All && slot.behind < MAX_MISSED;
+        // The runs that were missed are passed over, but not one that is on time now.
+        let fresh_from = (now - LATE).max(self.up_since.unwrap_or(now));
+        let is_dropped = schedule.missed == Missed::Skip && at < fresh_from;
+        slot.mark.seen = if catches_up {
+            at
+        } else if is_dropped {
+            fresh_from
+        } else {
+            now
+        };
+        slot.next = schedule.next_after(slot.mark.seen);
+        self.agenda.extend(slot.next.map(|next| (next, name.clone())));
+        Some(Beat { name, schedule, is_dropped })
     }
 
     pub fn queued(&mut self, name: &str, receipt: Receipt, changes: &mut Vec<Change>) {
-        let Some(slot) = self.slots.get_mut(name) else { return };
         if receipt.duplicate {
-            slot.skip(name, format!("job {} holds its unique key", receipt.id), changes);
-        } else {
+            self.skip(name, format!("job {} holds its unique key", receipt.id), changes);
+        } else if let Some(slot) = self.slots.get_mut(name) {
             slot.mark.last_job = Some(receipt.id);
             slot.note(name, changes);
         }
+    }
+
+    pub fn skip(&mut self, name: &str, why: String, changes: &mut Vec<Change>) {
+        let Some(slot) = self.slots.get_mut(name) else { return };
+        slot.mark.skipped += 1;
+        slot.note(name, changes);
+        changes.push(Change::Told(News::Skipped { schedule: name.to_owned(), why }));
+    }
+
+    /// Remembers the runs whose attempts are under way at a beat.
+    pub fn set_overdue(&mut self, name: &str, running: Vec<JobId>) {
+        if let Some(slot) = self.slots.get_mut(name) {
+            slot.mark.overdue = running;
+        }
+    }
+
+    /// Says whether a beat passed during the attempt of this run that has just ended.
+    pub fn take_overdue(&mut self, name: &str, id: JobId, changes: &mut Vec<Change>) -> bool {
+        let Some(slot) = self.slots.get_mut(name).filter(|slot| slot.mark.overdue.contains(&id)) else { return false };
+        slot.mark.overdue.retain(|other| *other != id);
+        slot.note(name, changes);
+        true
+    }
+
+    /// The schedule whose latest run is this job.
+    pub fn with_last_job(&self, id: JobId) -> Option<&str> {
+        self.slots.iter().find(|(_, slot)| slot.mark.last_job == Some(id)).map(|(name, _)| name.as_str())
     }
 
     pub fn status(&self) -> Vec<ScheduleStatus> {
@@ -126,11 +161,5 @@ impl Schedules {
 impl Slot {
     fn note(&self, name: &str, changes: &mut Vec<Change>) {
         changes.push(Change::Noted(Memo::Schedule { name: name.to_owned(), mark: Some(self.mark.clone()) }));
-    }
-
-    fn skip(&mut self, name: &str, why: String, changes: &mut Vec<Change>) {
-        self.mark.skipped += 1;
-        self.note(name, changes);
-        changes.push(Change::Told(News::Skipped { schedule: name.to_owned(), why }));
     }
 }

@@ -66,9 +66,11 @@ impl Scheduler {
             Some(Blocker::Order(ahead)) => (WaitsFor::Order, format!("its order key puts it behind job {ahead}")),
             None if next <= now => self.dispatch.obstacle(self.profiles[job.profile].lane, now),
             None => {
-                let is_first = job.spent == 0
-                    && (job.timer.num_events() == 0
-                        || next <= self.profiles[job.profile].policy.timer(job.born).next_event());
+                let is_first = !self.has_failed(id);
+                if let Some(beat) = self.run_expiry(id).filter(|beat| !is_first && *beat <= next.min(horizon)) {
+                    let why = format!("its backoff outlasts its schedule's next run, so it expires in {}", beat - now);
+                    return Some((WaitsFor::Backoff, why));
+                }
                 // These two may well outlast the wait, which alone would promise too much.
                 let besides = match self.dispatch.obstacle(self.profiles[job.profile].lane, now) {
                     (WaitsFor::Pause | WaitsFor::Gate, why) => format!("; besides, {why}"),
@@ -99,6 +101,11 @@ impl Scheduler {
             let (waits_for, why) =
                 self.why(job.id, now).unwrap_or((WaitsFor::Worker, "it is about to start".to_owned()));
             (job.waits_for, job.why) = (Some(waits_for), Some(why));
+            if let Some(beat) = self.run_expiry(job.id).filter(|_| self.has_failed(job.id)) {
+                let beat = self.anchor.wall(beat);
+                job.expires_at = Some(job.expires_at.map_or(beat, |horizon| horizon.min(beat)));
+                job.next_at = job.next_at.map(|next| next.min(beat));
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use super::sql::{AsJson, Param, Params, Rows, Sql, as_key};
 use super::tally::End;
 use crate::job::{Attempt, Grant, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
 use crate::policy::Cause;
-use crate::rules::{Failed, Template};
+use crate::rules::{Admitted, Failed, Template};
 use crate::scheduler::{Body, Change, Ending};
 use crate::time::{Instant, Timestamp};
 
@@ -23,6 +23,11 @@ fn horizon(timing: &Timing) -> Option<Instant> {
     Some(timing.horizon).filter(|horizon| *horizon != Instant::NEVER)
 }
 
+/// A call's key is random, so that no other installation, and no restored backup, ever sends the same.
+fn new_nonce(profile: &Profile) -> Option<Mark> {
+    (profile.kind == Kind::Http).then(|| Mark(rand::random()))
+}
+
 /// A row of `jobs`.
 pub(super) struct JobRow<'a> {
     pub id: JobId,
@@ -35,8 +40,7 @@ pub(super) struct JobRow<'a> {
 
 impl<'a> JobRow<'a> {
     fn new(record: &'a Record, spec: &'a JobSpec, at: Timestamp) -> Self {
-        // Random, so that no other installation, and no restored backup, ever sends the same key.
-        let nonce = (record.profile.kind == Kind::Http).then(|| Mark(rand::random()));
+        let nonce = new_nonce(&record.profile);
         Self { id: record.id, at, spec, profile: &record.profile, hook_of: None, nonce }
     }
 
@@ -97,6 +101,7 @@ impl Db {
                 self.forget_end(record.id)?;
                 self.add_timer(&record)?;
             }
+            Change::Redefined { id, job } => self.redefine(id, &job)?,
             Change::Moved { id, timing } => {
                 let Timing { born, next_event, previous, attempts, spent, at, .. } = timing;
                 let update = "UPDATE timers SET born = ?, next_event = ?, horizon = ?, previous = ?, attempts = ?, spent = ?, at = ? WHERE id = ?";
@@ -151,6 +156,21 @@ impl Db {
         self.keep_at_hand(record.id, spec, size, nonce);
         self.add_edges(record.id, &record.parents)?;
         self.add_timer(record)
+    }
+
+    /// A call that stays a call keeps its `Idempotency-Key`, since an earlier attempt may have arrived.
+    fn redefine(&mut self, id: JobId, Admitted { spec, profile, links }: &Admitted) -> Result<()> {
+        self.at_hand.forget(id);
+        let nonce = new_nonce(profile);
+        self.sql.run(
+            "UPDATE jobs SET queue = ?, name = ?, target = ?, spec = ?, nonce = CASE WHEN ? THEN coalesce(nonce, ?) END
+             WHERE id = ?",
+            (&profile.queue, &spec.name, &profile.target, AsJson(spec), nonce.is_some(), nonce, id),
+        )?;
+        self.sql.run(
+            "UPDATE timers SET profile = ?, priority = ?, links = ? WHERE id = ?",
+            (AsJson(profile), spec.priority.unwrap_or_default(), links.as_ref().map(AsJson), id),
+        )
     }
 
     /// Gives the size of its spec.

@@ -19,6 +19,13 @@ pub struct AtHand {
     kept: BTreeMap<JobId, (Box<JobSpec>, Option<Mark>)>,
 }
 
+impl AtHand {
+    /// Drops a copy that the store is about to replace.
+    pub(super) fn forget(&mut self, id: JobId) {
+        self.kept.remove(&id);
+    }
+}
+
 impl Db {
     pub(super) fn keep_at_hand(&mut self, id: JobId, spec: Box<JobSpec>, size: usize, nonce: Option<Mark>) {
         if let Sql::Postgres(_) = self.sql

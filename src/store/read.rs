@@ -115,6 +115,7 @@ fn reason(job: &Job, cause: Cause, culprit: Option<JobId>) -> String {
         Cause::MaxOutage => {
             format!("{} stayed down past its max_outage", job.target.as_deref().unwrap_or("its target"))
         }
+        Cause::Superseded => "it was still failing when its schedule's next run fell due".to_owned(),
         Cause::After => format!("it runs after job {}, which did not succeed", culprit.unwrap_or_default()),
     }
 }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::db::{Db, Result};
 use super::sql::{AsJson, Row};
 use crate::config::Config;
-use crate::job::{Grant, JobId, KeyHash, Parent, Profile, Record, Timing};
+use crate::job::{Grant, JobId, JobSpec, KeyHash, Parent, Profile, Record, RunOf, Timing};
 use crate::rules::Definitions;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Memo, Scheduler};
 use crate::time::{Anchor, Instant};
 
 /// Ties the store's steady clock to the kernel's, which starts anew with each boot.
@@ -53,9 +53,15 @@ impl Db {
     /// Fills a new scheduler with all that is unfinished.
     pub fn restore(&mut self, scheduler: &mut Scheduler, now: Instant) -> Result<()> {
         self.anchor = scheduler.anchor();
-        self.sql.each("SELECT memo FROM memos", (), |row| {
-            row.get(0).map(|AsJson(memo)| scheduler.restore_memo(memo, now))
-        })?;
+        let mut unnamed_runs: HashMap<JobId, String> = HashMap::default();
+        for AsJson(memo) in self.sql.all("SELECT memo FROM memos", (), |row| row.get(0))? {
+            if let Memo::Schedule { name, mark: Some(mark) } = &memo
+                && let Some(last) = mark.last_job
+            {
+                unnamed_runs.extend(self.unnamed_runs(last)?.into_iter().map(|id| (id, name.clone())));
+            }
+            scheduler.restore_memo(memo, now);
+        }
         self.sql.each("SELECT key, id, until FROM keys WHERE until > ?", [now], |row| {
             row.try_into().map(|(key, id, until)| scheduler.restore_key(key, id, until))
         })?;
@@ -71,7 +77,7 @@ impl Db {
         let mut profiles: HashMap<Vec<u8>, Arc<Profile>> = HashMap::default();
         self.sql.walk("SELECT * FROM timers", 20_000, |row| {
             let text = row.get_ref(1)?.as_bytes().unwrap_or_default();
-            let profile = match profiles.get(text) {
+            let mut profile = match profiles.get(text) {
                 Some(profile) => Arc::clone(profile),
                 None => {
                     let profile: Arc<Profile> = row.get::<AsJson<_>>(1)?.0;
@@ -81,6 +87,9 @@ impl Db {
                 }
             };
             let id = row.get(0)?;
+            if let Some(schedule) = unnamed_runs.get(&id) {
+                Arc::make_mut(&mut profile).run_of = Some(RunOf::outdated(schedule));
+            }
             let parents = parents.remove(&id).unwrap_or_default();
             let (n, grant) = grants.remove(&id).unzip();
             scheduler.restore(
@@ -99,6 +108,19 @@ impl Db {
         })?;
         scheduler.resume(self.sql.last_id()?, now);
         Ok(())
+    }
+
+    /// Release 0.1.0 stored no schedule with a run, only each schedule's last job. If `last` is such
+    /// a job and unfinished, this gives it and the unfinished ones before it with the very same spec.
+    fn unnamed_runs(&self, last: JobId) -> Result<Vec<JobId>> {
+        let select = "SELECT spec FROM timers JOIN jobs USING (id) WHERE id = ?";
+        let spec = self.sql.one(select, [last], |row| row.get::<AsJson<JobSpec>>(0))?;
+        if spec.is_none_or(|AsJson(spec)| spec.schedule.is_some()) {
+            return Ok(Vec::new());
+        }
+        let select = "SELECT id FROM timers JOIN jobs USING (id)
+                      WHERE id <= ?1 AND owner IS NULL AND spec = (SELECT spec FROM jobs WHERE id = ?1)";
+        self.sql.all(select, [last], |row| row.get(0))
     }
 
     /// The tokens that still hold, oldest first, each with its end.

@@ -61,7 +61,7 @@ impl Query {
         Ok(filter.states().contains(&state)
             && filter.queue.as_deref().is_none_or(|wanted| Some(wanted) == queue)
             && filter.takes_name(name)
-            && filter.takes_target(target)
+            && filter.takes_target(target, row.get(10)?)
             && (self.owner.is_none() || self.owner == row.get(4)?)
             && (filter.cause.is_none() || filter.cause == cause)
             && filter.takes_outcome(row.get::<Option<Outcome>>(8)?.as_ref())
@@ -85,7 +85,8 @@ impl Db {
             "NULL"
         };
         let select = format!(
-            "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL, {outcome}, id
+            "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL, {outcome}, id,
+                    nonce IS NOT NULL
              FROM (SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {order} LIMIT ?) AS stretch
              LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN grants USING (id) ORDER BY id {order}",
             query.source()

@@ -6,9 +6,14 @@ use crate::job::{Bytes, Job};
 use crate::outcome::Outcome;
 use crate::time::{Span, Timestamp};
 
-/// The date and time in this machine's zone.
+/// The date and time in this machine's zone. If `TZ` names none, stderr says so once.
 pub fn local(time: Timestamp) -> String {
-    TimeZone::system().to_datetime(time.into()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    let zone = crate::time::local_zone().unwrap_or_else(|error| {
+        WARNED.call_once(|| super::note(&format!("times are in UTC, since {error}")));
+        TimeZone::UTC
+    });
+    zone.to_datetime(time.into()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// `in 5m`, `2h 10m ago`.

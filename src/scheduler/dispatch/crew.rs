@@ -1,7 +1,9 @@
 //! The workers that attempts can go to: this machine's, or those of each node of a cluster.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::load::{Load, Origin};
 use crate::job::{Holder, Kind, NodeId};
 use crate::protocol::Workers;
 use crate::rules::{Nodes, Slots};
@@ -12,13 +14,13 @@ struct Node {
     slots: Slots,
     /// Why it has no slots for now, although it is there.
     trouble: Option<String>,
-    /// By kind.
-    busy: [u32; 3],
+    load: Load,
 }
 
 pub struct Crew {
-    /// By kind.
-    busy: [u32; 3],
+    load: Load,
+    /// How many attempts are running for each schedule that has any.
+    schedules: BTreeMap<Arc<str>, u32>,
     /// With none, there is only this machine.
     nodes: Option<BTreeMap<NodeId, Node>>,
 }
@@ -27,6 +29,7 @@ pub struct Crew {
 #[derive(Clone, Copy)]
 pub struct Placing<'a> {
     pub kind: Kind,
+    pub origin: &'a Origin,
     /// The node that took it.
     pub home: Option<&'a str>,
     /// What its queue says.
@@ -34,6 +37,11 @@ pub struct Placing<'a> {
 }
 
 impl Placing<'_> {
+    /// A job that any node may run.
+    pub fn anywhere(kind: Kind) -> Self {
+        Self { kind, origin: &Origin::Submitted, home: None, nodes: None }
+    }
+
     fn allows(self, node: &str) -> bool {
         self.kind != Kind::Command
             || self.nodes.map_or(self.home.is_none_or(|home| home == node), |nodes| nodes.include(node))
@@ -42,11 +50,11 @@ impl Placing<'_> {
 
 impl Crew {
     pub fn new(is_cluster: bool) -> Self {
-        Self { busy: [0; 3], nodes: is_cluster.then(BTreeMap::new) }
+        Self { load: Load::default(), schedules: BTreeMap::new(), nodes: is_cluster.then(BTreeMap::new) }
     }
 
     fn node(&mut self, holder: Holder) -> Option<&mut Node> {
-        let unknown = || Node { name: String::new(), holder, slots: Slots::NONE, trouble: None, busy: [0; 3] };
+        let unknown = || Node { name: String::new(), holder, slots: Slots::NONE, trouble: None, load: Load::default() };
         Some(self.nodes.as_mut()?.entry(holder.node).or_insert_with(unknown))
     }
 
@@ -69,57 +77,73 @@ impl Crew {
         self.fit(placing).find_map(|node| Some(format!("on node '{}', {}", node.name, node.trouble.as_ref()?)))
     }
 
-    /// `own` is what this machine has, if it is alone.
+    /// The workers that the job competes for. `own` is what this machine has, if it is alone.
     pub fn workers(&self, placing: Placing<'_>, own: Slots) -> Workers {
-        let kind = placing.kind;
-        match self.nodes {
-            None => Workers { busy: self.busy(kind), limit: own.of(kind) },
-            Some(_) => self.fit(placing).fold(Workers::default(), |sum, node| Workers {
-                busy: sum.busy + node.busy[kind as usize],
-                limit: sum.limit.saturating_add(node.slots.of(kind)),
-            }),
+        if self.nodes.is_none() {
+            return self.load.workers(placing.kind, placing.origin, own);
         }
+        let each = self.fit(placing).map(|node| node.load.workers(placing.kind, placing.origin, node.slots));
+        each.fold(Workers::default(), |sum, node| Workers {
+            busy: sum.busy + node.busy,
+            limit: sum.limit.saturating_add(node.limit),
+        })
     }
 
     pub fn has_room(&self, placing: Placing<'_>, own: Slots) -> bool {
-        if self.nodes.is_some() {
-            self.choose(placing).is_some()
-        } else {
-            self.busy(placing.kind) < own.of(placing.kind)
-        }
+        if self.nodes.is_some() { self.choose(placing).is_some() } else { self.takes(placing, &self.load, own) }
+    }
+
+    /// Whether a machine has a worker for the job. A schedule with nothing running gets one even if
+    /// others hold all that are reserved, which the number of schedules bounds.
+    fn takes(&self, Placing { kind, origin, .. }: Placing<'_>, load: &Load, slots: Slots) -> bool {
+        let Workers { busy, limit } = load.workers(kind, origin, slots);
+        let is_idle_schedule = || matches!(origin, Origin::Schedule(name) if !self.schedules.contains_key(name));
+        busy < limit || (slots.reserved(kind) > 0 && is_idle_schedule())
     }
 
     /// The node with the largest share of its workers free.
     pub fn choose(&self, placing: Placing<'_>) -> Option<Holder> {
-        let load = |node: &Node| f64::from(node.busy[placing.kind as usize]) / f64::from(node.slots.of(placing.kind));
-        let free = self.fit(placing).filter(|node| placing.kind != Kind::Task && load(node) < 1.0);
-        free.min_by(|a, b| load(a).total_cmp(&load(b))).map(|node| node.holder)
+        let kind = placing.kind;
+        let share = |node: &Node| f64::from(node.load.total(kind)) / f64::from(node.slots.of(kind));
+        let free = self.fit(placing).filter(|node| kind != Kind::Task && self.takes(placing, &node.load, node.slots));
+        free.min_by(|a, b| share(a).total_cmp(&share(b))).map(|node| node.holder)
     }
 
-    pub fn enter(&mut self, kind: Kind, holder: Option<Holder>) {
-        self.busy[kind as usize] += 1;
+    pub fn enter(&mut self, kind: Kind, origin: &Origin, holder: Option<Holder>) {
+        self.load.enter(kind, origin);
         if let Some(node) = holder.and_then(|holder| self.node(holder)) {
-            node.busy[kind as usize] += 1;
+            node.load.enter(kind, origin);
+        }
+        if let Origin::Schedule(name) = origin {
+            *self.schedules.entry(Arc::clone(name)).or_default() += 1;
         }
     }
 
-    pub fn exit(&mut self, kind: Kind, holder: Option<Holder>) {
-        self.busy[kind as usize] -= 1;
+    pub fn exit(&mut self, kind: Kind, origin: &Origin, holder: Option<Holder>) {
+        self.load.exit(kind, origin);
         if let Some(node) = holder.and_then(|holder| self.node(holder)) {
-            node.busy[kind as usize] -= 1;
+            node.load.exit(kind, origin);
+        }
+        if let Origin::Schedule(name) = origin
+            && let Some(running) = self.schedules.get_mut(name)
+        {
+            *running -= 1;
+            if *running == 0 {
+                self.schedules.remove(name);
+            }
         }
     }
 
     pub fn busy(&self, kind: Kind) -> u32 {
-        self.busy[kind as usize]
+        self.load.total(kind)
     }
 
     pub fn busy_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.nodes.iter().flatten().filter(|(_, node)| node.busy != [0; 3]).map(|(id, _)| *id)
+        self.nodes.iter().flatten().filter(|(_, node)| !node.load.is_idle()).map(|(id, _)| *id)
     }
 
     pub fn load_of(&self, node: NodeId, kind: Kind) -> Workers {
         let node = self.nodes.as_ref().and_then(|nodes| nodes.get(&node));
-        node.map(|node| Workers { busy: node.busy[kind as usize], limit: node.slots.of(kind) }).unwrap_or_default()
+        node.map(|node| Workers { busy: node.load.total(kind), limit: node.slots.of(kind) }).unwrap_or_default()
     }
 }

@@ -1,11 +1,12 @@
 //! Holds the jobs that are due, and picks the one that may start next.
 //!
-//! Jobs of one queue, kind and target are held back for the same reasons, so they stand in one
+//! Jobs of one queue, class and target are held back for the same reasons, so they stand in one
 //! lane, and only the head of each lane is ever looked at. A target that refuses has its lanes
 //! set aside until something changes for it. So held jobs cost nothing, and block no others.
 
 mod crew;
 mod gate;
+mod load;
 mod meter;
 mod queue;
 mod status;
@@ -26,6 +27,7 @@ use crate::job::{Holder, JobId, Kind, Profile};
 use crate::rules::Rules;
 use crate::time::{Instant, Span};
 use crew::Crew;
+use load::Origin;
 use queue::{Class, QueueId, Queues};
 use target::{Admit, TargetId, Targets};
 
@@ -114,7 +116,8 @@ impl Dispatch {
     pub fn open_lane(&mut self, profile: &Profile) -> LaneId {
         let queue = self.queues.find_or_add(&profile.queue, &self.rules);
         let target = profile.target.as_deref().map(|name| self.targets.find_or_add(name, &self.rules));
-        let class = (profile.kind, profile.node.as_deref().map(Arc::from));
+        let class =
+            Class { kind: profile.kind, origin: Origin::of(profile), home: profile.node.as_deref().map(Arc::from) };
         let id = *self.lane_ids.entry((queue, class.clone(), target)).or_insert_with(|| {
             let lane = Lane { queue, class, target, held: BTreeSet::new(), shown: None, profiles: 0 };
             let id = LaneId(self.lanes.insert(lane));
@@ -136,6 +139,13 @@ impl Dispatch {
         if lane.profiles == 0 {
             let lane = self.lanes.remove(id.0);
             debug_assert!(lane.held.is_empty() && lane.shown.is_none());
+            // Each pick looks at every class of a queue, and there is one for each schedule.
+            let heads = &mut self.queues[lane.queue].heads;
+            if matches!(lane.class.origin, Origin::Schedule(_))
+                && heads.get(&lane.class).is_some_and(BTreeSet::is_empty)
+            {
+                heads.remove(&lane.class);
+            }
             self.lane_ids.remove(&(lane.queue, lane.class, lane.target));
             lane.target.into_iter().for_each(|target| self.targets.detach(target, id, now));
         }
@@ -182,7 +192,7 @@ impl Dispatch {
 
     /// Whether `taker` has room for this kind of job, and the queue allows one.
     fn can_start(&self, taker: Taker, queue: QueueId, class: &Class, now: Instant) -> bool {
-        let kind = class.0;
+        let kind = class.kind;
         let has_room = match taker {
             Taker::Pool => {
                 kind != Kind::Task && self.crew.has_room(self.queues[queue].placing(class), self.rules.slots)
@@ -199,7 +209,8 @@ impl Dispatch {
     /// Takes out the job that `taker` should start now, if any may.
     pub fn pick(&mut self, taker: Taker, now: Instant, jobs: &Table) -> Option<JobId> {
         loop {
-            let (head, lane) = self.queues.next_turn(|queue, class| self.can_start(taker, queue, class, now))?;
+            let (head, lane) =
+                self.queues.next_turn(&self.rules, |queue, class| self.can_start(taker, queue, class, now))?;
             let (id, lane) = match self.lanes[lane.0].target.map(|target| (target, self.targets.admit(target, now))) {
                 None | Some((_, Admit::Head)) => (head.id, lane),
                 Some((target, Admit::Probe(wanted))) => {
@@ -241,24 +252,24 @@ impl Dispatch {
 
     pub fn started(&mut self, id: LaneId, holder: Option<Holder>, now: Instant, changes: &mut Vec<Change>) -> Ordinal {
         let lane = &self.lanes[id.0];
-        self.crew.enter(lane.class.0, holder);
-        self.queues.started(lane.queue, lane.class.0, now, changes);
+        self.crew.enter(lane.class.kind, &lane.class.origin, holder);
+        self.queues.started(lane.queue, lane.class.kind, now, changes);
         lane.target.map(|target| self.targets[target].started(now, changes)).unwrap_or_default()
     }
 
     /// Counts an attempt that began before a restart.
     pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> Ordinal {
         let lane = &self.lanes[id.0];
-        self.crew.enter(lane.class.0, holder);
-        self.queues[lane.queue].enter(lane.class.0);
+        self.crew.enter(lane.class.kind, &lane.class.origin, holder);
+        self.queues[lane.queue].enter(lane.class.kind);
         lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
         Ordinal::default()
     }
 
     pub fn ended(&mut self, id: LaneId, run: &Run, job: JobId, sign: Sign, now: Instant, changes: &mut Vec<Change>) {
         let lane = &self.lanes[id.0];
-        self.crew.exit(lane.class.0, run.grant.holder);
-        self.queues[lane.queue].exit(lane.class.0);
+        self.crew.exit(lane.class.kind, &lane.class.origin, run.grant.holder);
+        self.queues[lane.queue].exit(lane.class.kind);
         if let Some(target) = lane.target {
             self.targets.ended(target, run.ordinal, job, sign, now, changes);
             self.set_shut(target, false);
@@ -298,7 +309,7 @@ impl Dispatch {
 
     pub fn has_tasks(&self, name: &str, now: Instant) -> bool {
         self.queues.find(name).is_some_and(|id| {
-            self.queues[id].heads.get(&(Kind::Task, None)).is_some_and(|heads| !heads.is_empty())
+            self.queues[id].heads.get(&Class::TASKS).is_some_and(|heads| !heads.is_empty())
                 && self.queues[id].obstacle(now).is_none()
         })
     }

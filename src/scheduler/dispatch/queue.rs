@@ -6,18 +6,36 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use super::crew::Placing;
+use super::load::Origin;
 use super::meter::{Limit, Meter};
 use super::{LaneId, Rank};
 use crate::job::Kind;
-use crate::rules::{Nodes, Rules};
+use crate::rules::{Nodes, Overlap, Rules};
 use crate::scheduler::{Change, Memo, News};
 use crate::time::Instant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct QueueId(usize);
 
-/// The jobs that the same workers can take: a kind and, in a cluster, the node that took them.
-pub type Class = (Kind, Option<Arc<str>>);
+/// The jobs that the same workers can take.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class {
+    pub kind: Kind,
+    pub origin: Origin,
+    /// In a cluster, the node that took them.
+    pub home: Option<Arc<str>>,
+}
+
+impl Class {
+    pub const TASKS: Self = Self { kind: Kind::Task, origin: Origin::Submitted, home: None };
+
+    /// Whether these go ahead of other jobs of their priority, so that a backlog at a limit costs a
+    /// schedule no beat. Only runs that skip do, since runs that pile up could starve the others.
+    fn goes_first(&self, rules: &Rules) -> bool {
+        let Origin::Schedule(name) = &self.origin else { return false };
+        rules.schedules.get(&**name).is_some_and(|schedule| schedule.overlap == Overlap::Skip)
+    }
+}
 
 pub enum Obstacle {
     Paused,
@@ -46,8 +64,8 @@ impl Queue {
         if self.paused { Some(Obstacle::Paused) } else { self.meter.reached(now).map(Obstacle::Limit) }
     }
 
-    pub fn placing<'a>(&'a self, (kind, home): &'a Class) -> Placing<'a> {
-        Placing { kind: *kind, home: home.as_deref(), nodes: self.nodes.as_ref() }
+    pub fn placing<'a>(&'a self, Class { kind, origin, home }: &'a Class) -> Placing<'a> {
+        Placing { kind: *kind, origin, home: home.as_deref(), nodes: self.nodes.as_ref() }
     }
 
     pub fn is_live(&self, rules: &Rules) -> bool {
@@ -127,12 +145,17 @@ impl Queues {
 
     /// The head that goes next. Among queues of one priority, the one with the fewest workers gets
     /// the free one, so slow jobs do not crowd out quick ones.
-    pub(super) fn next_turn(&self, can_start: impl Fn(QueueId, &Class) -> bool) -> Option<(Rank, LaneId)> {
+    pub(super) fn next_turn(
+        &self,
+        rules: &Rules,
+        can_start: impl Fn(QueueId, &Class) -> bool,
+    ) -> Option<(Rank, LaneId)> {
         let offers = self.all.iter().enumerate().filter(|(_, queue)| queue.held > 0).filter_map(|(i, queue)| {
             let heads = queue.heads.iter().filter_map(|(class, heads)| Some((*heads.first()?, class)));
-            let (head, (kind, _)) =
-                heads.filter(|(_, class)| can_start(QueueId(i), class)).min_by_key(|(head, _)| *head)?;
-            Some((Reverse(queue.priority), queue.running[*kind as usize], queue.served, head))
+            let (head, class) = heads
+                .filter(|(_, class)| can_start(QueueId(i), class))
+                .min_by_key(|(head, class)| (head.0.priority, !class.goes_first(rules), *head))?;
+            Some((Reverse(queue.priority), queue.running[class.kind as usize], queue.served, head))
         });
         offers.min().map(|(.., head)| head)
     }

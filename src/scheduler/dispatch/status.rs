@@ -54,7 +54,7 @@ impl Dispatch {
             Some(Obstacle::Limit(reached)) => Some(limit(&format!("queue '{}'", queue.name), reached, now)),
             None => None,
         };
-        let stall = self.stall_of(lane.class.0, now).map(|stall| (WaitsFor::Daemon, stall.why.clone()));
+        let stall = self.stall_of(lane.class.kind, now).map(|stall| (WaitsFor::Daemon, stall.why.clone()));
         let of_target = || {
             target.and_then(|target| Some(limit(&format!("target {}", target.name), target.meter.reached(now)?, now)))
         };
@@ -83,13 +83,14 @@ impl Dispatch {
         })
     }
 
+    /// Runs and hooks count as busy, so there can be more of those than the limit.
     pub fn workers(&self, kind: Kind) -> Workers {
-        self.crew.workers(Placing { kind, home: None, nodes: None }, self.rules.slots)
+        Workers { busy: self.crew.busy(kind), ..self.crew.workers(Placing::anywhere(kind), self.rules.slots) }
     }
 
     pub fn trouble(&self, now: Instant) -> Option<String> {
         let stall = Kind::ALL.iter().find_map(|kind| self.stall_of(*kind, now)).map(|stall| stall.why.clone());
-        stall.or_else(|| self.crew.trouble(Placing { kind: Kind::Http, home: None, nodes: None }))
+        stall.or_else(|| self.crew.trouble(Placing::anywhere(Kind::Http)))
     }
 
     pub fn queue_status(&self, anchor: Anchor) -> Vec<QueueStatus> {

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::LaneId;
 use super::gate::{Gate, Load, Ordinal, Sign};
 use super::meter::{Limit, Meter};
-use crate::job::JobId;
+use crate::job::{JobId, as_host};
 use crate::protocol::GateState;
 use crate::rules::Rules;
 use crate::scheduler::change::Outage;
@@ -135,12 +135,13 @@ pub struct Targets {
 }
 
 impl Targets {
+    /// The target with exactly this name, or else the host that it names in any case.
     pub fn find(&self, name: &str) -> Option<TargetId> {
-        self.ids.get(&name.to_lowercase()).copied()
+        self.ids.get(name).or_else(|| self.ids.get(&as_host(name)?)).copied()
     }
 
     pub fn find_or_add(&mut self, name: &str, rules: &Rules) -> TargetId {
-        *self.ids.entry(name.to_lowercase()).or_insert_with(|| {
+        *self.ids.entry(name.to_owned()).or_insert_with(|| {
             let (name, meter, gate) = (name.to_owned(), Meter::default(), Gate::default());
             let mut target = Target {
                 name,
@@ -186,7 +187,7 @@ impl Targets {
     pub fn forget_idle(&mut self, now: Instant, changes: &mut Vec<Change>) {
         for id in std::iter::from_fn(|| self.idle.pop(now)).take(BUDGET as usize) {
             let mut target = self.all.remove(id.0);
-            self.ids.remove(&target.name.to_lowercase());
+            self.ids.remove(&target.name);
             target.meter.last_start = None;
             target.watch(changes, |target| target.gate.reset());
             if target.noted {

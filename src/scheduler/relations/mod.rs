@@ -44,7 +44,10 @@ impl Relations {
     /// Gives the job that has lost the first place of its `order` key to this one.
     pub fn insert(&mut self, id: JobId, links: Option<&Links>, parents: &[Parent]) -> Option<JobId> {
         self.after.insert(id, parents);
-        let links = links?;
+        self.link(id, links?)
+    }
+
+    fn link(&mut self, id: JobId, links: &Links) -> Option<JobId> {
         self.links.insert(id, links.clone());
         if let Some(key) = links.unique {
             self.unique.insert(key, id);
@@ -54,16 +57,30 @@ impl Relations {
 
     pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Left {
         let mut left = self.after.remove(id, succeeded);
-        let Some(links) = self.links.remove(&id) else { return left };
+        let kept = self.links.get(&id).filter(|_| succeeded).and_then(|links| links.unique.zip(links.unique_for));
+        left.freed.extend(self.unlink(id, now));
+        if let Some((key, span)) = kept {
+            let until = now + span;
+            self.unique.keep(key, id, until);
+            changes.push(Change::KeyKept { key, id, until, now });
+        }
+        left
+    }
+
+    /// Takes a job's keys from it, and gives the job that is now first of its `order` key.
+    fn unlink(&mut self, id: JobId, now: Instant) -> Option<JobId> {
+        let links = self.links.remove(&id)?;
         if let Some(key) = links.unique {
             self.unique.remove(key, id, now);
-            if let Some(until) = links.unique_for.filter(|_| succeeded).map(|span| now + span) {
-                self.unique.keep(key, id, until);
-                changes.push(Change::KeyKept { key, id, until, now });
-            }
         }
-        left.freed.extend(links.order.and_then(|key| self.order.remove(key, id)));
-        left
+        self.order.remove(links.order?, id)
+    }
+
+    /// Replaces a waiting job's keys, and gives the jobs that this may have freed or blocked.
+    pub fn relink(&mut self, id: JobId, links: Option<&Links>, now: Instant) -> Vec<JobId> {
+        let freed = self.unlink(id, now);
+        let displaced = links.and_then(|links| self.link(id, links));
+        freed.into_iter().chain(displaced).collect()
     }
 
     pub fn keep(&mut self, key: KeyHash, id: JobId, until: Instant) {
@@ -79,8 +96,11 @@ impl Relations {
     }
 
     pub fn holder(&self, key: KeyHash, running: &Running, now: Instant) -> Option<JobId> {
-        let has_let_go =
-            |id: &JobId| self.links[id].unique_until == Some(UniqueUntil::Started) && running.get(*id).is_some();
+        // A cancelled attempt may take long to end, and a duplicate of its job would never run.
+        let has_let_go = |id: &JobId| {
+            let until = self.links[id].unique_until;
+            running.get(*id).is_some_and(|run| run.grant.cancelled || until == Some(UniqueUntil::Started))
+        };
         self.unique.holders(key).find(|id| !has_let_go(id)).or_else(|| self.unique.keeper(key, now))
     }
 

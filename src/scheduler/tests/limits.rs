@@ -26,7 +26,7 @@ fn a_blocked_queue_or_target_delays_no_other() {
         json!({"queue": "narrow"}),
         json!({"queue": "paused"}),
         json!({"target": "db"}),
-        json!({"target": "DB", "priority": -1}),
+        json!({"target": "db", "priority": -1}),
         json!({"priority": -2}),
     ];
     let ids = jobs.map(|job| rig.submit(job));

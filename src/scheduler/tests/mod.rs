@@ -3,6 +3,7 @@
 mod gates;
 mod limits;
 mod relations;
+mod runs;
 mod schedules;
 mod timers;
 
@@ -44,6 +45,7 @@ impl Scheduler {
             self.sleepers.is_empty()
                 && self.pinned.is_empty()
                 && self.grants().is_empty()
+                && self.runs.all().is_empty()
                 && self.relations.ids().is_empty()
         );
         assert_eq!((self.profiles.len(), self.dispatch.len(), self.next_wake()), (0, 0, Instant::NEVER));

@@ -52,6 +52,8 @@ fn every_promise_holds_under_random_faults() {
             "holding",
             "recovering",
             "skipped",
+            "superseded",
+            "redefined",
         ] {
             assert!(seen.contains(sight), "no seed met '{sight}'");
         }

@@ -7,7 +7,7 @@ use crate::job::{JobId, JobSpec, Kind, State, UniqueUntil};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::rules::Failed;
-use crate::scheduler::{Body, Change, Ending, Memo, News, Start, Tried};
+use crate::scheduler::{Body, Change, Ending, News, Start, Tried};
 use crate::time::{Anchor, Instant, Span};
 
 #[derive(Debug)]
@@ -36,6 +36,8 @@ struct Job {
     spec: JobSpec,
     state: State,
     is_hook: bool,
+    /// Whether it follows the schedule, which a run does not if it was retried while there was none.
+    is_run: bool,
     attempts: u32,
     spent: u32,
     /// When its timer was created, as far as the promises tell: no sooner than this.
@@ -74,13 +76,12 @@ pub struct Oracle {
     /// By queue and key.
     kept: BTreeMap<(String, String), (JobId, Instant)>,
     hooks_owed: BTreeSet<JobId>,
-    last_run: Option<JobId>,
 }
 
 impl Oracle {
     pub fn new(settings: Settings, anchor: Anchor) -> Self {
         let (sights, jobs, last_id, paused, last_start, kept, hooks_owed) = Default::default();
-        Self { settings, anchor, sights, jobs, last_id, paused, last_start, kept, hooks_owed, last_run: None }
+        Self { settings, anchor, sights, jobs, last_id, paused, last_start, kept, hooks_owed }
     }
 
     pub fn ids(&self) -> Vec<JobId> {
@@ -159,7 +160,9 @@ impl Oracle {
     fn holders(&self, spec: &JobSpec, now: Instant) -> Vec<JobId> {
         let Some(key) = spec.unique.clone() else { return Vec::new() };
         let queue = spec.queue.as_deref().unwrap_or("default");
-        let has_let_go = |job: &Job| job.state == State::Running && job.spec.unique_until == Some(UniqueUntil::Started);
+        let has_let_go = |job: &Job| {
+            job.state == State::Running && (job.is_cancelled || job.spec.unique_until == Some(UniqueUntil::Started))
+        };
         let live =
             self.live().filter(|(_, job)| job.spec.unique == spec.unique && job.queue() == queue && !has_let_go(job));
         live.map(|(id, _)| *id)
@@ -177,8 +180,10 @@ impl Oracle {
                     "job {} came back to a key that is held",
                     record.id
                 );
+                let has_schedule = self.settings.run_command().is_some();
                 let job = self.job(record.id);
                 assert!(job.state.is_final());
+                job.is_run = job.spec.schedule.is_some() && has_schedule;
                 (job.state, job.spent, job.born, job.earliest, job.horizon) =
                     (State::Waiting, 0, now, now, record.timing.horizon);
                 (job.is_cancelled, job.is_pinned, job.cause, job.last) = (false, false, None, None);
@@ -208,7 +213,12 @@ impl Oracle {
             Change::Told(News::Paused { queue, paused: false }) => drop(self.paused.remove(queue)),
             Change::Told(News::Gate { state, .. }) => drop(self.sights.insert(state.as_str())),
             Change::Told(News::Skipped { .. }) => drop(self.sights.insert("skipped")),
-            Change::Noted(Memo::Schedule { mark: None, .. }) => self.last_run = None,
+            Change::Redefined { id, job: new } => {
+                self.sights.insert("redefined");
+                let job = self.job(*id);
+                assert!(job.state == State::Waiting && job.is_run, "job {id} is redefined, but is no waiting run");
+                job.spec = (*new.spec).clone();
+            }
             Change::Regranted { .. } | Change::Blamed { .. } | Change::Noted(_) | Change::KeyKept { .. } => {}
         }
     }
@@ -224,10 +234,8 @@ impl Oracle {
             }
         };
         assert_eq!(self.holders(&spec, now), [], "job {id} duplicates another");
-        // Only a schedule's runs have a name.
-        if spec.name.is_some() {
-            assert!(!self.last_run.replace(id).is_some_and(|last| self.is_live(&last)), "run {id} overlaps the last");
-        }
+        let is_run = spec.schedule.is_some();
+        assert!(!is_run || self.live().all(|(_, job)| !job.is_run || job.is_cancelled), "run {id} overlaps another");
         let any = spec.after_any.iter().flat_map(|ids| &ids.0).filter(|id| self.is_live(id)).map(|id| (*id, true));
         let strict = spec
             .after
@@ -245,6 +253,7 @@ impl Oracle {
             spec,
             state: State::Waiting,
             is_hook,
+            is_run,
             attempts,
             spent,
             born: earliest,
@@ -271,6 +280,8 @@ impl Oracle {
             job.earliest <= now && !(job.is_pinned && job.spec.at > Some(self.anchor.wall(now))),
             "job {id} starts early"
         );
+        let program = job.spec.command.as_ref().map(|command| command[0].lossy().into_owned());
+        assert!(!job.is_run || program == self.settings.run_command(), "run {id} is not what the config says");
         assert!(now < job.horizon, "job {id} starts past its horizon");
         assert!(job.parents.is_empty(), "job {id} starts before {:?}", job.parents);
         assert!(!self.paused.contains(job.queue()), "job {id} starts in a paused queue");
@@ -330,7 +341,8 @@ impl Oracle {
         let (job, state) = (&self.jobs[&id], State::from(cause));
         let is_right = match cause {
             Cause::Ok => job.last == Some(Outcome::Ok),
-            Cause::Cancelled => job.is_cancelled,
+            Cause::Cancelled => job.is_cancelled || (job.is_run && self.settings.run_command().is_none()),
+            Cause::Superseded => job.is_run && self.settings == Settings(1) && job.last.is_some(),
             Cause::MaxAttempts => {
                 self.settings.policy(job.policy()).max_attempts.is_some_and(|limit| limit == 1 || job.spent >= limit)
             }

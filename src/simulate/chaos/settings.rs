@@ -55,6 +55,11 @@ impl Settings {
         }
     }
 
+    /// What the schedule runs, if there is one.
+    pub fn run_command(self) -> Option<String> {
+        (self != CALM).then(|| format!("beat-{}", self.0))
+    }
+
     pub fn config(self) -> Config {
         static CONFIGS: LazyLock<Vec<Config>> =
             LazyLock::new(|| (0..3).map(|v| Config::from_text(&Settings(v).toml()).unwrap()).collect());
@@ -64,10 +69,13 @@ impl Settings {
 
     fn toml(self) -> String {
         let (quick, timer) = (self.policy("quick"), self.policy("timer"));
-        let schedule = if self == CALM {
-            String::new()
-        } else {
-            format!("[schedule.beat]\nevery = {}\ncommand = ['beat']\npolicy = 'quick'", 20 + self.0)
+        let keys = match self.0 {
+            0 => "policy = 'quick'",
+            _ => "queue = 'narrow'\ntarget = 'a:80'\npriority = 1",
+        };
+        let schedule = match self.run_command() {
+            Some(command) => format!("[schedule.beat]\nevery = {}\ncommand = ['{command}']\n{keys}", 20 + self.0),
+            None => String::new(),
         };
         format!(
             "[workers]\ncommands = {}\nhttp = {}

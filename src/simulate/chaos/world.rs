@@ -262,12 +262,15 @@ impl World {
         for (before, after) in before.lines().zip(self.scheduler.snapshot().lines()).filter(|_| was_whole) {
             assert_eq!(before, after, "a restart has changed something");
         }
+        // A reload that the crash has undone takes effect now, and can change or cancel runs.
+        self.log([Fact::Reloaded(self.settings)]);
+        self.commit(usize::MAX);
         self.compare();
         if self.rng.random_bool(0.1) {
             self.step_clock();
         }
         self.scheduler.set_anchor(self.anchor, self.now);
-        self.log([Fact::Reloaded(self.settings)]);
+        self.log([]);
         for (id, _) in self.scheduler.grants().into_iter().filter(|(_, grant)| grant.lease.is_none()) {
             self.scheduler.report(id, Report::new(Outcome::Lost), self.now);
         }

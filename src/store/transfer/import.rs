@@ -72,9 +72,12 @@ impl Db {
                             (outage.since, outage.next_probe) = (rebased(outage.since), rebased(outage.next_probe))
                         });
                     }
-                    Memo::Schedule { mark, .. } => {
-                        mark.iter_mut().for_each(|mark| mark.last_job = mark.last_job.map(moved))
+                    Memo::Schedule { mark: Some(mark), .. } => {
+                        for id in mark.last_job.iter_mut().chain(&mut mark.overdue) {
+                            *id = moved(*id);
+                        }
                     }
+                    Memo::Schedule { mark: None, .. } => {}
                 }
                 self.put_memo(memo, offset == JobId::FIRST)?;
             }

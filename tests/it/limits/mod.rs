@@ -1,6 +1,7 @@
 //! Queues, limits, gates and the simulator.
 
 mod gates;
+mod names;
 mod queues;
 mod simulate;
 

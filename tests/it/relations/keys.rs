@@ -86,3 +86,20 @@ fn an_order_key_keeps_its_line_through_retries_a_revival_and_a_crash() {
     finish(&mut link, &running, "error:down");
     [a, b, c].into_iter().for_each(|id| attempt(&mut link, id, "ok"));
 }
+
+#[test]
+fn a_job_that_is_cancelled_while_it_runs_gives_up_its_unique_key_at_once() {
+    let site = Site::new("");
+    let (daemon, mut link) = (site.serve(), site.link());
+    let job = task(json!({"unique": "k"}));
+    let first = link.submit(job.clone());
+    let running = lease(&mut link);
+    link.ok(json!({"request": "cancel", "ids": [first]}));
+    let second = link.submit(job.clone());
+    assert_ne!(second, first);
+    daemon.kill();
+    let (_daemon, mut link) = (site.serve(), site.link());
+    assert_eq!(link.submit(job.clone()), second);
+    finish(&mut link, &running, "error:Stopped");
+    assert_eq!(link.submit(job), second);
+}

@@ -4,6 +4,7 @@ mod after;
 mod hooks;
 mod keys;
 mod recipes;
+mod runs;
 mod schedules;
 
 use serde_json::{Value, json};
