@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::{Context, Result, print};
+use super::{Context, Failure, Result, print};
 use crate::client::{Client, ClientError};
 use crate::job::{Attempt, Bytes, JobId, Stream};
 use crate::problem::Code;
@@ -36,6 +36,14 @@ struct Whole {
     truncated: bool,
 }
 
+#[derive(PartialEq)]
+enum Printed {
+    /// All was printed, but for any cut that a limit made and that is marked in the data.
+    Kept,
+    /// Output could not be stored, or is no longer kept.
+    Lost,
+}
+
 pub fn run(args: &Args, context: &Context) -> Result {
     let mut client = context.client()?;
     let latest = |client: &mut Client, attempt| {
@@ -47,23 +55,25 @@ pub fn run(args: &Args, context: &Context) -> Result {
         return Ok(());
     }
     n = args.attempt.unwrap_or(n.max(1));
+    let mut is_any_lost = false;
     loop {
         let now = latest(&mut client, None)?;
         if now.attempt >= n || (now.state.is_final() && args.attempt.is_some()) {
-            print_attempt(&mut client, args, n)?;
+            is_any_lost |= print_attempt(&mut client, args, n)? == Printed::Lost;
             if !args.follow || args.attempt.is_some() {
-                return Ok(());
+                break;
             }
             n += 1;
         } else if now.state.is_final() {
-            return Ok(());
+            break;
         } else {
             std::thread::sleep(POLL);
         }
     }
+    if is_any_lost { Err(Failure::Exit(1)) } else { Ok(()) }
 }
 
-fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
+fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
     let mut offsets = [0; 2];
     let mut whole = Whole { attempt: n, ..Whole::default() };
     let mut bytes_cut = 0;
@@ -86,13 +96,13 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
                         if problem.code == Code::UnknownAttempt && args.attempt.is_none() =>
                     {
                         print::note(&format!("attempt {n} is no longer kept, so its output is skipped"));
-                        return Ok(());
+                        return Ok(Printed::Lost);
                     }
                     output => output?,
                 };
                 if gone {
                     print::note(&format!("the output of attempt {n} is no longer kept"));
-                    return Ok(());
+                    return Ok(Printed::Lost);
                 }
                 let mark = if cut > 0 { format!("\n[retryd: {cut} bytes cut]\n") } else { String::new() };
                 let out: &mut dyn Write = match (args.json, stream) {
@@ -119,14 +129,21 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result {
             std::thread::sleep(POLL);
         }
     }
+    let mut printed = Printed::Kept;
     if let Some(cause) = truncation(client, args.id, n, bytes_cut)? {
+        if cause.starts_with(Attempt::OUTPUT_LOST) {
+            printed = Printed::Lost;
+        }
         whole.truncated = true;
         if is_stderr_mid_line {
             drop(io::stderr().write_all(b"\n"));
         }
         print::note(&format!("the output of attempt {n} is truncated: {cause}"));
     }
-    Ok(if args.json { print::json(&whole) } else { Ok(()) }?)
+    if args.json {
+        print::json(&whole)?;
+    }
+    Ok(printed)
 }
 
 /// Why what was printed is less than the attempt gave, if it is.

@@ -225,9 +225,7 @@ impl JobSpec {
                 _ => {}
             }
         }
-        if self.parents().nth(MAX_PARENTS).is_some() {
-            return Err(Problem::limit("after", format!("a job is limited to {MAX_PARENTS} others to run after")));
-        }
+        self.check_parent_count()?;
         if self.at.is_some() && self.delay.is_some() {
             return Err(Problem::invalid("at", "give at or delay, not both"));
         }
@@ -236,6 +234,13 @@ impl JobSpec {
                 "timeout",
                 "a timeout of 0 would end every attempt at once; give more, or none",
             ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_parent_count(&self) -> Result<(), Problem> {
+        if self.parents().nth(MAX_PARENTS).is_some() {
+            return Err(Problem::limit("after", format!("a job is limited to {MAX_PARENTS} others to run after")));
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
--- Written once. The spec is last, so that a filter never reads through a large one.
+-- Written once, and again when a waiting run takes its schedule's new definition.
+-- The spec is last, so that a filter never reads through a large one.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     submitted INTEGER NOT NULL,

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 
 use super::input::Input;
-use super::line;
+use super::{indexes, line};
 use crate::cli::inherited::Inherited;
 use crate::cli::{Failure, Result, print};
 use crate::client::{Client, ClientError};
@@ -43,12 +43,14 @@ impl Bulk {
         Failure::Refused(format!("{}, line {line}: {cause}; {queued}", self.input.name))
     }
 
-    /// Gives `send` the jobs a chunk at a time, with how many came before.
+    /// Gives `send` the jobs a chunk at a time, with how many came before. It returns their receipts,
+    /// of which a dry run has none.
     fn chunks(
         &self,
         is_real: bool,
-        mut send: impl FnMut(Vec<JobSpec>, usize) -> Result<std::result::Result<(), Problem>>,
+        mut send: impl FnMut(Vec<JobSpec>, usize) -> Result<std::result::Result<Vec<Receipt>, Problem>>,
     ) -> Result {
+        let mut receipts = Vec::new();
         let (mut items, mut done) = (self.input.items().peekable(), 0);
         while items.peek().is_some() {
             let (mut jobs, mut lines, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -59,17 +61,22 @@ impl Bulk {
                 if item.len() > MAX_LINE {
                     return Err(self.refusal(line, "a line is limited to 8 MiB", queued));
                 }
-                let job = self.job(item).map_err(|problem| self.refusal(line, &problem.message, queued))?;
+                let refusal = |problem: Problem| self.refusal(line, &problem.message, queued);
+                let mut job = self.job(item).map_err(refusal)?;
+                indexes::translate(&mut job, done + jobs.len(), done, &receipts).map_err(refusal)?;
                 bytes += serde_json::to_vec(&job).map_or(0, |json| json.len());
                 lines.push(line);
                 jobs.push(job);
             }
-            if let Err(Problem { message, index, .. }) = send(jobs, done)? {
-                let index = index.unwrap_or(0);
-                let cause = message
-                    .strip_prefix(&format!("jobs.{index}"))
-                    .map_or(&*message, |rest| rest.trim_start_matches([':', '.', ' ']));
-                return Err(self.refusal(lines.get(index).copied().unwrap_or(0), cause, queued));
+            match send(jobs, done)? {
+                Ok(new) => receipts.extend(new),
+                Err(Problem { message, index, .. }) => {
+                    let index = index.unwrap_or(0);
+                    let cause = message
+                        .strip_prefix(&format!("jobs.{index}"))
+                        .map_or(&*message, |rest| rest.trim_start_matches([':', '.', ' ']));
+                    return Err(self.refusal(lines.get(index).copied().unwrap_or(0), cause, queued));
+                }
             }
             done += lines.len();
         }
@@ -138,7 +145,7 @@ impl Bulk {
             bar.inc(jobs.len() as u64);
             let submit =
                 Submit { jobs: Some(jobs), dry_run: Some(true), ahead: ahead.try_into().ok(), ..Submit::default() };
-            refused(client.call::<IgnoredAny>(&Request::Submit(submit)).map(drop))
+            refused(client.call::<IgnoredAny>(&Request::Submit(submit)).map(|_| Vec::new()))
         });
         bar.finish_and_clear();
         checked
@@ -148,14 +155,14 @@ impl Bulk {
         let bar = print::progress("queueing", self.input.items().count());
         let queued = self.chunks(true, |jobs, _| {
             bar.inc(jobs.len() as u64);
-            refused(client.submit_all(jobs).map(|receipts| bar.suspend(|| show(&receipts))))
+            refused(client.submit_all(jobs).inspect(|receipts| bar.suspend(|| show(receipts))))
         });
         bar.finish_and_clear();
         queued
     }
 }
 
-fn refused(reply: std::result::Result<(), ClientError>) -> Result<std::result::Result<(), Problem>> {
+fn refused<T>(reply: std::result::Result<T, ClientError>) -> Result<std::result::Result<T, Problem>> {
     match reply {
         Err(ClientError::Refused(problem)) => Ok(Err(problem)),
         other => Ok(Ok(other?)),

@@ -1,6 +1,7 @@
 //! `retryd submit`.
 
 mod bulk;
+mod indexes;
 mod input;
 mod line;
 

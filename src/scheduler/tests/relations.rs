@@ -11,7 +11,15 @@ fn revive(rig: &mut Rig, id: u64, mut keys: Value, parents: &[u64]) -> Result<()
     let (profile, parents) =
         (Profile::of(&spec, None, false), parents.iter().map(|id| Parent { id: JobId(*id), any: false }).collect());
     let revived = rig.scheduler.revive(
-        Revival { id: JobId(id), links: Links::of(&spec, &profile), profile, priority: 0, attempts: 1, state: State::Failed, parents },
+        Revival {
+            id: JobId(id),
+            links: Links::of(&spec, &profile),
+            profile,
+            priority: 0,
+            attempts: 1,
+            state: State::Failed,
+            parents,
+        },
         rig.now,
     );
     rig.turn();

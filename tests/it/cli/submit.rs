@@ -52,6 +52,39 @@ fn a_bad_line_far_into_a_file_is_named_and_nothing_is_queued() {
 }
 
 #[test]
+fn an_index_names_a_job_of_the_file_in_whichever_chunk_it_is_sent() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let holder = site.link().submit(json!({"task": 0, "unique": "k"}));
+    let mut jobs = vec![json!({"task": 1}); 2100];
+    // A duplicate takes no id, so the ids of later jobs cannot be worked out from their places.
+    jobs[1]["unique"] = json!("k");
+    let links = [(5, 2), (1000, 999), (1001, 1000), (1500, 1), (1600, 3), (2050, 1200), (2099, 2001)];
+    for (child, parent) in links {
+        jobs[child]["after"] = json!({"index": parent});
+    }
+    jobs[2098]["after_any"] = json!([{"index": 0}, holder, {"index": 2097}]);
+    // Blank lines are not jobs, and do not count.
+    let file: String = jobs.iter().map(|job| format!("{job}\n\n")).collect();
+
+    site.write("jobs", format!("{file}{}", json!({"task": 1, "after": {"index": 2100}})));
+    for args in [&["submit", "--from", "jobs"][..], &["submit", "--from", "jobs", "--dry-run"]] {
+        let said = site.run(args).fails(1);
+        assert!(said.contains("line 4201: index 2100 is not an earlier job"), "{said}");
+    }
+    site.write("jobs", file);
+    assert_eq!(site.run(&["submit", "--from", "jobs", "--dry-run", "--json"]).json()["count"], 2100);
+    assert_eq!(listed(&site, &[]).len(), 1);
+
+    let printed = site.run(&["submit", "--from", "jobs"]).ok();
+    let ids: Vec<u64> = printed.lines().map(|id| id.parse().unwrap()).collect();
+    for (child, parent) in links {
+        assert_eq!(site.show(ids[child])["after"], json!([ids[parent]]), "job {child}");
+    }
+    assert_eq!(site.show(ids[2098])["after_any"], json!([ids[0], holder, ids[2097]]));
+}
+
+#[test]
 fn each_item_stays_inside_its_one_argument() {
     let site = Site::new("");
     let _daemon = site.serve();

@@ -62,7 +62,7 @@ fn output_that_could_not_be_written_is_marked_with_the_cause() {
     let job = site.wait(site.submit(&["echo", "data"]));
     assert_eq!(job["attempts"][0]["truncated"], true, "{job}");
     assert!(site.run(&["show", "1"]).ok().contains("could not store all of its output"));
-    assert!(site.run(&["logs", "1"]).stderr.contains("could not store all of its output"));
+    assert!(site.run(&["logs", "1"]).fails(1).contains("could not store all of its output"));
 }
 
 #[test]
@@ -75,5 +75,8 @@ fn output_that_is_not_kept_at_all_is_marked() {
         }
         until("logs says so", || site.run(&["logs", "1"]).stderr.contains("no longer kept"));
         assert_eq!(site.show(1)["attempts"][0]["truncated"], true, "{limit}");
+        for args in [&["logs", "1"][..], &["logs", "-f", "1"], &["logs", "--json", "1"]] {
+            site.run(args).fails(1);
+        }
     }
 }

@@ -53,7 +53,9 @@ pub fn logs(site: &Site, job: &Value) -> Vec<String> {
     let attempts = job["attempts"].as_array().unwrap().iter().filter(|_| job["kind"] != "task");
     let print = |attempt: &Value| {
         let ran = site.run(&["logs", "--json", "--attempt", &attempt["n"].to_string(), &job["id"].to_string()]);
-        ran.stderr.clone() + ran.ok().as_str()
+        let is_gone = ran.stderr.contains("no longer kept");
+        assert_eq!(ran.status.code(), Some(is_gone.into()), "{ran:?}");
+        ran.stderr + ran.stdout.as_str()
     };
     attempts.filter(|attempt| attempt["outcome"].is_string()).map(print).collect()
 }
