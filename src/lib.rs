@@ -13,9 +13,15 @@
 mod backoff;
 mod cli;
 mod client;
+mod clock;
+mod cluster;
 mod config;
 mod daemon;
+mod driver;
+mod engine;
+mod frontend;
 mod job;
+mod link;
 mod outcome;
 mod policy;
 mod problem;
@@ -31,6 +37,7 @@ mod testing;
 mod text;
 mod time;
 mod timer;
+mod wake;
 mod web;
 mod worker;
 

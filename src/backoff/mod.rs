@@ -60,7 +60,7 @@ pub struct BackoffBase {
     outcome: Outcome,
     previous: f64,
     elapsed: f64,
-    luck: f64,
+    jitter_sample: f64,
 }
 
 impl BackoffBase {
@@ -78,7 +78,7 @@ impl BackoffBase {
             outcome: Outcome::Exit(1),
             previous: 0.0,
             elapsed: 0.0,
-            luck: 1.0,
+            jitter_sample: 1.0,
         }
     }
 
@@ -97,10 +97,10 @@ impl BackoffBase {
         Self { args: Arc::new(args), ..self }
     }
 
-    /// Sets the failure at hand. `luck`, from 0 to 1, is where [`randomize`](Self::randomize)
+    /// Sets the failure at hand. `jitter_sample`, from 0 to 1, is where [`randomize`](Self::randomize)
     /// lands in its range.
-    pub fn with_failure(self, outcome: Outcome, previous: Span, elapsed: Span, luck: f64) -> Self {
-        Self { outcome, previous: previous.as_secs_f64(), elapsed: elapsed.as_secs_f64(), luck, ..self }
+    pub fn with_failure(self, outcome: Outcome, previous: Span, elapsed: Span, jitter_sample: f64) -> Self {
+        Self { outcome, previous: previous.as_secs_f64(), elapsed: elapsed.as_secs_f64(), jitter_sample, ..self }
     }
 
     /// The policy's `sleep`, or the first of a list.
@@ -159,6 +159,6 @@ impl BackoffBase {
 
     fn between(&self, a: f64, b: f64) -> f64 {
         let (low, high) = if a < b { (a, b) } else { (b, a) };
-        low + (high.min(f64::MAX) - low) * self.luck
+        low + (high.min(f64::MAX) - low) * self.jitter_sample
     }
 }

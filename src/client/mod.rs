@@ -15,8 +15,8 @@ use crate::config::SERVICE_USER;
 use crate::job::{Job, JobId, JobSpec};
 use crate::problem::{Code, Problem};
 use crate::protocol::{
-    self, Counted, Done, Event, ListRequest, Logs, Output, Page, Receipt, Receipts, Request, Selection, Shown, Status,
-    Submit,
+    self, Counted, Done, Event, JobReply, ListRequest, Logs, Output, Page, Receipt, Receipts, Request, Selection,
+    Status, Submit,
 };
 use crate::time::Span;
 
@@ -214,7 +214,7 @@ impl Client {
 
     /// A job as it stands.
     pub fn show(&mut self, id: JobId) -> Result<Job> {
-        self.call(&Request::show(id)).map(|shown: Shown| shown.job)
+        self.call(&Request::show(id)).map(|shown: JobReply| shown.job)
     }
 
     /// Blocks until the job is final. Past `timeout`, it is refused with [`Code::Timeout`].
@@ -230,8 +230,8 @@ impl Client {
         while !left.is_empty() {
             let timeout = timeout.map(|timeout| Duration::from(timeout).saturating_sub(began.elapsed()).into());
             let asked = left.iter().take(WINDOW).skip(sent).try_for_each(|id| self.send(&Request::wait(*id, timeout)));
-            match asked.and_then(|()| self.receive::<Shown>()) {
-                Ok(Shown { job }) => {
+            match asked.and_then(|()| self.receive::<JobReply>()) {
+                Ok(JobReply { job }) => {
                     sent = left.len().min(WINDOW) - 1;
                     left.pop_front();
                     finished(job);

@@ -11,7 +11,7 @@ use super::{Client, ClientError, Result};
 use crate::job::{JobId, Json, MAX_BODY};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, Finish, Heard, Heartbeat, LeaseRequest, Leased, Leases, MAX_MESSAGE, Request};
+use crate::protocol::{Done, Finish, Heartbeat, HeartbeatReply, LeaseRequest, Leased, Leases, MAX_MESSAGE, Request};
 use crate::text::shorten_middle;
 use crate::time::Span;
 
@@ -107,7 +107,7 @@ impl Client {
     /// Extends a lease, and says whether its job has been cancelled.
     pub fn heartbeat(&mut self, lease: &str) -> Result<bool> {
         self.call(&Request::Heartbeat(Heartbeat { lease: lease.to_owned(), duration: None }))
-            .map(|heard: Heard| heard.cancelled)
+            .map(|heard: HeartbeatReply| heard.cancelled)
     }
 
     /// Ends a task's attempt.

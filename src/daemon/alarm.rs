@@ -9,7 +9,6 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
-use super::Clock;
 use crate::time::Instant;
 
 /// A timerfd is ten times as punctual as `mio`'s own timeout, and counts time spent suspended.
@@ -44,14 +43,14 @@ impl Alarm {
         Ok(alarm)
     }
 
-    /// While the daemon is busy, an alarm that is too early costs less than moving it would.
-    pub fn set(&mut self, at: Instant, is_idle: bool, clock: &Clock) -> io::Result<()> {
-        if at < self.set_for || (at > self.set_for && (is_idle || self.set_for <= clock.now())) {
+    /// Both instants are on `CLOCK_BOOTTIME`. While the daemon is busy, an alarm that is too early costs less than moving it would.
+    pub fn set(&mut self, at: Instant, is_idle: bool, now: Instant) -> io::Result<()> {
+        if at < self.set_for || (at > self.set_for && (is_idle || self.set_for <= now)) {
             // Zero disarms.
             set(
                 &self.steady,
                 TimerfdTimerFlags::empty(),
-                if at == Instant::NEVER { 0 } else { clock.since_boot(at).as_micros().max(1) },
+                if at == Instant::NEVER { 0 } else { at.as_micros().max(1) },
             )?;
             self.set_for = at;
         }
@@ -59,7 +58,7 @@ impl Alarm {
     }
 
     /// Makes ready for the next step of the wall clock.
-    pub fn rang(&self) {
+    pub fn rearm(&self) {
         // The error that this gives after a step is the news itself, which the clock finds out.
         let _ = rustix::io::read(&self.wall, &mut [0; 8]);
     }

@@ -1,59 +1,22 @@
-//! The shell around the scheduler: one thread that waits in `mio`, and never blocks on anything else.
+//! The shell: one thread that waits in `mio`, and joins the frontend and the workers to the engine.
 
-mod access;
 mod alarm;
-mod attempts;
-mod clients;
-mod clock;
-mod cluster;
-mod connection;
-mod door;
-mod effects;
-mod errands;
-mod journal;
-mod listener;
-mod metrics;
+mod error;
+mod event_loop;
 mod reload;
-mod requests;
-mod server;
-mod space;
+mod socket;
 mod start;
 mod stop;
 mod systemd;
-mod tokens;
-mod waiting;
-mod wire;
 
 use std::path::PathBuf;
 
 use crate::backoff::Backoffs;
-use crate::config::{ConfigError, ConfigFile};
+use crate::config::ConfigFile;
+use reload::ConfigSource;
 
-pub use clock::Clock;
+pub use error::DaemonError;
 pub use start::ignored_signals;
-
-/// Why the daemon could not start, or had to stop.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct DaemonError(String);
-
-impl DaemonError {
-    fn of(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
-        Self(format!("{what}: {cause}"))
-    }
-}
-
-impl From<ConfigError> for DaemonError {
-    fn from(error: ConfigError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for DaemonError {
-    fn from(error: std::io::Error) -> Self {
-        Self::of("the system refused", error)
-    }
-}
 
 /// The daemon, for a program that runs it with backoffs of its own.
 ///
@@ -73,14 +36,13 @@ impl From<std::io::Error> for DaemonError {
 pub struct Daemon {
     socket: PathBuf,
     state_dir: PathBuf,
-    config: Option<ConfigFile>,
-    backoffs: Backoffs,
+    source: ConfigSource,
 }
 
 impl Daemon {
     /// A daemon with no config file.
     pub fn new(socket: impl Into<PathBuf>, state_dir: impl Into<PathBuf>) -> Self {
-        Self { socket: socket.into(), state_dir: state_dir.into(), config: None, backoffs: Backoffs::new() }
+        Self { socket: socket.into(), state_dir: state_dir.into(), source: ConfigSource::default() }
     }
 
     /// Names the config file, which must exist.
@@ -89,16 +51,16 @@ impl Daemon {
     }
 
     pub(crate) fn with_config_file(self, file: ConfigFile) -> Self {
-        Self { config: Some(file), ..self }
+        Self { source: ConfigSource { file: Some(file), ..self.source }, ..self }
     }
 
     /// Adds backoffs for policies and jobs to name.
     pub fn with_backoffs(self, backoffs: Backoffs) -> Self {
-        Self { backoffs, ..self }
+        Self { source: ConfigSource { backoffs, ..self.source }, ..self }
     }
 
     /// Runs until a signal stops it.
     pub fn serve(self) -> Result<(), DaemonError> {
-        start::serve(self)
+        start::start(&self.socket, &self.state_dir, self.source)?.run()
     }
 }

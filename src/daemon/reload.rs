@@ -1,113 +1,97 @@
-//! Takes up a changed config, whole or not at all.
+//! Reads the config again, in the background.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Daemon;
-use super::access::Role;
-use super::clients::Caller;
-use super::server::Server;
-use super::stop::Phase;
-use crate::config::Config;
+use crate::backoff::Backoffs;
+use crate::config::{Config, ConfigError, ConfigFile};
+use crate::engine::NewConfig;
+use crate::link::{Asker, Link};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Happening, Reloaded};
+use crate::rules::Rules;
+use crate::wake::{Inbox, Waker};
 
-/// Reloads run one at a time. Whoever asks during one gets the next, which reads the files anew.
-#[derive(Default)]
-pub struct Reloads {
-    is_running: bool,
-    /// A signal has no caller.
-    asked: Vec<Option<Caller>>,
+#[derive(Clone, Default)]
+pub struct ConfigSource {
+    pub file: Option<ConfigFile>,
+    pub backoffs: Backoffs,
 }
 
-impl Daemon {
-    pub(super) fn reload_config(&self, running: &Config) -> Result<Config, Problem> {
-        let config = self.load_config().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
+impl ConfigSource {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        match &self.file {
+            Some(file) => Config::load(file, &self.backoffs),
+            None => Config::built_in(&self.backoffs),
+        }
+    }
+
+    /// `old` are the rules that jobs run under, and `in_use` the backoffs that they name for themselves.
+    fn reload(&self, running: &Config, old: &Rules, in_use: &BTreeSet<String>) -> Result<Box<NewConfig>, Problem> {
+        let config = self.load().map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?;
         if config.postgres != running.postgres {
             let keys = "store.postgres, store.node, store.password_file and store.ca_file";
             return Err(Problem::new(Code::BadConfig, format!("a change of {keys} needs a restart")));
         }
-        Ok(config)
+        let mut warnings = config.warnings();
+        if let Some(file) = self.file.as_ref().filter(|_| !running.files.is_empty() && config.files.is_empty()) {
+            warnings.push(format!("{} is gone, so the defaults hold now", file.path.display()));
+        }
+        for name in in_use {
+            if let Err(problem) = config.rules.catalog.load(name) {
+                warnings.push(format!("{problem}; its jobs keep the script that they had"));
+            }
+        }
+        let removed = old.known().policy.iter().filter(|(name, _)| !config.rules.current().policy.contains_key(*name));
+        for name in removed.filter_map(|(_, policy)| policy.backoff.as_deref()) {
+            config.rules.catalog.inherit(name, &old.catalog);
+        }
+        for warning in &warnings {
+            log::warn!("{warning}");
+        }
+        Ok(Box::new(NewConfig { config: config.remembering(old.known()), warnings }))
     }
 }
 
-impl Server {
-    pub fn reload(&mut self, caller: Option<Caller>) {
-        caller.into_iter().for_each(|caller| self.clients.hold(caller));
-        self.reloads.asked.push(caller);
-        self.next_reload();
+/// Reloads run one at a time. Whoever asks during one gets the next, which reads the files anew.
+pub struct Reloader {
+    source: ConfigSource,
+    waiting: Vec<Asker>,
+    /// Those of the reload that is under way, until the link has its config.
+    current: Option<Vec<Asker>>,
+    loaded: Inbox<Result<Box<NewConfig>, Problem>>,
+}
+
+impl Reloader {
+    pub fn new(source: ConfigSource, waker: &Waker) -> Self {
+        Self { source, waiting: Vec::new(), current: None, loaded: waker.inbox() }
     }
 
-    fn next_reload(&mut self) {
-        if self.reloads.is_running || self.reloads.asked.is_empty() {
-            return;
-        }
-        self.reloads.is_running = true;
-        if self.phase == Phase::Running {
-            self.notifier.reloading();
-        }
-        let callers = std::mem::take(&mut self.reloads.asked);
-        let (options, old, in_use) =
-            (self.options.clone(), Arc::clone(&self.config.rules), self.scheduler.own_backoffs());
-        let running = self.config.clone();
-        let load = move || {
-            let config = options.reload_config(&running)?;
-            let mut warnings = config.warnings();
-            if let Some(file) = options.config.as_ref().filter(|_| !running.files.is_empty() && config.files.is_empty())
-            {
-                warnings.push(format!("{} is gone, so the defaults hold now", file.path.display()));
-            }
-            for name in &in_use {
-                warnings.extend(
-                    config
-                        .rules
-                        .catalog
-                        .load(name)
-                        .err()
-                        .map(|problem| format!("{problem}; its jobs keep the script that they had")),
-                );
-            }
-            let removed =
-                old.known().policy.iter().filter(|(name, _)| !config.rules.current().policy.contains_key(*name));
-            removed
-                .filter_map(|(_, policy)| policy.backoff.as_deref())
-                .for_each(|name| config.rules.catalog.inherit(name, &old.catalog));
-            Ok((config.remembering(old.known()), warnings))
-        };
-        self.offload(load, move |server, loaded| {
-            let reloaded = loaded.and_then(|(config, warnings)| server.take_up(config).map(|()| warnings));
-            match &reloaded {
-                Ok(warnings) => warnings.iter().for_each(|warning| log::warn!("{warning}")),
-                Err(problem) => log::error!("the config was not reloaded, and the old one still runs: {problem}"),
-            }
-            callers
-                .into_iter()
-                .flatten()
-                .for_each(|caller| server.reply(caller, reloaded.clone().map(|warnings| Reloaded { warnings })));
-            server.reloads.is_running = false;
-            if server.phase == Phase::Running {
-                server.notifier.ready();
-            }
-            server.next_reload();
-        });
+    pub fn ask(&mut self, asker: Asker) {
+        self.waiting.push(asker);
     }
 
-    fn take_up(&mut self, config: Config) -> Result<(), Problem> {
-        self.space.check()?;
-        for name in self.scheduler.own_backoffs() {
-            config.rules.catalog.inherit(&name, &self.config.rules.catalog);
+    /// Says whether a reload has begun.
+    pub fn begin_next(&mut self, running: &Config, link: &dyn Link) -> bool {
+        if self.current.is_some() || self.waiting.is_empty() {
+            return false;
         }
-        let stored = config.clone();
-        self.journal.note(move |db| db.configure(&stored));
-        self.scheduler.reload(Arc::clone(&config.rules), self.clock.now());
-        self.setup = Arc::new(self.setup.reloaded(&config));
-        match &mut self.leader {
-            Some(leader) => leader.reload_all(),
-            None => self.clients.recast(|peer| Role::of(peer, &config)),
+        self.current = Some(std::mem::take(&mut self.waiting));
+        let old = Arc::clone(link.scheduler().map_or(&running.rules, |scheduler| scheduler.rules()));
+        let in_use = link.scheduler().map(|scheduler| scheduler.own_backoffs()).unwrap_or_default();
+        let source = self.source.clone();
+        let running = running.clone();
+        let failed = |cause| Err(Problem::new(Code::Internal, cause));
+        self.loaded.sender().spawn(move || source.reload(&running, &old, &in_use), failed);
+        true
+    }
+
+    pub fn receive(&mut self, link: &mut dyn Link) {
+        for loaded in self.loaded.take() {
+            link.reloaded(loaded, self.current.as_mut().map(std::mem::take).unwrap_or_default());
         }
-        self.errands.prune_by(self.clock.now());
-        self.config = config;
-        self.publish(Happening::Reloaded);
-        log::info!("the config was reloaded");
-        Ok(())
+    }
+
+    pub fn end(&mut self) {
+        self.current = None;
     }
 }

@@ -2,8 +2,6 @@
 
 use sd_notify::NotifyState;
 
-use crate::job::Kind;
-use crate::scheduler::Scheduler;
 use crate::time::{Instant, Span};
 
 /// The status line changes no more often than this.
@@ -12,38 +10,24 @@ const STATUS_PAUSE: Span = Span::from_secs(1);
 pub struct Notifier {
     is_wanted: bool,
     /// Half of the watchdog's period.
-    beat: Span,
-    next_beat: Instant,
+    ping_period: Span,
+    next_ping: Instant,
     shown: String,
     next_status: Instant,
     is_stale: bool,
 }
 
-pub fn status(scheduler: &Scheduler, given_up: u64, now: Instant) -> String {
-    let running = Kind::ALL.iter().map(|kind| u64::from(scheduler.busy(*kind))).sum();
-    let trouble = scheduler.trouble(now).map(|trouble| format!("; {trouble}")).unwrap_or_default();
-    format!(
-        "{} waiting, {running} running, {given_up} failed or expired{trouble}",
-        scheduler.unfinished().saturating_sub(running)
-    )
-}
-
 impl Notifier {
     pub fn new(now: Instant) -> Self {
-        let beat = sd_notify::watchdog_enabled().map_or(Span::FOREVER, |period| (period / 2).into());
+        let ping_period = sd_notify::watchdog_enabled().map_or(Span::FOREVER, |period| (period / 2).into());
         Self {
             is_wanted: std::env::var_os("NOTIFY_SOCKET").is_some(),
-            beat,
-            next_beat: now + beat,
+            ping_period,
+            next_ping: now + ping_period,
             shown: String::new(),
             next_status: now,
             is_stale: false,
         }
-    }
-
-    /// For a loop that is not the process's main one.
-    pub fn silent() -> Self {
-        Self { is_wanted: false, ..Self::new(Instant::ZERO) }
     }
 
     fn notify(&self, states: &[NotifyState<'_>]) {
@@ -69,27 +53,29 @@ impl Notifier {
     }
 
     /// Called from the loop itself, so that the watchdog notices a loop that is stuck.
-    pub fn mind(&mut self, now: Instant, status: impl FnOnce() -> String) {
+    pub fn poll(&mut self, now: Instant, status: impl FnOnce() -> String) {
         if !self.is_wanted {
             return;
         }
-        if self.next_beat <= now {
-            self.next_beat = now + self.beat;
+        if self.next_ping <= now {
+            self.next_ping = now + self.ping_period;
             self.notify(&[NotifyState::Watchdog]);
         }
         let status = status();
         self.is_stale = self.shown != status;
         if self.is_stale && self.next_status <= now {
             self.notify(&[NotifyState::Status(&status)]);
-            (self.shown, self.next_status, self.is_stale) = (status, now + STATUS_PAUSE, false);
+            self.shown = status;
+            self.next_status = now + STATUS_PAUSE;
+            self.is_stale = false;
         }
     }
 
     pub fn next_wake(&self) -> Instant {
         match (self.is_wanted, self.is_stale) {
             (false, _) => Instant::NEVER,
-            (true, false) => self.next_beat,
-            (true, true) => self.next_beat.min(self.next_status),
+            (true, false) => self.next_ping,
+            (true, true) => self.next_ping.min(self.next_status),
         }
     }
 }

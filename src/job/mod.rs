@@ -17,6 +17,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Cause;
+use crate::problem::{Code, Problem};
 use crate::text::{shorten, words};
 
 pub use bytes::{Bytes, Json};
@@ -25,7 +26,8 @@ pub use filter::{Filter, Since, as_host};
 pub use http::{Body, HttpSpec, hide_secrets, origin};
 pub use nesting::check_nesting;
 pub use record::{
-    Grant, Holder, Hook, Kept, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, Timing, Whole,
+    Grant, Holder, Hook, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, StoredOutput, Timing,
+    Whole,
 };
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use umask::Umask;
@@ -46,6 +48,11 @@ impl JobId {
     /// In `after` and `after_any`, stands for an earlier job of the same batch, counted from 0.
     pub fn in_batch(index: u32) -> Self {
         Self(u64::MAX - u64::from(index))
+    }
+
+    pub(crate) fn unknown(self) -> Problem {
+        let message = format!("no job {self}; it never existed, was removed, or has outlived its retention");
+        Problem::new(Code::UnknownJob, message)
     }
 
     /// The index that [`in_batch`](Self::in_batch) was given.

@@ -183,14 +183,6 @@ pub struct Parent {
     pub any: bool,
 }
 
-impl JobSpec {
-    pub(crate) fn parents(&self) -> impl Iterator<Item = Parent> {
-        [(&self.after, false), (&self.after_any, true)]
-            .into_iter()
-            .flat_map(|(ids, any)| ids.iter().flat_map(|ids| &ids.0).map(move |id| Parent { id: *id, any }))
-    }
-}
-
 /// The part of a job that changes from one attempt to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timing {
@@ -260,7 +252,7 @@ pub struct Whole {
 
 /// Where an attempt's output is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kept {
+pub enum StoredOutput {
     #[default]
     Nothing,
     /// In files that take this much room.
@@ -285,7 +277,7 @@ pub struct Report {
     pub count: bool,
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
-    pub output: Kept,
+    pub output: StoredOutput,
 }
 
 impl Report {
@@ -297,7 +289,7 @@ impl Report {
             retry_after: None,
             count: true,
             result: None,
-            output: Kept::Nothing,
+            output: StoredOutput::Nothing,
         }
     }
 

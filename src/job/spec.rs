@@ -7,7 +7,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Bytes, HttpSpec, JobId, Json, Kind, Umask};
+use super::{Bytes, HttpSpec, JobId, Json, Kind, Parent, Umask};
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
 use crate::text::{shorten, words};
@@ -182,6 +182,12 @@ impl JobSpec {
             )),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn parents(&self) -> impl Iterator<Item = Parent> {
+        [(&self.after, false), (&self.after_any, true)]
+            .into_iter()
+            .flat_map(|(ids, any)| ids.iter().flat_map(|ids| &ids.0).map(move |id| Parent { id: *id, any }))
     }
 
     /// The target that is named, or else a call's `host:port`.

@@ -238,6 +238,18 @@ impl Job {
         if self.state == State::Succeeded { 0 } else { last.max(1) }
     }
 
+    /// About how much memory the parts of it take that can be large.
+    pub(crate) fn size(&self) -> usize {
+        let json = [&self.task, &self.result].into_iter().flatten().map(|json| json.as_str().len());
+        let arguments = self.command.iter().flatten().map(|argument| argument.0.len());
+        let variables = self.env.iter().flatten().map(|(name, _)| name.len());
+        let call = self.http.iter().flat_map(|http| http.headers.keys().chain([&http.url])).map(String::len);
+        let parents = [&self.after, &self.after_any].into_iter().flatten().map(|ids| size_of_val(ids.as_slice()));
+        let attempts = self.attempts.iter().map(|it| size_of_val(it) + it.message.as_ref().map_or(0, String::len));
+        let parts = json.chain(arguments).chain(variables).chain(call).chain(parents).chain(attempts);
+        parts.map(|len| len + size_of::<String>()).sum()
+    }
+
     /// Cuts URLs down to their hosts, for a listing.
     pub(crate) fn hide_paths(&mut self) {
         if let Some(http) = &mut self.http {

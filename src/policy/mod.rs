@@ -83,7 +83,7 @@ pub struct Failure<'a> {
     /// The wait before this attempt.
     pub previous: Span,
     /// A uniform draw from 0 to 1.
-    pub luck: f64,
+    pub jitter_sample: f64,
     /// The least wait, as the target or the worker asked for it.
     pub retry_after: Option<Span>,
     /// With `false`, the worker asks that the failure spend no attempt.
@@ -162,7 +162,7 @@ impl Policy {
             return (doubled, None);
         };
         let elapsed = failure.ended - failure.born;
-        let this = base.clone().with_failure(failure.outcome.clone(), failure.previous, elapsed, failure.luck);
+        let this = base.clone().with_failure(failure.outcome.clone(), failure.previous, elapsed, failure.jitter_sample);
         let cause = match backoff.wait(failure.spent.saturating_add(1), &this) {
             Ok(secs) if secs.is_finite() && secs >= 0.0 => return (failure.ended + Span::from_secs_f64(secs), None),
             Ok(secs) => format!("it returned {secs}"),

@@ -88,7 +88,7 @@ impl Policy {
                 started: now,
                 ended: now,
                 previous: if step.n == 1 { Span::ZERO } else { step.wait[side] },
-                luck: side as f64,
+                jitter_sample: side as f64,
                 retry_after: None,
                 count: true,
             });

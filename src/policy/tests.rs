@@ -12,7 +12,7 @@ fn policy(keys: Value) -> Policy {
     Policy::compile(&spec(keys), &Catalog::default()).unwrap()
 }
 
-fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, luck: f64) -> Verdict {
+fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, jitter_sample: f64) -> Verdict {
     let (outcome, now) = (outcome.parse().unwrap(), Instant::ZERO);
     let failure = Failure {
         outcome: &outcome,
@@ -22,7 +22,7 @@ fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, luck: f64) ->
         started: now,
         ended: now,
         previous: Span::ZERO,
-        luck,
+        jitter_sample,
         retry_after: None,
         count: true,
     };

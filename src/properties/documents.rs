@@ -124,7 +124,7 @@ proptest! {
     fn a_request_is_refused_in_one_line_or_reads_back(line in request()) {
         match Request::parse(line.as_bytes()) {
             Err(problem) => {
-                let reply = protocol::refusal(problem.clone());
+                let reply = protocol::Line::refusal(problem.clone()).bytes().to_vec();
                 prop_assert_eq!(reply.iter().position(|byte| *byte == b'\n'), Some(reply.len() - 1));
                 prop_assert_eq!(protocol::decode::<Value>(&reply).unwrap(), Err(problem));
             }

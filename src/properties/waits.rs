@@ -23,8 +23,8 @@ fn failures() -> impl Strategy<Value = u32> {
     prop_oneof![1..80_u32, 1..u32::MAX]
 }
 
-fn wait(backoff: Builtin, n: u32, base: &BackoffBase, previous: Span, luck: f64) -> f64 {
-    backoff.wait(n, &base.clone().with_failure(Outcome::Exit(1), previous, Span::ZERO, luck)).unwrap()
+fn wait(backoff: Builtin, n: u32, base: &BackoffBase, previous: Span, jitter_sample: f64) -> f64 {
+    backoff.wait(n, &base.clone().with_failure(Outcome::Exit(1), previous, Span::ZERO, jitter_sample)).unwrap()
 }
 
 proptest! {
@@ -71,33 +71,33 @@ proptest! {
     #[test]
     fn no_wait_is_negative_or_passes_the_cap(
         backoff in select(Builtin::ALL), n in failures(), (sleep, cap, previous) in (span(), limit(), span()),
-        jrc in 0.0..=1.0, luck in 0.0..=1.0,
+        jrc in 0.0..=1.0, jitter_sample in 0.0..=1.0,
     ) {
-        let secs = wait(backoff, n, &BackoffBase::new(sleep).with_max_sleep(cap).with_jrc(jrc), previous, luck);
+        let secs = wait(backoff, n, &BackoffBase::new(sleep).with_max_sleep(cap).with_jrc(jrc), previous, jitter_sample);
         prop_assert!(secs >= 0.0 && Span::from_secs_f64(secs) <= cap, "{secs}");
     }
 
     #[test]
-    fn waits_never_shrink(backoff in select(Builtin::ALL), n in failures(), sleep in span(), cap in limit(), luck in 0.0..=1.0) {
+    fn waits_never_shrink(backoff in select(Builtin::ALL), n in failures(), sleep in span(), cap in limit(), jitter_sample in 0.0..=1.0) {
         let base = BackoffBase::new(sleep).with_max_sleep(cap);
-        prop_assert!(wait(backoff, n, &base, sleep, luck) <= wait(backoff, n + 1, &base, sleep, luck));
+        prop_assert!(wait(backoff, n, &base, sleep, jitter_sample) <= wait(backoff, n + 1, &base, sleep, jitter_sample));
     }
 
     #[test]
     fn jitter_spans_its_range_also_at_the_cap(
         name in select(&["", "linear", "exponential", "polynomial"][..]), n in failures(), sleep in span(), cap in span(),
-        jrc in 0.0..3.0, luck in 0.0..=1.0,
+        jrc in 0.0..3.0, jitter_sample in 0.0..=1.0,
     ) {
         let base = BackoffBase::new(sleep).with_max_sleep(cap).with_jrc(jrc);
-        let plain = wait(name.parse().unwrap_or(Builtin::Fixed), n, &base, Span::ZERO, luck);
-        let jittered = wait(format!("{name}jitter").parse().unwrap(), n, &base, Span::ZERO, luck);
-        let expected = plain * (f64::min(jrc, 1.0) + (jrc - 1.0).abs() * luck);
+        let plain = wait(name.parse().unwrap_or(Builtin::Fixed), n, &base, Span::ZERO, jitter_sample);
+        let jittered = wait(format!("{name}jitter").parse().unwrap(), n, &base, Span::ZERO, jitter_sample);
+        let expected = plain * (f64::min(jrc, 1.0) + (jrc - 1.0).abs() * jitter_sample);
         prop_assert!((jittered - expected).abs() <= plain * 1e-9, "{jittered} for {expected}");
     }
 
     #[test]
-    fn a_decorrelated_wait_lies_between_sleep_and_thrice_the_last(sleep in span(), previous in span(), luck in 0.0..=1.0) {
-        let secs = wait(Builtin::Decorrelated, 2, &BackoffBase::new(sleep), previous, luck);
+    fn a_decorrelated_wait_lies_between_sleep_and_thrice_the_last(sleep in span(), previous in span(), jitter_sample in 0.0..=1.0) {
+        let secs = wait(Builtin::Decorrelated, 2, &BackoffBase::new(sleep), previous, jitter_sample);
         prop_assert!(sleep.as_secs_f64() <= secs && secs <= 3.000_001 * sleep.max(previous).as_secs_f64());
     }
 }

@@ -5,13 +5,17 @@ mod reply;
 mod request;
 mod status;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
+use crate::time::Timestamp;
 
 pub use event::{Event, Happening};
 pub use reply::{
-    Chunk, Counted, Done, Heard, Imported, Leased, Leases, Measured, Output, Page, Receipt, Receipts, Reloaded, Shown,
+    Chunk, Counted, Done, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply, Output, Page, Receipt,
+    Receipts, Reloaded,
 };
 pub use request::{
     Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,
@@ -24,27 +28,55 @@ pub use status::{
 /// The longest request, without its line break.
 pub const MAX_LINE: usize = 8 << 20;
 
-/// A reply as it goes over the socket. `body` must serialize as an object.
-pub fn encode(reply: &Result<impl Serialize, Problem>) -> Vec<u8> {
-    const OK: &[u8] = b"{\"ok\":true";
-    let mut line = Vec::with_capacity(96);
-    let written = match reply {
-        Ok(body) => {
-            line.extend(OK);
-            serde_json::to_writer(&mut line, body).map(|()| match &line[OK.len()..] {
-                b"{}" => drop(line.remove(OK.len())),
-                _ => line[OK.len()] = b',',
-            })
-        }
-        Err(error) => serde_json::to_writer(&mut line, &Refusal { ok: false, error: Some(error.clone()) }),
-    };
-    written.expect("replies have string keys and no failing serializer");
-    line.push(b'\n');
-    line
-}
+/// A reply or an event as it goes to a client, with its line break. Copies share one text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Line(Arc<str>);
 
-pub fn refusal(problem: Problem) -> Vec<u8> {
-    encode(&Err::<Done, _>(problem))
+impl Line {
+    /// `body` must serialize as an object.
+    pub fn reply(body: &impl Serialize) -> Self {
+        const OK: &[u8] = b"{\"ok\":true";
+        let mut line = Vec::with_capacity(96);
+        line.extend(OK);
+        serde_json::to_writer(&mut line, body).expect("replies have string keys and no failing serializer");
+        if &line[OK.len()..] == b"{}" {
+            line.remove(OK.len());
+        } else {
+            line[OK.len()] = b',';
+        }
+        Self::ending(line)
+    }
+
+    pub fn refusal(problem: Problem) -> Self {
+        Self::ending(serde_json::to_vec(&Refusal { ok: false, error: Some(problem) }).unwrap_or_default())
+    }
+
+    pub fn of(reply: Result<impl Serialize, Problem>) -> Self {
+        reply.map_or_else(Self::refusal, |body| Self::reply(&body))
+    }
+
+    pub fn event(what: Happening, at: Timestamp) -> Self {
+        Self::ending(serde_json::to_vec(&Event { what, at }).unwrap_or_default())
+    }
+
+    fn ending(mut json: Vec<u8>) -> Self {
+        json.push(b'\n');
+        Self(String::from_utf8(json).expect("JSON is UTF-8").into())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    /// Whether another copy keeps the text in memory.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

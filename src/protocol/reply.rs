@@ -26,7 +26,7 @@ pub struct Receipts {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Shown {
+pub struct JobReply {
     pub job: Job,
 }
 
@@ -94,7 +94,7 @@ pub struct Leases {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Heard {
+pub struct HeartbeatReply {
     pub cancelled: bool,
 }
 
@@ -104,7 +104,7 @@ pub struct Reloaded {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Measured {
+pub struct MetricsReply {
     /// In Prometheus's format.
     pub text: String,
 }

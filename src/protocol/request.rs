@@ -274,6 +274,13 @@ impl<'de> de::Visitor<'de> for Usual {
     }
 }
 
+/// Only for messages between nodes. A client's line goes through [`Request::parse`], which explains its faults.
+impl<'de> Deserialize<'de> for Request {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(<&RawValue>::deserialize(from)?.get().as_bytes()).map_err(de::Error::custom)
+    }
+}
+
 impl Request {
     pub fn parse(line: &[u8]) -> Result<Self, Problem> {
         if let Ok(mut text) = std::str::from_utf8(line).map(serde_json::Deserializer::from_str)

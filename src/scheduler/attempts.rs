@@ -136,7 +136,7 @@ impl Scheduler {
             started: grant.started,
             ended: now,
             previous: job.previous(),
-            luck: self.rng.random(),
+            jitter_sample: self.rng.random(),
             retry_after: report.retry_after,
             count: report.count,
         })
@@ -239,7 +239,7 @@ impl Scheduler {
 
     pub(super) fn queue_hooks(&mut self, now: Instant) {
         for (job, body) in std::mem::take(&mut self.due_hooks) {
-            self.add(job, |_| body, &super::Known::default(), now);
+            self.add(job, |_| body, &super::FinalStates::default(), now);
         }
     }
 }

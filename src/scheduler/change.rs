@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Attempt, Grant, JobId, JobSpec, Kept, KeyHash, Kind, Profile, Record, Timing};
+use crate::job::{Attempt, Grant, JobId, JobSpec, KeyHash, Kind, Profile, Record, StoredOutput, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::protocol::GateState;
@@ -44,11 +44,11 @@ pub enum Change {
     Tried(Box<Tried>),
     Finished(Ending),
     /// A job that failed for one parent stays failed for another.
-    Blamed {
+    CulpritChanged {
         id: JobId,
         culprit: JobId,
     },
-    Noted(Memo),
+    StateSet(StoredState),
     /// A `unique` key outlives its job.
     KeyKept {
         key: KeyHash,
@@ -58,8 +58,8 @@ pub enum Change {
     },
     /// The wall clock has stepped.
     Anchored(Anchor),
-    /// News that needs no storing.
-    Told(News),
+    /// Something to tell that needs no storing.
+    Event(SchedulerEvent),
 }
 
 #[derive(Debug, Clone)]
@@ -83,11 +83,18 @@ pub struct Start {
     pub late: Span,
 }
 
+impl Start {
+    /// For an attempt that an earlier daemon began.
+    pub fn left_running(id: JobId, n: u32, kind: Kind, grant: Grant) -> Self {
+        Self { id, n, kind, grant, timeout: None, late: Span::ZERO }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Tried {
     pub id: JobId,
     pub attempt: Attempt,
-    pub output: Kept,
+    pub output: StoredOutput,
     pub profile: Arc<Profile>,
     pub took: Span,
     pub next_at: Option<Timestamp>,
@@ -107,13 +114,13 @@ pub struct Ending {
 /// State that belongs to no job, and has to outlast a restart. Each replaces the last of its name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Memo {
+pub enum StoredState {
     Queue { name: String, paused: bool, last_start: Option<Instant> },
     Target { name: String, outage: Option<Outage>, last_start: Option<Instant> },
     Schedule { name: String, mark: Option<ScheduleMark> },
 }
 
-impl Memo {
+impl StoredState {
     pub fn key(&self) -> String {
         match self {
             Self::Queue { name, .. } => format!("queue {name}"),
@@ -157,7 +164,7 @@ pub struct ScheduleMark {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum News {
+pub enum SchedulerEvent {
     Paused { queue: String, paused: bool },
     Gate { target: String, state: GateState, error: Option<Outcome> },
     Skipped { schedule: String, why: String },

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::profiles::ProfileId;
 use super::running::Run;
 use super::table::Entry;
-use super::{Body, Change, Memo, Scheduler};
+use super::{Body, Change, Scheduler, StoredState};
 use crate::job::{JobId, JobSpec, KeyHash, Links, Parent, Profile, Record, State};
 use crate::policy::Cause;
 use crate::protocol::Receipt;
@@ -17,7 +17,7 @@ use crate::time::{Instant, Span};
 use crate::timer::ExponentialTimer;
 
 /// How jobs that are no longer in the scheduler ended.
-pub type Known = HashMap<JobId, State>;
+pub type FinalStates = HashMap<JobId, State>;
 
 /// A final job, as the store has it.
 #[derive(Debug, Clone)]
@@ -52,14 +52,14 @@ fn unborn(attempts: u32, start: Instant) -> ExponentialTimer {
 
 impl Scheduler {
     /// Queues a job. `known` must hold each of its parents that is final.
-    pub fn submit(&mut self, job: Admitted, known: &Known, now: Instant) -> Receipt {
+    pub fn submit(&mut self, job: Admitted, known: &FinalStates, now: Instant) -> Receipt {
         let receipt = self.add(job, Body::Given, known, now);
         self.queue_hooks(now);
         receipt
     }
 
     /// Queues jobs under consecutive ids. Each index among their parents must be that of an earlier one.
-    pub fn submit_all(&mut self, jobs: Vec<Admitted>, known: &Known, now: Instant) -> Vec<Receipt> {
+    pub fn submit_all(&mut self, jobs: Vec<Admitted>, known: &FinalStates, now: Instant) -> Vec<Receipt> {
         let mut known = Cow::Borrowed(known);
         let mut receipts: Vec<Receipt> = Vec::with_capacity(jobs.len());
         for mut job in jobs {
@@ -80,7 +80,7 @@ impl Scheduler {
         &mut self,
         job: Admitted,
         body: impl FnOnce(Box<JobSpec>) -> Body,
-        known: &Known,
+        known: &FinalStates,
         now: Instant,
     ) -> Receipt {
         let Admitted { spec, profile, links } = job;
@@ -134,7 +134,7 @@ impl Scheduler {
         }
         parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
         if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
-            self.changes.push(Change::Blamed { id, culprit: parent.id });
+            self.changes.push(Change::CulpritChanged { id, culprit: parent.id });
             return Err(Refused::After(parent.id));
         }
         if let Some(holder) = self.key_holder(links.as_deref(), now).filter(|holder| *holder != id) {
@@ -176,9 +176,9 @@ impl Scheduler {
         }
     }
 
-    pub fn restore_memo(&mut self, memo: Memo, now: Instant) {
+    pub fn restore_state(&mut self, memo: StoredState, now: Instant) {
         match memo {
-            Memo::Schedule { name, mark } => self.schedules.restore(name, mark),
+            StoredState::Schedule { name, mark } => self.schedules.restore(name, mark),
             memo => self.dispatch.restore(memo, now),
         }
     }

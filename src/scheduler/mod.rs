@@ -49,8 +49,8 @@ use runs::Runs;
 use schedules::{Beat, Schedules};
 use table::Table;
 
-pub use change::{Body, Change, Ending, Memo, News, Start, Tried};
-pub use intake::{Known, Refused, Revival};
+pub use change::{Body, Change, Ending, SchedulerEvent, Start, StoredState, Tried};
+pub use intake::{FinalStates, Refused, Revival};
 pub use operator::Cancelled;
 
 /// How many jobs one call moves. A million can fall due at once, and clients must not wait for that.
@@ -157,7 +157,7 @@ impl Scheduler {
         if self.jobs.len() >= self.most_jobs {
             return Err("the daemon is at limits.jobs".to_owned());
         }
-        let receipt = self.submit(schedule.job.clone(), &Known::default(), now);
+        let receipt = self.submit(schedule.job.clone(), &FinalStates::default(), now);
         self.schedules.queued(name, receipt, &mut self.changes);
         Ok(())
     }
@@ -177,13 +177,16 @@ impl Scheduler {
     }
 
     /// Grants up to `max` of a queue's tasks to an outside worker.
-    pub fn lease(&mut self, queue: &str, max: u32, duration: Span, now: Instant) {
+    pub fn lease(&mut self, queue: &str, max: u32, duration: Span, now: Instant) -> Vec<Start> {
+        let before = self.changes.len();
         if let Some(queue) = self.dispatch.queue_id(queue) {
             let left = std::mem::replace(&mut self.budget, BUDGET);
             self.run(Taker::Worker { queue, left: max, duration }, now);
             // This may have lined up jobs that only the pool can take.
             self.budget = if self.budget < BUDGET { 0 } else { left };
         }
+        let start = |change: &Change| if let Change::Started(start) = change { Some(*start) } else { None };
+        self.changes[before..].iter().filter_map(start).collect()
     }
 
     /// The loop.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::change::ScheduleMark;
-use super::{Change, Memo, News};
+use super::{Change, SchedulerEvent, StoredState};
 use crate::job::JobId;
 use crate::protocol::{Receipt, ScheduleStatus};
 use crate::rules::{Missed, Rules, Schedule};
@@ -73,7 +73,7 @@ impl Schedules {
             self.agenda.extend(slot.next.map(|at| (at, name.clone())));
             self.slots.insert(name.clone(), slot);
         }
-        changes.extend(marks.into_keys().map(|name| Change::Noted(Memo::Schedule { name, mark: None })));
+        changes.extend(marks.into_keys().map(|name| Change::StateSet(StoredState::Schedule { name, mark: None })));
     }
 
     pub fn next(&self) -> Option<Timestamp> {
@@ -123,7 +123,7 @@ impl Schedules {
         let Some(slot) = self.slots.get_mut(name) else { return };
         slot.mark.skipped += 1;
         slot.note(name, changes);
-        changes.push(Change::Told(News::Skipped { schedule: name.to_owned(), why }));
+        changes.push(Change::Event(SchedulerEvent::Skipped { schedule: name.to_owned(), why }));
     }
 
     /// Remembers the runs whose attempts are under way at a beat.
@@ -160,6 +160,6 @@ impl Schedules {
 
 impl Slot {
     fn note(&self, name: &str, changes: &mut Vec<Change>) {
-        changes.push(Change::Noted(Memo::Schedule { name: name.to_owned(), mark: Some(self.mark.clone()) }));
+        changes.push(Change::StateSet(StoredState::Schedule { name: name.to_owned(), mark: Some(self.mark.clone()) }));
     }
 }

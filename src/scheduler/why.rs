@@ -1,7 +1,7 @@
 //! What the scheduler can tell about its jobs.
 
-use super::Scheduler;
 use super::relations::Blocker;
+use super::{Scheduler, Start};
 use crate::job::{Grant, Job, JobId, Kind, NodeId, Profile, State, WaitsFor};
 use crate::protocol::{Status, Workers};
 use crate::time::Instant;
@@ -19,6 +19,14 @@ impl Scheduler {
     /// Every running attempt, by id.
     pub fn grants(&self) -> Vec<(JobId, Grant)> {
         self.running.grants()
+    }
+
+    /// The same, as each was started, but for its timeout.
+    pub fn running_attempts(&self) -> Vec<Start> {
+        let start = |(id, grant)| {
+            Start::left_running(id, self.attempts(id), self.profiles[self.jobs[id].profile].profile.kind, grant)
+        };
+        self.grants().into_iter().map(start).collect()
     }
 
     /// The number of a job's latest attempt.

@@ -15,7 +15,7 @@ use crate::job::{JobId, Report};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::rules::{Admitted, Rate, Rules};
-use crate::scheduler::{Change, Known, Scheduler, Start};
+use crate::scheduler::{Change, FinalStates, Scheduler, Start};
 use crate::time::{Anchor, Instant, Span};
 
 pub use tally::{Slice, Tally};
@@ -89,7 +89,7 @@ impl Scenario {
 /// The far end of the calls.
 struct Target<'a> {
     scenario: &'a Scenario,
-    luck: StdRng,
+    jitter_sample: StdRng,
     /// How many calls it has taken and not yet answered.
     serving: u32,
     /// When each call ends, and whether it was taken.
@@ -111,7 +111,7 @@ impl Target<'_> {
             () if start.id.0 <= self.scenario.bad_jobs.into() => refuse(&self.scenario.bad_outcome),
             () if self.serving >= self.scenario.capacity => refuse(&OVERLOADED),
             () if latency > timeout => (timeout, Outcome::Timeout, true),
-            () if self.luck.random_bool(self.scenario.error_rate) => (latency, STRAY_ERROR, true),
+            () if self.jitter_sample.random_bool(self.scenario.error_rate) => (latency, STRAY_ERROR, true),
             () => (latency, Outcome::Ok, true),
         };
         self.serving += u32::from(is_taken);
@@ -136,7 +136,7 @@ pub fn simulate(scenario: &Scenario, rules: Arc<Rules>, job: &Admitted) -> Tally
     let mut scheduler = Scheduler::new(rules, Anchor::default(), seeds.random());
     let mut target = Target {
         scenario,
-        luck: StdRng::from_seed(seeds.random()),
+        jitter_sample: StdRng::from_seed(seeds.random()),
         serving: 0,
         calls: BinaryHeap::new(),
         outcomes: Default::default(),
@@ -154,7 +154,7 @@ pub fn simulate(scenario: &Scenario, rules: Arc<Rules>, job: &Admitted) -> Tally
             scheduler.report(id, Report::new(outcome), now);
         }
         if arrivals.next_if(|at| *at <= now).is_some() {
-            scheduler.submit(job.clone(), &Known::default(), now);
+            scheduler.submit(job.clone(), &FinalStates::default(), now);
         }
         scheduler.advance(now);
         for change in scheduler.take_changes() {
@@ -172,7 +172,5 @@ pub fn simulate(scenario: &Scenario, rules: Arc<Rules>, job: &Admitted) -> Tally
     tally.close()
 }
 
-#[cfg(test)]
-mod chaos;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use super::Scenario;
 use crate::job::{JobId, State};
 use crate::outcome::Outcome;
 use crate::protocol::GateState;
-use crate::scheduler::{Change, News};
+use crate::scheduler::{Change, SchedulerEvent};
 use crate::time::{Instant, Span};
 
 const SLICES: usize = 240;
@@ -106,7 +106,7 @@ impl Tally {
                     (scratch.owed.1, self.time_to_clear) = (scratch.owed.1 - 1, Some(now - scratch.recovery));
                 }
             }
-            Change::Told(News::Gate { state: GateState::Holding, .. }) => self.holds += 1,
+            Change::Event(SchedulerEvent::Gate { state: GateState::Holding, .. }) => self.holds += 1,
             _ => {}
         }
     }

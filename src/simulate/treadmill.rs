@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::job::{JobSpec, Report};
 use crate::outcome::Outcome;
 use crate::rules::Admitted;
-use crate::scheduler::{Known, Scheduler};
+use crate::scheduler::{FinalStates, Scheduler};
 use crate::time::{Anchor, Instant, Span};
 
 /// A scheduler with no store and no workers.
@@ -21,7 +21,7 @@ impl Treadmill {
         let mut scheduler = Scheduler::new(rules, Anchor::default(), [0; 32]);
         let job = Admitted::trusted(JobSpec { delay: Some(Span::LONGEST), ..JobSpec::command(["true"]) }, None, false);
         for _ in 0..waiting {
-            scheduler.submit(job.clone(), &Known::default(), Instant::ZERO);
+            scheduler.submit(job.clone(), &FinalStates::default(), Instant::ZERO);
             scheduler.take_changes();
         }
         Self { scheduler, now: Instant::ZERO }
@@ -31,7 +31,7 @@ impl Treadmill {
     pub fn lap(&mut self) -> usize {
         let id = self
             .scheduler
-            .submit(Admitted::trusted(JobSpec::command(["true"]), None, false), &Known::default(), self.now)
+            .submit(Admitted::trusted(JobSpec::command(["true"]), None, false), &FinalStates::default(), self.now)
             .id;
         for outcome in [Outcome::Exit(1), Outcome::Ok] {
             self.scheduler.advance(self.now);

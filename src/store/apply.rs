@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use super::db::{Db, Result, StoreError};
 use super::sql::{AsJson, Param, Params, Rows, Sql, as_key};
 use super::tally::End;
-use crate::job::{Attempt, Grant, JobId, JobSpec, Json, Kept, Kind, Mark, Parent, Profile, Record, State, Timing};
+use crate::job::{
+    Attempt, Grant, JobId, JobSpec, Json, Kind, Mark, Parent, Profile, Record, State, StoredOutput, Timing,
+};
 use crate::policy::Cause;
 use crate::rules::{Admitted, Failed, Template};
 use crate::scheduler::{Body, Change, Ending};
@@ -118,13 +120,13 @@ impl Db {
             }
             Change::Tried(tried) => self.add_attempt(tried.id, &tried.attempt, &tried.output)?,
             Change::Finished(ending) => self.end(&ending)?,
-            Change::Blamed { id, culprit } => {
+            Change::CulpritChanged { id, culprit } => {
                 self.sql.run("UPDATE ends SET culprit = ? WHERE id = ? AND cause = 'after'", (culprit, id))?
             }
-            Change::Noted(memo) if memo.is_blank() => {
+            Change::StateSet(memo) if memo.is_blank() => {
                 self.sql.run("DELETE FROM memos WHERE key = ?", [as_key(&memo.key())])?
             }
-            Change::Noted(memo) => self.sql.run(
+            Change::StateSet(memo) => self.sql.run(
                 "INSERT INTO memos VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET memo = ?2",
                 (as_key(&memo.key()), AsJson(&memo)),
             )?,
@@ -139,7 +141,7 @@ impl Db {
                 self.anchor = anchor;
                 self.set_meta("anchor", &anchor)?;
             }
-            Change::Told(_) => {}
+            Change::Event(_) => {}
         }
         Ok(())
     }
@@ -216,7 +218,7 @@ impl Db {
         self.sql.run_for(id, "INSERT INTO grants VALUES (?, ?, ?)", (id, n, AsJson(grant)))
     }
 
-    pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
+    pub(super) fn add_attempt(&mut self, id: JobId, attempt: &Attempt, output: &StoredOutput) -> Result<()> {
         let result = attempt.result.as_ref().map(Json::as_str);
         let row = (
             id,
@@ -224,7 +226,7 @@ impl Db {
             attempt.started_at,
             attempt.ended_at,
             &attempt.outcome,
-            *output != Kept::Nothing,
+            *output != StoredOutput::Nothing,
             &attempt.message,
             &attempt.note,
             &attempt.node,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::dedup;
 use super::folder::Folder;
-use super::ledger;
 use super::lite::Log;
 use super::operations::AtHand;
 use super::output::Logs;
@@ -70,7 +70,7 @@ pub struct Db {
     pub(super) last_token: i64,
     pub(super) log: Option<Log>,
     pub(super) at_hand: AtHand,
-    pub(super) ledger: ledger::Rows,
+    pub(super) dedup: dedup::Rows,
     /// Last, so that a folder's lock outlasts the connection.
     pub(super) keeper: Keeper,
 }
@@ -103,13 +103,9 @@ impl Db {
             last_token,
             log: None,
             at_hand: AtHand::default(),
-            ledger: ledger::Rows::default(),
+            dedup: dedup::Rows::default(),
             keeper,
         })
-    }
-
-    pub fn logs(&self) -> Logs {
-        self.logs.clone()
     }
 
     pub(super) fn streams(&self) -> Streams<'_> {
@@ -131,7 +127,7 @@ impl Db {
                 self.sql.run("COMMIT", ())?;
                 self.log.iter_mut().try_for_each(|log| log.sync(sql))
             }
-            Sql::Postgres(session) => self.ledger.write(&self.sql).and_then(|()| session.commit()),
+            Sql::Postgres(session) => self.dedup.write(&self.sql).and_then(|()| session.commit()),
         }
     }
 

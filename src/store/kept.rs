@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::db::{Db, Result};
 use super::output::{PIECE, Piece};
-use crate::job::{Attempt, Bytes, Job, JobId, Kept, Stream};
+use crate::job::{Attempt, Bytes, Job, JobId, StoredOutput, Stream};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Logs, Output};
@@ -20,19 +20,19 @@ impl Db {
         self.streams().put_piece(id, n, stream, at, data)
     }
 
-    pub(super) fn keep_output(&mut self, id: JobId, attempt: &Attempt, output: &Kept) -> Result<()> {
+    pub(super) fn keep_output(&mut self, id: JobId, attempt: &Attempt, output: &StoredOutput) -> Result<()> {
         let (bytes, inline) = match output {
             // Its node may have gone after sending some pieces.
-            Kept::Nothing
+            StoredOutput::Nothing
                 if matches!(attempt.outcome, Some(Outcome::Lost | Outcome::Cancelled))
                     && !self.streams().are_files() =>
             {
                 return self.streams().remove(id, attempt.n);
             }
-            Kept::Nothing => return Ok(()),
-            Kept::Files(bytes) => (*bytes, None),
-            Kept::Streams(streams) => (self.streams().put(id, attempt.n, streams)? + ROW, None),
-            Kept::Inline(Bytes(inline)) => (inline.len() as u64 + ROW, Some(inline)),
+            StoredOutput::Nothing => return Ok(()),
+            StoredOutput::Files(bytes) => (*bytes, None),
+            StoredOutput::Streams(streams) => (self.streams().put(id, attempt.n, streams)? + ROW, None),
+            StoredOutput::Inline(Bytes(inline)) => (inline.len() as u64 + ROW, Some(inline)),
         };
         let rank = attempt.outcome != Some(Outcome::Ok);
         self.sql.run_for(

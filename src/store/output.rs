@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::folder::private;
-use crate::job::{JobId, Kept, Stream, Whole};
+use crate::job::{JobId, StoredOutput, Stream, Whole};
 
 /// The most in one reply to `logs`, in one letter between nodes, and in one row.
 pub const PIECE: u64 = 256 << 10;
@@ -194,9 +194,12 @@ impl Logs {
     }
 
     /// The room that an attempt's files take.
-    pub fn size(&self, id: JobId, n: u32) -> Kept {
+    pub fn size(&self, id: JobId, n: u32) -> StoredOutput {
         let sizes = Stream::ALL.iter().filter_map(|stream| fs::metadata(self.path(id, n, *stream)).ok());
-        sizes.map(|file| file.len().next_multiple_of(BLOCK)).reduce(|a, b| a + b).map_or(Kept::Nothing, Kept::Files)
+        sizes
+            .map(|file| file.len().next_multiple_of(BLOCK))
+            .reduce(|a, b| a + b)
+            .map_or(StoredOutput::Nothing, StoredOutput::Files)
     }
 
     /// A new attempt needs this too: a crashed import or a deleted store leaves files under ids that are free.
@@ -242,7 +245,7 @@ impl Recorder {
     }
 
     /// While the command ran, each stream could use the whole limit. Now they share it.
-    pub fn finish(self) -> Kept {
+    pub fn finish(self) -> StoredOutput {
         let kept = self.rings.each_ref().map(|ring| ring.as_ref().map_or(0, Ring::kept));
         for (stream, ring) in Stream::ALL.iter().zip(&self.rings) {
             let share = (self.limit / 2).max(self.limit.saturating_sub(kept[1 - *stream as usize]));
@@ -265,13 +268,13 @@ impl Recorder {
             self.logs.size(self.id, self.n)
         } else if self.has_output && self.limit == 0 {
             // Readers are then told that the output is not kept, rather than shown none.
-            Kept::Files(0)
+            StoredOutput::Files(0)
         } else {
             // A full disk can leave an empty file, which no row would ever name.
             if self.trouble.is_some() {
                 self.logs.clear(self.id, self.n);
             }
-            Kept::Nothing
+            StoredOutput::Nothing
         }
     }
 }

@@ -5,7 +5,7 @@ use super::sql::AsJson;
 use crate::job::{Attempt, Grant, Job, JobId, State};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
-use crate::scheduler::Known;
+use crate::scheduler::FinalStates;
 use crate::time::Instant;
 
 impl Db {
@@ -89,8 +89,8 @@ impl Db {
     }
 
     /// How those of `ids` that are final ended. With an owner, only that user's.
-    pub fn endings(&self, ids: &[JobId], owner: Option<u32>) -> Result<Known> {
-        let mut known = Known::default();
+    pub fn endings(&self, ids: &[JobId], owner: Option<u32>) -> Result<FinalStates> {
+        let mut known = FinalStates::default();
         for id in ids {
             let select = "SELECT state FROM ends JOIN jobs USING (id) WHERE id = ?1 AND (owner = ?2 OR ?2 IS NULL)";
             known.extend(self.sql.one(select, (id, owner), |row| Ok((*id, row.get::<State>(0)?)))?);

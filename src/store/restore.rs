@@ -10,7 +10,7 @@ use super::sql::{AsJson, Row};
 use crate::config::Config;
 use crate::job::{Grant, JobId, JobSpec, KeyHash, Parent, Profile, Record, RunOf, Timing};
 use crate::rules::Definitions;
-use crate::scheduler::{Memo, Scheduler};
+use crate::scheduler::{Scheduler, StoredState};
 use crate::time::{Anchor, Instant};
 
 /// Ties the store's steady clock to the kernel's, which starts anew with each boot.
@@ -55,12 +55,12 @@ impl Db {
         self.anchor = scheduler.anchor();
         let mut unnamed_runs: HashMap<JobId, String> = HashMap::default();
         for AsJson(memo) in self.sql.all("SELECT memo FROM memos", (), |row| row.get(0))? {
-            if let Memo::Schedule { name, mark: Some(mark) } = &memo
+            if let StoredState::Schedule { name, mark: Some(mark) } = &memo
                 && let Some(last) = mark.last_job
             {
                 unnamed_runs.extend(self.unnamed_runs(last)?.into_iter().map(|id| (id, name.clone())));
             }
-            scheduler.restore_memo(memo, now);
+            scheduler.restore_state(memo, now);
         }
         self.sql.each("SELECT key, id, until FROM keys WHERE until > ?", [now], |row| {
             row.try_into().map(|(key, id, until)| scheduler.restore_key(key, id, until))

@@ -23,8 +23,7 @@ impl Db {
         while let Some(id) = wanted.pop_first() {
             let select =
                 "SELECT attempts, owner, hook_of IS NOT NULL, spec, state FROM ends JOIN jobs USING (id) WHERE id = ?";
-            let row: Option<(u32, Option<u32>, bool, AsJson<JobSpec>, State)> =
-                self.sql.one(select, [id], |row| row.try_into())?;
+            let row: Option<(_, _, _, AsJson<JobSpec>, _)> = self.sql.one(select, [id], |row| row.try_into())?;
             let Some((attempts, owner, is_hook, AsJson(spec), state)) = row else { continue };
             let profile = Profile::of(&spec, owner, is_hook);
             let (links, priority) = (Links::of(&spec, &profile), spec.priority.unwrap_or_default());

@@ -16,7 +16,7 @@ const PAGE_BYTES: usize = 512 << 10;
 const ATTEMPT_BYTES: usize = 200;
 
 #[derive(Debug, Clone)]
-pub struct Query {
+pub struct Scan {
     pub filter: Filter,
     pub since: Option<Timestamp>,
     /// Only this user's jobs.
@@ -31,7 +31,7 @@ pub struct Query {
     pub among: Option<Vec<JobId>>,
 }
 
-impl Query {
+impl Scan {
     pub fn new(filter: Filter, owner: Option<u32>, now: Timestamp, limit: usize) -> Self {
         let since = filter.since.map(|since| since.at(now));
         Self { filter, since, owner, cursor: None, newest_first: false, limit, last: JobId::LAST, among: None }
@@ -71,15 +71,15 @@ impl Query {
 
 impl Db {
     /// Some matches, and where to go on unless that was all.
-    pub fn scan(&self, query: &Query) -> Result<(Vec<JobId>, Option<JobId>)> {
-        let (mut low, mut high) = (JobId::FIRST, query.last);
-        match query.cursor {
-            Some(cursor) if query.newest_first => high = high.min(JobId(cursor.0.saturating_sub(1))),
+    pub fn scan(&self, scan: &Scan) -> Result<(Vec<JobId>, Option<JobId>)> {
+        let (mut low, mut high) = (JobId::FIRST, scan.last);
+        match scan.cursor {
+            Some(cursor) if scan.newest_first => high = high.min(JobId(cursor.0.saturating_sub(1))),
             Some(cursor) => low = low.max(JobId(cursor.0.saturating_add(1))),
             None => {}
         }
-        let (order, mut matches, mut last) = (if query.newest_first { "DESC" } else { "ASC" }, Vec::new(), None);
-        let outcome = if query.filter.outcome.is_some() {
+        let (order, mut matches, mut last) = (if scan.newest_first { "DESC" } else { "ASC" }, Vec::new(), None);
+        let outcome = if scan.filter.outcome.is_some() {
             "(SELECT outcome FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1)"
         } else {
             "NULL"
@@ -89,33 +89,33 @@ impl Db {
                     nonce IS NOT NULL
              FROM (SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {order} LIMIT ?) AS stretch
              LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN grants USING (id) ORDER BY id {order}",
-            query.source()
+            scan.source()
         );
         // Where nearly every row matches, no more are read than the page holds.
-        let is_broad = query.owner.is_none() && query.filter.given().all(|key| key == "state");
-        let most = if is_broad { query.limit.max(PLENTY) } else { STRETCH };
-        let ranges = match &query.among {
-            Some(among) if query.newest_first => among.iter().rev().map(|id| (*id, *id)).collect(),
+        let is_broad = scan.owner.is_none() && scan.filter.given().all(|key| key == "state");
+        let most = if is_broad { scan.limit.max(PLENTY) } else { STRETCH };
+        let ranges = match &scan.among {
+            Some(among) if scan.newest_first => among.iter().rev().map(|id| (*id, *id)).collect(),
             Some(among) => among.iter().map(|id| (*id, *id)).collect(),
             None => vec![(low, high)],
         };
         let mut seen = 0;
         for (from, to) in ranges.into_iter().filter(|(from, to)| low <= *from && *to <= high).take(most) {
-            seen += usize::from(query.among.is_some());
+            seen += usize::from(scan.among.is_some());
             self.sql.each(&select, (from, to, most as u32), |row| {
-                if matches.len() < query.limit {
-                    (seen, last) = (seen + usize::from(query.among.is_none()), Some(row.get(9)?));
-                    matches.extend(query.matches(row)?.then_some(last).flatten());
+                if matches.len() < scan.limit {
+                    (seen, last) = (seen + usize::from(scan.among.is_none()), Some(row.get(9)?));
+                    matches.extend(scan.matches(row)?.then_some(last).flatten());
                 }
                 Ok(())
             })?;
         }
-        let has_more = seen >= most || matches.len() >= query.limit;
+        let has_more = seen >= most || matches.len() >= scan.limit;
         Ok((matches, last.filter(|_| has_more)))
     }
 
-    pub fn page(&self, query: &Query) -> Result<Page> {
-        let (ids, cursor) = self.scan(query)?;
+    pub fn page(&self, scan: &Scan) -> Result<Page> {
+        let (ids, cursor) = self.scan(scan)?;
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         for id in ids {
             let Some(mut job) = self.job(id)? else { continue };

@@ -3,7 +3,7 @@
 use super::db::{Result, StoreError};
 use super::output::{Logs, PIECE, Piece};
 use super::sql::Sql;
-use crate::job::{Bytes, JobId, Kept, Stream, Whole};
+use crate::job::{Bytes, JobId, StoredOutput, Stream, Whole};
 
 pub struct Streams<'a> {
     pub sql: &'a Sql,
@@ -17,7 +17,7 @@ impl Streams<'_> {
 
     pub fn exist(&self, id: JobId, n: u32) -> Result<bool> {
         if self.are_files() {
-            return Ok(self.logs.size(id, n) != Kept::Nothing);
+            return Ok(self.logs.size(id, n) != StoredOutput::Nothing);
         }
         Ok(self.sql.one("SELECT 1 FROM streams WHERE id = ? AND n = ? LIMIT 1", (id, n), |_| Ok(()))?.is_some())
     }
@@ -93,7 +93,7 @@ impl Streams<'_> {
             self.logs.clear(id, n);
             let put = given.try_for_each(|(stream, whole)| self.logs.put(id, n, stream, whole));
             put.map_err(|error| StoreError::Full { cause: error.to_string(), maybe_logged: false })?;
-            return Ok(if let Kept::Files(size) = self.logs.size(id, n) { size } else { 0 });
+            return Ok(if let StoredOutput::Files(size) = self.logs.size(id, n) { size } else { 0 });
         }
         let mut bytes = 0;
         for (stream, whole) in given {

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::reply::Refusal;
 use crate::client::{Client, ClientError};
-use crate::protocol::{Measured, Request};
+use crate::protocol::{MetricsReply, Request};
 
 /// Under Prometheus's default of 10 s, so that a scrape of a stuck daemon gets a reason.
 const READ_PATIENCE: Duration = Duration::from_secs(8);
@@ -43,7 +43,7 @@ impl Upstream {
     }
 
     pub async fn metrics(&self) -> Result<String, Refusal> {
-        self.promptly(Request::METRICS).await.map(|measured: Measured| measured.text)
+        self.promptly(Request::METRICS).await.map(|measured: MetricsReply| measured.text)
     }
 
     async fn promptly<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Result<T, Refusal> {

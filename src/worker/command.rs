@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{Launch, Watcher, explain, run_process};
 use super::relay::discard;
-use super::tree::{Leader, MARK_VARIABLE, Tree};
+use super::tree::{GroupLeader, MARK_VARIABLE, Tree};
 use super::{Trouble, Work};
 use crate::job::{Attempt, JobId, JobSpec, Mark, Report, Stream};
 use crate::outcome::Outcome;
@@ -58,7 +58,7 @@ impl Host {
 struct Note {
     boot: String,
     mark: Mark,
-    leader: Leader,
+    leader: GroupLeader,
 }
 
 /// One worker's file for its [`Note`]. It needs no sync: a power cut ends the command too.
@@ -79,7 +79,7 @@ impl Slot {
 }
 
 /// The commands that the last daemon's workers had started.
-pub struct Leftovers(BTreeMap<Mark, Leader>);
+pub struct Leftovers(BTreeMap<Mark, GroupLeader>);
 
 impl Leftovers {
     /// Reads the notes on attempts that are `unfinished`, and removes all others.
@@ -96,7 +96,7 @@ impl Leftovers {
         Self(leaders)
     }
 
-    pub fn leader(&self, mark: Mark) -> Option<Leader> {
+    pub fn leader(&self, mark: Mark) -> Option<GroupLeader> {
         self.0.get(&mark).copied()
     }
 }
@@ -110,7 +110,7 @@ struct Keeper<'a> {
 }
 
 impl Watcher for Keeper<'_> {
-    fn spawned(&mut self, _: &mut Child, leader: Option<Leader>) {
+    fn spawned(&mut self, _: &mut Child, leader: Option<GroupLeader>) {
         let note = leader.map(|leader| Note { boot: self.host.boot.clone(), mark: self.mark, leader });
         if let Some(Err(error)) = note.map(|note| self.slot.write(&self.host.slots, &note)) {
             log::debug!("cannot note a command's pid, so after a crash only its mark will find it: {error}");
@@ -182,7 +182,7 @@ fn in_memory(bytes: &[u8]) -> io::Result<Stdio> {
 }
 
 /// Ends whatever is left of an attempt that nobody is watching, and adds its output to `report`.
-pub fn reap(work: &Work, leader: Option<Leader>, report: Report) -> Report {
+pub fn reap(work: &Work, leader: Option<GroupLeader>, report: Report) -> Report {
     Tree::new(work.start.grant.mark, leader, None).end();
     Report { output: work.setup.host.logs.size(work.start.id, work.start.n), ..report }
 }

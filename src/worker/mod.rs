@@ -3,6 +3,7 @@
 mod call;
 mod command;
 mod descriptors;
+mod executor;
 mod pipes;
 mod process;
 mod relay;
@@ -21,13 +22,14 @@ use crate::outcome::Outcome;
 use crate::scheduler::Start;
 use command::Slot;
 
-pub use call::Caller;
+pub use call::HttpClient;
 pub use command::{Host, Leftovers, end_leftovers};
 pub use descriptors::set_aside;
+pub use executor::Executor;
 pub use process::{Exited, Launch, Watcher, run_process};
 pub use relay::relay;
 pub use stop::Stop;
-pub use tree::{Leader, MARK_VARIABLE};
+pub use tree::{GroupLeader, MARK_VARIABLE};
 
 /// The daemon's machine kept an attempt from beginning. That is not the job's fault.
 #[derive(Debug, Clone)]
@@ -49,29 +51,29 @@ impl From<std::io::Error> for Trouble {
 /// All that attempts need of the config and the machine.
 pub struct Setup {
     pub host: Host,
-    pub caller: Caller,
+    pub http_client: HttpClient,
 }
 
 impl Setup {
     pub fn reloaded(&self, config: &Config) -> Self {
         let mut host = self.host.clone();
         host.output_limit = config.bounds.attempt_output;
-        Self { host, caller: Caller::new(config) }
+        Self { host, http_client: HttpClient::new(config) }
     }
 }
 
-pub enum Order {
+pub enum Assignment {
     Attempt {
         spec: Box<JobSpec>,
         nonce: Option<Mark>,
     },
     /// Ends what an attempt left running when the last daemon died.
-    Reap(Option<Leader>),
+    Reap(Option<GroupLeader>),
 }
 
 pub struct Work {
     pub start: Start,
-    pub order: Order,
+    pub assignment: Assignment,
     pub stop: Arc<Stop>,
     pub setup: Arc<Setup>,
 }
@@ -99,8 +101,9 @@ impl Pool {
     }
 
     /// The scheduler bounds what is sent here, by granting no more than there are workers.
-    pub fn inbox(&self) -> Sender<Work> {
-        self.inbox.clone()
+    pub fn send(&self, work: Work) {
+        // The pool itself holds the other end.
+        drop(self.inbox.send(work));
     }
 
     /// Sees to it that `busy` attempts can run at once.
@@ -118,13 +121,13 @@ impl Pool {
 }
 
 fn carry_out(work: &Work, slot: &mut Slot) -> Result<Report, Trouble> {
-    match &work.order {
-        Order::Reap(leader) => {
+    match &work.assignment {
+        Assignment::Reap(leader) => {
             Ok(command::reap(work, *leader, Report::saying(Outcome::Lost, "the daemon died during this attempt")))
         }
-        Order::Attempt { spec, nonce } => match (&spec.http, nonce) {
+        Assignment::Attempt { spec, nonce } => match (&spec.http, nonce) {
             (Some(http), Some(nonce)) => {
-                work.setup.caller.call(http, *nonce, work.start.timeout, &work.stop).and_then(unless_starved)
+                work.setup.http_client.call(http, *nonce, work.start.timeout, &work.stop).and_then(unless_starved)
             }
             _ => command::run(work, spec, slot),
         },
@@ -166,7 +169,8 @@ mod tests {
     fn a_panic_is_an_interruption_and_leaves_nothing_running() {
         let folder = tempfile::tempdir().unwrap();
         let host = Host::new(&folder.path().join("socket"), folder.path(), "boot", Logs::of(folder.path()), 0);
-        let setup = Arc::new(Setup { host, caller: Caller::new(&Config::built_in(&Backoffs::new()).unwrap()) });
+        let setup =
+            Arc::new(Setup { host, http_client: HttpClient::new(&Config::built_in(&Backoffs::new()).unwrap()) });
         let mark = Mark(rand::random());
         let grant = Grant {
             mark,
@@ -177,7 +181,7 @@ mod tests {
             holder: None,
         };
         let start = Start { id: JobId(1), n: 1, kind: Kind::Command, grant, timeout: None, late: Span::ZERO };
-        let work = Work { start, order: Order::Reap(None), stop: Arc::default(), setup };
+        let work = Work { start, assignment: Assignment::Reap(None), stop: Arc::default(), setup };
         let mut command = Command::new("sh");
         command.args(["-c", "echo; read -r _"]).env(MARK_VARIABLE, mark.to_string());
         let piped = std::process::Stdio::piped;

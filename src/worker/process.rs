@@ -14,7 +14,7 @@ use rustix::fs::{Access, access};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::pipes::Pipes;
-use super::tree::{Ending, Leader, OwnChild, Tree};
+use super::tree::{Ending, GroupLeader, OwnChild, Tree};
 use super::umask::{self, ThreadUmask};
 use super::{Stop, Trouble};
 use crate::job::{Bytes, Mark, Report, Stream, Umask};
@@ -42,7 +42,7 @@ pub struct Launch<'a> {
 }
 
 pub trait Watcher {
-    fn spawned(&mut self, child: &mut Child, leader: Option<Leader>);
+    fn spawned(&mut self, child: &mut Child, leader: Option<GroupLeader>);
     /// With `false`, nobody reads that stream any more, and the command's pipe is closed.
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool;
     /// Says why the attempt is taking longer than it should.
@@ -110,7 +110,7 @@ pub fn run_process(
     // The monotonic clock, so that time spent suspended does not count.
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout.into()));
     let own = OwnChild { pid: Pid::from_child(&child), has_group };
-    let leader = Leader::of(child.id());
+    let leader = GroupLeader::of(child.id());
     watcher.spawned(&mut child, leader);
     let handle = pidfd_open(own.pid, PidfdFlags::empty()).ok();
     let wakers: Vec<_> = handle.iter().map(AsFd::as_fd).chain([bell.as_fd()]).collect();

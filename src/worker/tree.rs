@@ -33,13 +33,13 @@ const KERNEL_THREAD: u64 = 0x0020_0000;
 
 /// One process, for as long as the machine is up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Leader {
+pub struct GroupLeader {
     pid: i32,
     /// In clock ticks since boot.
     started: u64,
 }
 
-impl Leader {
+impl GroupLeader {
     pub fn of(pid: u32) -> Option<Self> {
         stat(pid as i32).ok().map(|stat| stat.id)
     }
@@ -88,7 +88,7 @@ pub enum Ending {
 }
 
 struct Stat {
-    id: Leader,
+    id: GroupLeader,
     parent: i32,
     group: i32,
     is_dead: bool,
@@ -103,7 +103,7 @@ fn stat(pid: i32) -> io::Result<Stat> {
     let fields: Vec<&str> = std::str::from_utf8(rest).unwrap_or_default().split_whitespace().collect();
     let number = |i: usize| fields.get(i).and_then(|field| field.parse::<i64>().ok()).ok_or(io::ErrorKind::NotFound);
     Ok(Stat {
-        id: Leader { pid, started: number(19)? as u64 },
+        id: GroupLeader { pid, started: number(19)? as u64 },
         parent: number(1)? as i32,
         group: number(2)? as i32,
         // A process whose first thread has ended shows as a zombie while the others run.
@@ -122,10 +122,10 @@ fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
 
 pub struct Tree {
     mark: String,
-    leader: Option<Leader>,
+    leader: Option<GroupLeader>,
     child: Option<OwnChild>,
     /// A process stays the attempt's when the parent that proved it has gone.
-    proven: BTreeSet<Leader>,
+    proven: BTreeSet<GroupLeader>,
     /// How many scans in a row have found nothing, but could not be sure.
     doubts: u32,
     /// Once no process is left, none can appear, so there are no more scans.
@@ -133,13 +133,13 @@ pub struct Tree {
 }
 
 struct Scan {
-    living: Vec<Leader>,
+    living: Vec<GroupLeader>,
     /// False if a process was caught between a fork, an exec and an exit.
     settled: bool,
 }
 
 impl Tree {
-    pub fn new(mark: Mark, leader: Option<Leader>, child: Option<OwnChild>) -> Self {
+    pub fn new(mark: Mark, leader: Option<GroupLeader>, child: Option<OwnChild>) -> Self {
         Self { mark: mark.to_string(), leader, child, proven: leader.into_iter().collect(), doubts: 0, is_empty: false }
     }
 
@@ -204,7 +204,7 @@ impl Tree {
     }
 
     /// The processes that one scan finds, or nothing once it is sure that none is left.
-    fn living(&mut self) -> Option<Vec<Leader>> {
+    fn living(&mut self) -> Option<Vec<GroupLeader>> {
         if self.is_empty {
             return None;
         }
@@ -213,7 +213,7 @@ impl Tree {
         if let Some(child) = self.child.filter(|child| child.outcome().is_none())
             && !living.iter().any(|process| process.pid == child.pid.as_raw_pid())
         {
-            living.push(Leader { pid: child.pid.as_raw_pid(), started: 0 });
+            living.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
         }
         if living.is_empty() {
             self.is_empty = settled || self.doubts >= 3;
@@ -224,7 +224,7 @@ impl Tree {
         (!self.is_empty).then_some(living)
     }
 
-    fn signal(&self, living: &[Leader], signal: Signal) {
+    fn signal(&self, living: &[GroupLeader], signal: Signal) {
         // A signal to the group also reaches what was forked since the scan.
         let group = self.own_group();
         if let Some(group) = group {

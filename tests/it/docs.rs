@@ -10,7 +10,6 @@
 //!   an empty home, with a new daemon on a copy of `config/retryd.toml`. If it names one of
 //!   [`TOOLS`], it is run by the ignored test.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -25,17 +24,17 @@ const TRIED: &str = "# tried by the tests\n";
 const TOOLS: &str = r"\b(socat|curl|jq|python3?)\b";
 const EXAMPLE_CONFIG: &str = "config/retryd.toml";
 
-fn root() -> &'static Path {
+pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-fn read(path: impl AsRef<Path>) -> String {
+pub fn read(path: impl AsRef<Path>) -> String {
     let path = root().join(path);
     fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 /// The files under `folder` with this extension, from the root of the repository.
-fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
+pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in fs::read_dir(root().join(&folder)).unwrap().map(Result::unwrap) {
         let path = folder.as_ref().join(entry.file_name());
@@ -55,14 +54,14 @@ fn pages() -> impl Iterator<Item = PathBuf> {
 
 /// The first group of each match. There must be one, or a test would pass by finding nothing.
 #[track_caller]
-fn captures(pattern: &str, text: &str) -> Vec<String> {
+pub fn captures(pattern: &str, text: &str) -> Vec<String> {
     let found: Vec<_> = Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect();
     assert!(!found.is_empty(), "nothing matches {pattern}");
     found
 }
 
 #[track_caller]
-fn assert_none(faults: impl IntoIterator<Item = String>) {
+pub fn assert_none(faults: impl IntoIterator<Item = String>) {
     let faults: Vec<_> = faults.into_iter().collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
@@ -258,55 +257,4 @@ fn every_request_job_field_event_and_error_code_is_in_the_manual() {
     let events = captures(r"(?m)^    ([A-Z]\w+)", &item("src/protocol/event.rs", "pub enum Happening"));
     let snake_case = |name: &String| captures("([A-Z][a-z]*)", name).join("_").to_lowercase();
     assert_mentioned(page, "event", events.iter().map(snake_case).collect());
-}
-
-/// The top-level modules that `code` names. `depth` is how many `super`s lead from it to the crate.
-fn imports(code: &str, depth: usize) -> Vec<&str> {
-    let starts = Regex::new(&format!(r"\bcrate::|(?:super::){{{depth}}}")).unwrap();
-    let mut paths = Vec::new();
-    for rest in starts.find_iter(code).map(|start| &code[start.end()..]) {
-        let mut open = 0;
-        paths.extend((!rest.starts_with('{')).then_some(rest));
-        for (at, c) in rest.char_indices() {
-            open += i32::from(c == '{') - i32::from(c == '}');
-            match (open, c) {
-                (..=0, _) => break,
-                (1, '{' | ',') => paths.push(rest[at + 1..].trim_start()),
-                _ => {}
-            }
-        }
-    }
-    let names = paths.into_iter().filter_map(|path| path.split(|c: char| !c.is_alphanumeric() && c != '_').next());
-    names.filter(|name| !name.is_empty()).collect()
-}
-
-#[test]
-fn imports_are_found_in_every_form() {
-    let code = "use crate::a::{X, Y}; use crate::{b::{X, Y}, c,}; use super::near; super::super::d::f(crate::e::X);";
-    assert_eq!(imports(code, 2), ["a", "b", "c", "d", "e"]);
-}
-
-#[test]
-fn imports_follow_the_floors() {
-    let page = read("docs/architecture.md");
-    let floors = captures(r"(?m)^\| \d \|([^|]+)\|", page.split_once("## Floors").unwrap().1);
-    let rank: BTreeMap<_, _> = floors.iter().rev().flat_map(|floor| captures(r"`(\w+)`", floor)).zip(0..).collect();
-    let mut faults = Vec::new();
-    for path in files("src", "rs") {
-        let name = path.with_extension("");
-        let parts: Vec<_> = name.iter().skip(1).map(|part| part.to_str().unwrap()).filter(|p| *p != "mod").collect();
-        if parts == ["lib"] || parts[0] == "properties" || parts.contains(&"tests") {
-            continue;
-        }
-        let Some(own) = rank.get(parts[0]) else {
-            faults.push(format!("{}: docs/architecture.md puts `{}` on no floor", path.display(), parts[0]));
-            continue;
-        };
-        let text = read(&path);
-        let lines = text.lines().take_while(|line| *line != "mod tests {");
-        let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
-        let wrong = imports(&code, parts.len()).into_iter().filter(|name| rank.get(*name).is_none_or(|it| it > own));
-        faults.extend(wrong.map(|name| format!("{}: `{}` may not import `{name}`", path.display(), parts[0])));
-    }
-    assert_none(faults);
 }

@@ -14,6 +14,7 @@ mod relations;
 mod replies;
 mod service;
 mod stored;
+mod structure;
 mod support;
 mod tasks;
 mod text;

@@ -15,15 +15,15 @@ use std::sync::Arc;
 
 use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
+use crate::clock::Clock;
 use crate::config::Config;
-use crate::daemon::Clock;
-use crate::job::{JobSpec, Kept, Mark, Report, State, Stream};
+use crate::job::{JobSpec, Mark, Report, State, StoredOutput, Stream};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
-use crate::scheduler::{Change, Known, Scheduler, Start, Tried};
+use crate::scheduler::{Change, FinalStates, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
-use crate::worker::{Caller, Exited, Launch, Leader, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
+use crate::worker::{Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
 use output::Stdout;
 use replay::{Feed, Replay};
 use signals::Signals;
@@ -104,7 +104,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     let runner = Runner {
         signals: Signals::watch(has_terminal && job.spec.command.is_some())?,
         replay: Replay::new(job.spec.stdin.as_ref())?,
-        caller: Arc::new(Caller::new(&config)),
+        http_client: Arc::new(HttpClient::new(&config)),
         capture,
         is_live,
         spec: (*job.spec).clone(),
@@ -113,7 +113,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     };
     let (clock, anchor) = Clock::resume(None);
     let mut scheduler = Scheduler::new(rules, anchor, rand::random());
-    scheduler.submit(job, &Known::default(), clock.now());
+    scheduler.submit(job, &FinalStates::default(), clock.now());
     runner.drive(scheduler, clock)
 }
 
@@ -121,7 +121,7 @@ struct Runner {
     spec: JobSpec,
     signals: Signals,
     replay: Replay,
-    caller: Arc<Caller>,
+    http_client: Arc<HttpClient>,
     capture: &'static [Stream],
     is_live: bool,
     quiet: bool,
@@ -133,7 +133,7 @@ impl Runner {
         let mut last = None;
         let mut ended = None;
         loop {
-            if let Some(anchor) = clock.jolts(scheduler.anchor()).stepped {
+            if let Some(anchor) = clock.jumps(scheduler.anchor()).stepped {
                 scheduler.set_anchor(anchor, clock.now());
             }
             scheduler.advance(clock.now());
@@ -174,10 +174,10 @@ impl Runner {
         let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
         let mut streams = Streams { replay: &self.replay, feed: None, stdout };
         let (report, exited) = match &self.spec.http {
-            Some(http) => (self.signals.at_once(|| self.caller.call(http, *KEY, start.timeout, &stop))?, None),
+            Some(http) => (self.signals.at_once(|| self.http_client.call(http, *KEY, start.timeout, &stop))?, None),
             None => self.command(start, &stop, &mut streams)?,
         };
-        if let Kept::Inline(reply) = &report.output {
+        if let StoredOutput::Inline(reply) = &report.output {
             self.signals.at_once(|| streams.stdout.write(&reply.0));
         }
         let outcome = report.outcome.clone();
@@ -307,7 +307,7 @@ struct Streams<'a> {
 }
 
 impl Watcher for Streams<'_> {
-    fn spawned(&mut self, child: &mut Child, _: Option<Leader>) {
+    fn spawned(&mut self, child: &mut Child, _: Option<GroupLeader>) {
         self.feed = child.stdin.take().and_then(|pipe| self.replay.feed(pipe));
     }
 

@@ -22,7 +22,7 @@ use slab::Slab;
 
 use super::running::Run;
 use super::table::{Entry, Table};
-use super::{Change, Memo};
+use super::{Change, StoredState};
 use crate::job::{Holder, JobId, Kind, Profile};
 use crate::rules::Rules;
 use crate::time::{Instant, Span};
@@ -346,17 +346,17 @@ impl Dispatch {
         self.rules = rules;
     }
 
-    pub fn restore(&mut self, memo: Memo, now: Instant) {
+    pub fn restore(&mut self, memo: StoredState, now: Instant) {
         match memo {
-            Memo::Queue { name, paused, last_start } => {
+            StoredState::Queue { name, paused, last_start } => {
                 let queue = self.queues.find_or_add(&name, &self.rules);
                 (self.queues[queue].paused, self.queues[queue].meter.last_start) = (paused, last_start);
             }
-            Memo::Target { name, outage, last_start } => {
+            StoredState::Target { name, outage, last_start } => {
                 let target = self.targets.find_or_add(&name, &self.rules);
                 self.targets.restore(target, outage, last_start, now);
             }
-            Memo::Schedule { .. } => {}
+            StoredState::Schedule { .. } => {}
         }
     }
 }

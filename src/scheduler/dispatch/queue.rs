@@ -11,7 +11,7 @@ use super::meter::{Limit, Meter};
 use super::{LaneId, Rank};
 use crate::job::Kind;
 use crate::rules::{Nodes, Overlap, Rules};
-use crate::scheduler::{Change, Memo, News};
+use crate::scheduler::{Change, SchedulerEvent, StoredState};
 use crate::time::Instant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,12 +84,12 @@ impl Queue {
 
     pub fn pause(&mut self, paused: bool, changes: &mut Vec<Change>) {
         if std::mem::replace(&mut self.paused, paused) != paused {
-            changes.extend([self.memo(), Change::Told(News::Paused { queue: self.name.clone(), paused })]);
+            changes.extend([self.memo(), Change::Event(SchedulerEvent::Paused { queue: self.name.clone(), paused })]);
         }
     }
 
     fn memo(&self) -> Change {
-        Change::Noted(Memo::Queue {
+        Change::StateSet(StoredState::Queue {
             name: self.name.clone(),
             paused: self.paused,
             last_start: self.meter.start_to_store(),

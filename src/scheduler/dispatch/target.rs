@@ -13,7 +13,7 @@ use crate::job::{JobId, as_host};
 use crate::protocol::GateState;
 use crate::rules::Rules;
 use crate::scheduler::change::Outage;
-use crate::scheduler::{BUDGET, Change, Memo, News};
+use crate::scheduler::{BUDGET, Change, SchedulerEvent, StoredState};
 use crate::time::{Instant, Span};
 
 pub use super::gate::Admit;
@@ -67,18 +67,22 @@ impl Target {
         }
         if self.gate.state() != state {
             let error = self.gate.last_error().cloned();
-            changes.push(Change::Told(News::Gate { target: self.name.clone(), state: self.gate.state(), error }));
+            changes.push(Change::Event(SchedulerEvent::Gate {
+                target: self.name.clone(),
+                state: self.gate.state(),
+                error,
+            }));
         }
     }
 
     fn note(&mut self, changes: &mut Vec<Change>) {
-        let memo = Memo::Target {
+        let memo = StoredState::Target {
             name: self.name.clone(),
             outage: self.gate.outage().cloned(),
             last_start: self.meter.start_to_store(),
         };
         self.noted = !memo.is_blank();
-        changes.push(Change::Noted(memo));
+        changes.push(Change::StateSet(memo));
     }
 
     fn configure(&mut self, rules: &Rules) {

@@ -10,7 +10,10 @@ fn calls(config: &str, count: u32) -> Rig {
 }
 
 fn states(rig: &Rig) -> Vec<GateState> {
-    rig.news.iter().filter_map(|news| if let News::Gate { state, .. } = news { Some(*state) } else { None }).collect()
+    rig.news
+        .iter()
+        .filter_map(|news| if let SchedulerEvent::Gate { state, .. } = news { Some(*state) } else { None })
+        .collect()
 }
 
 fn probes(rig: &Rig) -> Vec<(u64, f64)> {
@@ -109,11 +112,11 @@ fn a_restart_during_recovery_goes_on_recovering_and_expires_nothing() {
     first.wait(1.0);
     first.scheduler.report(JobId(100), Report::new("ok".parse().unwrap()), first.now);
     let memos = first.scheduler.take_changes().into_iter();
-    let memos = memos.filter_map(|change| if let Change::Noted(memo) = change { Some(memo) } else { None });
+    let memos = memos.filter_map(|change| if let Change::StateSet(memo) = change { Some(memo) } else { None });
 
     let mut second = calls(config, 100);
     second.now = at(120.0);
-    memos.for_each(|memo| second.scheduler.restore_memo(memo, second.now));
+    memos.for_each(|memo| second.scheduler.restore_state(memo, second.now));
     second.turn();
     assert_eq!((second.scheduler.status(second.now).targets[0].state, second.starts.len()), (Recovering, 2));
     second.run(121.0, |_, _| Some("ok"));

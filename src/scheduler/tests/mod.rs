@@ -60,7 +60,7 @@ struct Rig {
     /// Each start: the job, and the seconds since the beginning.
     starts: Vec<(u64, f64)>,
     endings: Vec<(u64, Cause, f64)>,
-    news: Vec<News>,
+    news: Vec<SchedulerEvent>,
 }
 
 fn at(secs: f64) -> Instant {
@@ -84,7 +84,7 @@ impl Rig {
 
     fn receipt(&mut self, job: Value) -> Receipt {
         let job = self.scheduler.rules.admit(serde_json::from_value(job).unwrap(), None).unwrap();
-        self.scheduler.submit(job, &Known::default(), self.now)
+        self.scheduler.submit(job, &FinalStates::default(), self.now)
     }
 
     /// A command, with these keys.
@@ -103,7 +103,7 @@ impl Rig {
             match change {
                 Change::Started(start) => self.starts.push((start.id.0, secs)),
                 Change::Finished(ending) => self.endings.push((ending.id.0, ending.cause, secs)),
-                Change::Told(news) => self.news.push(news),
+                Change::Event(event) => self.news.push(event),
                 _ => {}
             }
         }

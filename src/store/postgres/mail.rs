@@ -1,17 +1,14 @@
-//! Carries letters between nodes, through a table and notifications. [`route`](super::route) has the rules.
+//! Carries messages between nodes through a table. `NOTIFY` is only a hint to look there, and holds no data.
+//!
+//! A large message goes in parts, so that a slow link holds up no statement and no renewal for long.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::{BTreeMap, VecDeque};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use foldhash::HashMap;
-use tokio_postgres::Notification;
-
-use super::route::{Correspondent, Opened, Outgoing, Row, Stamp};
-use super::{Post, Seat};
+use super::Session;
+use super::membership::NodeLease;
 use crate::job::NodeId;
 use crate::store::db::Result;
+use crate::store::sql::Sql;
 
 /// A node whose lease has run out can neither send mail nor read the table.
 macro_rules! if_live {
@@ -20,130 +17,125 @@ macro_rules! if_live {
     };
 }
 
-/// About how many pieces go each way between two chances of a beat.
+const PART: usize = 64 << 10;
+/// About how many parts go each way between two chances to renew the lease.
 const AT_ONCE: usize = 8;
 /// Each look at the table steps over all rows that were ever taken, until a vacuum.
 const VACUUM_AFTER: usize = 1000;
+/// A broken connection leaves its message unfinished, so only the latest few are kept.
+const UNFINISHED: usize = 64;
+
+struct Part {
+    /// The same for all parts of one message.
+    message: i64,
+    /// Counts from 0.
+    n: u32,
+    is_last: bool,
+    body: Vec<u8>,
+}
 
 #[derive(Default)]
 pub struct Mail {
-    others: HashMap<NodeId, Correspondent>,
-    heard: VecDeque<Notification>,
-    /// Set by a beat, which trusts no hint, and by a look that has left rows behind.
-    must_look: bool,
-    /// Notifications pile up behind a listener that is stuck, and copies would soon fill their queue.
-    is_queue_long: bool,
+    outgoing: BTreeMap<NodeId, VecDeque<Part>>,
+    /// Each holds the parts so far, and the number of the latest.
+    unfinished: VecDeque<Part>,
+    /// Whether the table may have rows for this node.
+    pub must_look: bool,
     /// Rows since the last vacuum.
     taken: usize,
 }
 
-fn channel(node: NodeId) -> String {
+pub fn channel(node: NodeId) -> String {
     format!("retryd_{}", node.0)
 }
 
 impl Mail {
-    fn has_backlog(&self) -> bool {
-        self.others.values().any(Correspondent::has_backlog)
+    pub fn push(&mut self, to: NodeId, bytes: &[u8]) {
+        let message = rand::random();
+        let count = bytes.len().div_ceil(PART) as u32;
+        let parts = bytes.chunks(PART).zip(0..);
+        let parts = parts.map(|(body, n)| Part { message, n, is_last: n + 1 == count, body: body.to_vec() });
+        self.outgoing.entry(to).or_default().extend(parts);
     }
 
-    fn open(&mut self, payload: &str) -> Option<Opened> {
-        let (sender, sealed) = payload.split_once(' ')?;
-        Some(self.others.get_mut(&NodeId(sender.parse().ok()?))?.open(BASE64_STANDARD.decode(sealed).ok()?))
+    pub fn has_backlog(&self) -> bool {
+        !self.outgoing.is_empty()
+    }
+
+    /// Sends some parts, to each node in turn.
+    pub fn send_some(&mut self, sql: &Sql, lease: &NodeLease) -> Result<()> {
+        let insert = if_live!(
+            "INSERT INTO mail (recipient, message, n, is_last, body) SELECT ?3, ?4, ?5, ?6, ?7",
+            " RETURNING pg_notify(?8, '')"
+        );
+        let mut sent = 0;
+        while sent < AT_ONCE && self.has_backlog() {
+            for (to, parts) in &mut self.outgoing {
+                let Some(Part { message, n, is_last, body }) = parts.pop_front() else { continue };
+                sql.run(insert, (lease.node, lease.epoch.0, *to, message, n, is_last, body, channel(*to)))?;
+                sent += 1;
+            }
+            self.outgoing.retain(|_, parts| !parts.is_empty());
+        }
+        Ok(())
+    }
+
+    /// The messages that have come whole.
+    pub fn take(&mut self, sql: &Sql, session: &Session, lease: &NodeLease) -> Result<Vec<Vec<u8>>> {
+        if !self.must_look {
+            return Ok(Vec::new());
+        }
+        if self.taken >= VACUUM_AFTER {
+            self.taken = 0;
+            session.script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
+        }
+        let take = if_live!(
+            "DELETE FROM mail WHERE recipient = ?1
+             AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = ?1 ORDER BY seq LIMIT ?3)) AND EXISTS (SELECT",
+            ") RETURNING seq, message, n, is_last, body"
+        );
+        let mut rows = sql.all(take, (lease.node, lease.epoch.0, AT_ONCE as u32), |row| {
+            let (seq, message, n, is_last, body): (i64, _, _, _, _) = row.try_into()?;
+            Ok((seq, Part { message, n, is_last, body }))
+        })?;
+        self.taken += rows.len();
+        self.must_look = rows.len() == AT_ONCE;
+        rows.sort_by_key(|(seq, _)| *seq);
+        Ok(rows.into_iter().filter_map(|(_, part)| self.assemble(part)).collect())
+    }
+
+    /// Gives the message that `part` ends. One that lacks a part is dropped: its session has ended too.
+    fn assemble(&mut self, mut part: Part) -> Option<Vec<u8>> {
+        if part.n > 0 {
+            let at = self.unfinished.iter().position(|begun| begun.message == part.message && begun.n + 1 == part.n)?;
+            let mut body = self.unfinished.remove(at)?.body;
+            body.append(&mut part.body);
+            part.body = body;
+        }
+        if part.is_last {
+            return Some(part.body);
+        }
+        self.unfinished.push_front(part);
+        self.unfinished.truncate(UNFINISHED);
+        None
     }
 }
 
-impl Post {
-    pub fn listen(&self, node: NodeId) -> Result<()> {
-        self.session().script(&format!("LISTEN retryd_all; LISTEN {}", channel(node)))
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The letter begins to go with the next [`wait`](Self::wait).
-    pub fn send(&mut self, to: NodeId, letter: &[u8]) {
-        self.mail.others.entry(to).or_default().push(letter);
-    }
-
-    /// Sends some pieces, to each node in turn.
-    pub(super) fn dispatch(&mut self, seat: &Seat) -> Result<()> {
-        let (mut pieces, may_copy) = (Vec::new(), !self.mail.is_queue_long);
-        while pieces.len() < AT_ONCE && self.mail.has_backlog() {
-            pieces.extend(self.mail.others.iter_mut().filter_map(|(to, other)| Some((*to, other.pop(may_copy)?))));
+    #[test]
+    fn a_large_message_arrives_whole_or_not_at_all() {
+        let large: Vec<u8> = (0..=250).cycle().take(PART * 3).collect();
+        for lost in 0..4 {
+            let mut mail = Mail::default();
+            mail.push(NodeId(1), &large);
+            mail.push(NodeId(1), b"next");
+            let mut parts = mail.outgoing.remove(&NodeId(1)).unwrap();
+            parts.remove(lost);
+            let arrived: Vec<_> = parts.into_iter().filter_map(|part| mail.assemble(part)).collect();
+            assert_eq!(arrived, [if lost == 3 { &large[..] } else { b"next" }]);
         }
-        pieces.into_iter().try_for_each(|(to, piece)| match piece {
-            Outgoing::Rows(rows) => self.insert(seat, to, rows),
-            Outgoing::Sealed(sealed) => {
-                let mut payload = format!("{} ", seat.node.0);
-                BASE64_STANDARD.encode_string(sealed, &mut payload);
-                self.sql.run(if_live!("SELECT pg_notify(?3, ?4)", ""), (seat.node, seat.epoch.0, channel(to), payload))
-            }
-        })
-    }
-
-    fn insert(&self, seat: &Seat, to: NodeId, rows: Vec<Row>) -> Result<()> {
-        let insert = if_live!(
-            "INSERT INTO mail (sender, recipient, route, n, key, body) SELECT ?1, ?3, ?4, ?5, ?6, ?7",
-            " RETURNING pg_notify(?8, '')"
-        );
-        rows.into_iter().try_for_each(|Row { stamp: Stamp { route, n }, key, body }| {
-            self.sql.run(insert, (seat.node, seat.epoch.0, to, route, n, key.to_vec(), body, channel(to)))
-        })
-    }
-
-    /// Makes up for whatever notifications were lost, in both directions.
-    pub(super) fn mind_mail(&mut self, seat: &Seat, is_queue_long: bool) -> Result<()> {
-        (self.mail.must_look, self.mail.is_queue_long) = (true, is_queue_long);
-        let overdue: Vec<_> = self.mail.others.iter_mut().map(|(to, other)| (*to, other.beat())).collect();
-        overdue.into_iter().try_for_each(|(to, rows)| self.insert(seat, to, rows))
-    }
-
-    /// The letters that have come.
-    pub fn take(&mut self, seat: &Seat) -> Result<Vec<Vec<u8>>> {
-        let mut has_looked = self.mail.must_look;
-        let mut letters = if has_looked { self.look(seat)? } else { Vec::new() };
-        // A copy may follow rows that are still in the table. Once that is empty, all that these
-        // notifications tell of has been found.
-        while let Some(notification) = self.mail.heard.pop_front_if(|_| !self.mail.must_look) {
-            match self.mail.open(notification.payload()).unwrap_or(Opened::Unusable) {
-                Opened::Letter(letter) => letters.push(letter),
-                Opened::Unusable if !std::mem::replace(&mut has_looked, true) => letters.extend(self.look(seat)?),
-                Opened::Unusable | Opened::Nothing => {}
-            }
-        }
-        Ok(letters)
-    }
-
-    fn look(&mut self, seat: &Seat) -> Result<Vec<Vec<u8>>> {
-        if self.mail.taken >= VACUUM_AFTER {
-            self.mail.taken = 0;
-            self.session().script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
-        }
-        let take = if_live!(
-            "DELETE FROM mail WHERE recipient = ?1 AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = ?1 ORDER BY seq LIMIT ?3))
-             AND EXISTS (SELECT",
-            ") RETURNING seq, sender, route, n, key, body"
-        );
-        let mut rows = self.sql.all(take, (seat.node, seat.epoch.0, AT_ONCE as u32), |row| {
-            let (seq, sender, route, n, key, body): (i64, NodeId, _, _, _, _) = row.try_into()?;
-            Ok((seq, sender, Row { stamp: Stamp { route, n }, key, body }))
-        })?;
-        (self.mail.taken, self.mail.must_look) = (self.mail.taken + rows.len(), rows.len() == AT_ONCE);
-        rows.sort_by_key(|(seq, ..)| *seq);
-        Ok(rows
-            .into_iter()
-            .filter_map(|(_, sender, row)| self.mail.others.entry(sender).or_default().read(row))
-            .collect())
-    }
-
-    /// Sends some mail. Unless there is more to send or take, it then waits for news, for `bell`, or for
-    /// that long. Says whether the roll may have changed.
-    pub fn wait(&mut self, seat: &Seat, bell: &tokio::sync::Notify, at_most: Duration) -> Result<bool> {
-        self.dispatch(seat)?;
-        self.session().flush()?;
-        if self.mail.must_look || self.mail.has_backlog() {
-            bell.notify_one();
-        }
-        let heard = self.session().listen(bell, at_most)?;
-        let has_news = heard.iter().any(|notification| notification.channel() == "retryd_all");
-        self.mail.heard.extend(heard);
-        Ok(has_news)
     }
 }

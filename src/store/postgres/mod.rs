@@ -1,8 +1,8 @@
 //! PostgreSQL, in the place of SQLite and as all that several daemons have between them.
 
 mod mail;
-mod roll;
-mod route;
+mod membership;
+
 mod session;
 mod writes;
 
@@ -11,11 +11,11 @@ use super::sql::Sql;
 use crate::config::Postgres;
 use crate::time::Span;
 
-pub use roll::{Epoch, Lead, Member, Post, Renewal, Roll, Seat};
+pub use membership::{Epoch, Membership, NodeConnection, NodeLease, Renewal};
 pub use session::Session;
 
 /// What only a cluster has. Like [`MIGRATIONS`], a released step never changes.
-const CLUSTER_MIGRATIONS: &[&str] = &[include_str!("cluster.sql")];
+const CLUSTER_MIGRATIONS: &[&str] = &[include_str!("cluster.sql"), include_str!("cluster-2.sql")];
 const SETTING_UP: Span = Span::from_secs(600);
 
 /// Creates or migrates the schema. Of nodes that start together, one does that and the others wait.

@@ -11,7 +11,7 @@ use super::{FORMAT, Header, Import, JobLine, Line, OutputLine, Standing};
 use crate::job::{JobId, KeyHash, Kind, Links, Profile, State};
 use crate::problem::{Code, Problem, without_position};
 use crate::protocol::MAX_BATCH;
-use crate::scheduler::Memo;
+use crate::scheduler::StoredState;
 use crate::store::Token;
 use crate::text::{shorten, steers};
 
@@ -94,8 +94,8 @@ impl Checker {
                 self.job(&job).map_err(|cause| format!("job {}: {cause}", job.id))
             }
             (Line::Output(output), _) => self.output(&output),
-            (Line::Memo(Memo::Queue { name, .. }), _) => check_queue_name(&name),
-            (Line::Memo(Memo::Schedule { mark: Some(mark), .. }), _) => {
+            (Line::Memo(StoredState::Queue { name, .. }), _) => check_queue_name(&name),
+            (Line::Memo(StoredState::Schedule { mark: Some(mark), .. }), _) => {
                 require(mark.skipped <= MAX_ID.0, "the count of skipped runs is too high")
             }
             (Line::Memo(_), _) => Ok(()),

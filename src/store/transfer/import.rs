@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::check::lines;
 use super::{Header, Import, JobLine, Line, OutputLine, Standing};
-use crate::job::{Attempt, Grant, JobId, Kept, Lease, Links, Mark, Parent, Profile, Record, Timing};
-use crate::scheduler::{Change, Ending, Memo};
+use crate::job::{Attempt, Grant, JobId, Lease, Links, Mark, Parent, Profile, Record, StoredOutput, Timing};
+use crate::scheduler::{Change, Ending, StoredState};
 use crate::store::apply::JobRow;
 use crate::store::db::{Db, Result, StoreError};
 use crate::store::sql::{AsJson, as_key};
@@ -65,19 +65,19 @@ impl Db {
             Line::Output(output) => self.put_output(moved(output.id), output, attempts)?,
             Line::Memo(mut memo) => {
                 match &mut memo {
-                    Memo::Queue { last_start, .. } => *last_start = last_start.map(rebased),
-                    Memo::Target { outage, last_start, .. } => {
+                    StoredState::Queue { last_start, .. } => *last_start = last_start.map(rebased),
+                    StoredState::Target { outage, last_start, .. } => {
                         *last_start = last_start.map(rebased);
                         outage.iter_mut().for_each(|outage| {
                             (outage.since, outage.next_probe) = (rebased(outage.since), rebased(outage.next_probe))
                         });
                     }
-                    Memo::Schedule { mark: Some(mark), .. } => {
+                    StoredState::Schedule { mark: Some(mark), .. } => {
                         for id in mark.last_job.iter_mut().chain(&mut mark.overdue) {
                             *id = moved(*id);
                         }
                     }
-                    Memo::Schedule { mark: None, .. } => {}
+                    StoredState::Schedule { mark: None, .. } => {}
                 }
                 self.put_memo(memo, offset == JobId::FIRST)?;
             }
@@ -97,19 +97,25 @@ impl Db {
     }
 
     /// An import lifts no pause and opens no gate. A store that has had jobs keeps its schedules' marks.
-    fn put_memo(&mut self, mut memo: Memo, is_new_store: bool) -> Result<()> {
+    fn put_memo(&mut self, mut memo: StoredState, is_new_store: bool) -> Result<()> {
         let own = self.sql.one("SELECT memo FROM memos WHERE key = ?", [as_key(&memo.key())], |row| row.get(0))?;
         match (&mut memo, own.map(|AsJson(own)| own)) {
-            (Memo::Queue { paused, last_start, .. }, Some(Memo::Queue { paused: held, last_start: own, .. })) => {
+            (
+                StoredState::Queue { paused, last_start, .. },
+                Some(StoredState::Queue { paused: held, last_start: own, .. }),
+            ) => {
                 (*paused, *last_start) = (*paused || held, own.max(*last_start));
             }
-            (Memo::Target { outage, last_start, .. }, Some(Memo::Target { outage: held, last_start: own, .. })) => {
+            (
+                StoredState::Target { outage, last_start, .. },
+                Some(StoredState::Target { outage: held, last_start: own, .. }),
+            ) => {
                 (*outage, *last_start) = (held.or(outage.take()), own.max(*last_start));
             }
-            (Memo::Schedule { .. }, Some(_)) if !is_new_store => return Ok(()),
+            (StoredState::Schedule { .. }, Some(_)) if !is_new_store => return Ok(()),
             _ => {}
         }
-        self.apply(Change::Noted(memo))
+        self.apply(Change::StateSet(memo))
     }
 
     fn put_job(&mut self, mut job: JobLine, moved: impl Fn(JobId) -> JobId) -> Result<Vec<Attempt>> {
@@ -124,7 +130,7 @@ impl Db {
         let (hook_of, nonce) = (job.hook_of.map(&moved), job.idempotency_key);
         self.add_job(JobRow { id, at: job.submitted_at, spec: &job.spec, profile: &profile, hook_of, nonce })?;
         self.add_edges(id, &parents)?;
-        job.attempts.iter().try_for_each(|attempt| self.add_attempt(id, attempt, &Kept::Nothing))?;
+        job.attempts.iter().try_for_each(|attempt| self.add_attempt(id, attempt, &StoredOutput::Nothing))?;
         let steady = |at: Option<Timestamp>| at.map_or(Instant::NEVER, |at| anchor.steady(at));
         match job.standing {
             Standing::Final { cause, at, culprit } => self.apply(Change::Finished(Ending {
@@ -177,9 +183,9 @@ impl Db {
         let Some(attempt) = attempts.iter().find(|attempt| attempt.n == output.attempt) else { return Ok(()) };
         self.sql.run("UPDATE attempts SET had_output = TRUE WHERE id = ? AND n = ?", (id, attempt.n))?;
         let kept = match (output.reply, [output.stdout, output.stderr]) {
-            (Some(reply), _) => Kept::Inline(reply),
-            (None, [None, None]) => Kept::Nothing,
-            (None, streams) => Kept::Streams(Box::new(streams)),
+            (Some(reply), _) => StoredOutput::Inline(reply),
+            (None, [None, None]) => StoredOutput::Nothing,
+            (None, streams) => StoredOutput::Streams(Box::new(streams)),
         };
         self.keep_output(id, attempt, &kept)
     }

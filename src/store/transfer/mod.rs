@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark};
 use crate::policy::Cause;
 use crate::rules::Definitions;
-use crate::scheduler::Memo;
+use crate::scheduler::StoredState;
 use crate::time::{Anchor, Span, Timestamp};
 
 use super::Token;
@@ -47,7 +47,7 @@ enum Line {
     Retryd(Header),
     Job(Box<JobLine>),
     Output(OutputLine),
-    Memo(Memo),
+    Memo(StoredState),
     Key { key: KeyHash, id: JobId, until: Timestamp },
     Token { token: Token, until: Timestamp },
     End { jobs: u64 },

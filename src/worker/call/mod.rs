@@ -23,7 +23,7 @@ use request::Signer;
 /// Many servers close a connection that has been idle for 5 s, and a call that meets that fails.
 const IDLE: Duration = Duration::from_secs(4);
 
-pub struct Caller {
+pub struct HttpClient {
     settings: Http,
     signers: BTreeMap<String, Signer>,
     workers: usize,
@@ -32,7 +32,7 @@ pub struct Caller {
     agents: [Mutex<Option<Agent>>; 2],
 }
 
-impl Caller {
+impl HttpClient {
     pub fn new(config: &Config) -> Self {
         Self {
             settings: config.http.clone(),

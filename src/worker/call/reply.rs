@@ -8,7 +8,7 @@ use http::{HeaderMap, Response, header};
 use rustls::CertificateError;
 use ureq::Error;
 
-use crate::job::{Attempt, Bytes, Kept, Report, hide_secrets};
+use crate::job::{Attempt, Bytes, Report, StoredOutput, hide_secrets};
 use crate::outcome::Outcome;
 use crate::text::shorten;
 use crate::time::Span;
@@ -42,7 +42,7 @@ pub fn read(
         // The server has acted, so this is an attempt even if the fault is our machine's.
         Err(error) => failure(error.into()).unwrap_or_else(|Trouble(cause)| Report::saying(Outcome::Connect, cause)),
     };
-    Report { output: Kept::Inline(Bytes(log)), ..report }
+    Report { output: StoredOutput::Inline(Bytes(log)), ..report }
 }
 
 fn shown(head: &Parts) -> Vec<u8> {

@@ -51,7 +51,7 @@ fn the_next_leader_takes_up_a_cancel_retry_or_remove_where_the_last_left_it() {
         (json!({"request": "cancel", "ids": ids}), "cancelled", MANY),
         (json!({"request": "remove", "ids": ids}), "cancelled", 0),
     ] {
-        assert_eq!(with_lost_commit(&nodes, "Swept", request)["count"], MANY);
+        assert_eq!(with_lost_commit(&nodes, "Progress", request)["count"], MANY);
         assert_eq!(nodes[0].site.link().status()["counts"][state], left);
     }
 }

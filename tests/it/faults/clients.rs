@@ -1,6 +1,6 @@
 //! Bad clients hold up nobody else. Each daemon here has its memory capped.
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufRead, ErrorKind, Write};
 use std::net::Shutdown;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -217,4 +217,45 @@ fn a_subscriber_that_never_reads_misses_events_and_is_told_how_many() {
     assert_eq!(lagged.unwrap()["missed"], 10_000 + 4 - (read - 1));
     let id = link.submit(json!({"task": 1}));
     assert_eq!(subscriber.read()["id"], id);
+}
+
+/// Has `count` clients wait, each for the job that `job_of` gives, and ends those jobs with large results.
+/// The clients then read one after another, the last first. Gives the daemon's peak memory in MiB.
+fn peak_with_waiters(count: u64, job_of: impl Fn(u64) -> u64) -> u64 {
+    let own = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: own.current.max(Some(4096)), ..own }).expect("4,096 descriptors");
+    let site = Site::new("");
+    let daemon = site.serve();
+    let mut link = site.link();
+    link.submit_all((0..job_of(count)).map(|_| json!({"task": 1})));
+    let mut waiters: Vec<_> = (1..=count).map(|_| site.link()).collect();
+    for (n, waiter) in (1..).zip(&mut waiters) {
+        waiter.send(&json!({"request": "wait", "id": job_of(n)}));
+    }
+    let result = "x".repeat(1_000_000);
+    for lease in link.ok(json!({"request": "lease", "queue": "default", "max": 1000}))["leases"].as_array().unwrap() {
+        write(
+            &mut link,
+            format!(r#"{{"request":"finish","lease":{},"outcome":"ok","result":"{result}"}}"#, lease["lease"]) + "\n",
+        );
+        assert_eq!(link.read()["ok"], true);
+    }
+    for waiter in waiters.iter_mut().rev() {
+        let mut reply = String::new();
+        waiter.0.read_line(&mut reply).unwrap();
+        assert!(reply.starts_with("{\"ok\":true") && reply.ends_with("}\n") && reply.len() > result.len());
+    }
+    daemon.figure("VmHWM") >> 10
+}
+
+#[test]
+fn many_who_wait_for_one_large_result_share_its_memory() {
+    let peak = peak_with_waiters(1000, |_| 1);
+    assert!(peak < 96, "{peak} MiB");
+}
+
+#[test]
+fn many_who_wait_for_different_large_results_stay_within_the_bound() {
+    let peak = peak_with_waiters(200, |n| n);
+    assert!(peak < 140, "{peak} MiB");
 }

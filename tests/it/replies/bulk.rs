@@ -30,10 +30,10 @@ fn jobs_that_are_cancelled_with_their_parent_do_not_fail_for_it() {
     let _daemon = site.serve();
     let mut link = site.link();
     let child = |parent: u64| json!({"task": 1, "after": parent, "on_failure": "alert"});
-    link.submit_all([json!({"task": 1})].into_iter().chain((1..200).map(child)));
-    assert_eq!(link.ok(by_filter("cancel", json!({"state": "waiting"})))["count"], 200);
+    link.submit_all([json!({"task": 1})].into_iter().chain((1..1000).map(child)));
+    assert_eq!(link.ok(by_filter("cancel", json!({"state": "waiting"})))["count"], 1000);
     let counts = link.status()["counts"].take();
-    assert_eq!([&counts["cancelled"], &counts["failed"], &counts["waiting"]], [200, 0, 0]);
+    assert_eq!([&counts["cancelled"], &counts["failed"], &counts["waiting"]], [1000, 0, 0]);
 }
 
 #[test]

@@ -1,0 +1,121 @@
+//! A steady clock that runs on through suspends, restarts and reboots.
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::store::ClockState;
+use crate::time::{Anchor, Instant, Span, Timestamp};
+
+/// A smaller change of the wall clock, or a shorter suspend, cannot be told from a slow reading.
+const NOISE: Span = Span::from_millis(5);
+/// How often another clock is read, for the freshest reading.
+const READINGS: usize = 8;
+
+fn micros(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+/// What has happened to the machine's clocks.
+#[derive(Default)]
+pub struct Jumps {
+    /// The new anchor, if the wall clock has stepped.
+    pub stepped: Option<Anchor>,
+    pub slept: Option<Span>,
+}
+
+pub struct Clock {
+    pub state: ClockState,
+    /// How long the machine has been suspended since it booted.
+    suspended: Span,
+}
+
+impl Clock {
+    /// Goes on from a stored clock. Within one boot that is exact. After a reboot, only the wall
+    /// clock can tell how long the machine was off, so the stored anchor is trusted.
+    pub fn resume(stored: Option<(ClockState, Anchor)>) -> (Self, Anchor) {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
+        let suspended = Span::from_micros(micros(ClockId::Boottime) - micros(ClockId::Monotonic));
+        let mut clock = Self { state: ClockState { boot, offset: 0 }, suspended };
+        let measured =
+            std::iter::repeat_with(|| clock.read()).flatten().next().map(|(anchor, _)| anchor).unwrap_or_default();
+        let Some((state, anchor)) = stored else { return (clock, measured) };
+        clock.state.offset = match state.boot == clock.state.boot && !state.boot.is_empty() {
+            true => state.offset,
+            false => anchor.steady(measured.wall(Instant::ZERO)).as_micros(),
+        };
+        (clock, anchor)
+    }
+
+    /// A clock that follows another, which `ask` reads. It keeps a stored anchor until
+    /// [`jumps`](Self::jumps) has compared that with this machine's wall clock.
+    pub fn following<E>(
+        mut ask: impl FnMut() -> Result<Instant, E>,
+        stored: Option<Anchor>,
+    ) -> Result<(Self, Anchor), E> {
+        let (mut clock, own) = Self::resume(None);
+        // A reading is old by the time that it arrives, and a slow one would pass for a step.
+        let mut offset = i64::MIN;
+        for _ in 0..READINGS {
+            offset = offset.max(ask()?.as_micros().saturating_sub(clock.now().as_micros()));
+        }
+        clock.state.offset = offset;
+        Ok((clock, stored.unwrap_or(Anchor::between(Instant::from_micros(offset), own.wall(Instant::ZERO)))))
+    }
+
+    pub fn now(&self) -> Instant {
+        Instant::from_micros(micros(ClockId::Boottime).saturating_add(self.state.offset))
+    }
+
+    /// `at` on `CLOCK_BOOTTIME`.
+    pub fn since_boot(&self, at: Instant) -> Span {
+        Span::from_micros(at.as_micros().saturating_sub(self.state.offset))
+    }
+
+    /// The anchor and the time suspended, unless the thread was held up between the readings.
+    fn read(&self) -> Option<(Anchor, Span)> {
+        let (before, wall, awake, after) = (self.now(), Timestamp::now(), micros(ClockId::Monotonic), self.now());
+        let suspended = Span::from_micros(self.since_boot(after).as_micros() - awake);
+        (after - before < Span::from_millis(1)).then_some((Anchor::between(before, wall), suspended))
+    }
+
+    pub fn jumps(&mut self, anchor: Anchor) -> Jumps {
+        let Some((measured, suspended)) = self.read().or_else(|| self.read()) else { return Jumps::default() };
+        let slept =
+            Some(Span::from_micros(suspended.as_micros() - self.suspended.as_micros())).filter(|slept| *slept > NOISE);
+        self.suspended = slept.map_or(self.suspended, |_| suspended);
+        Jumps { stepped: Some(measured).filter(|measured| measured.distance(anchor) > NOISE), slept }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_reboot_the_wall_clock_tells_how_long_the_machine_was_off() {
+        let day = Span::from_secs(86_400);
+        let stored = Anchor::between(Instant::ZERO, Timestamp::now() - day);
+        let (mut clock, anchor) = Clock::resume(Some((ClockState { boot: "another".to_owned(), offset: 7 }, stored)));
+        assert_eq!(anchor, stored);
+        assert!(clock.now() + NOISE >= Instant::ZERO + day && clock.now() < Instant::ZERO + day.times(2));
+        assert!(clock.jumps(anchor).stepped.is_none());
+    }
+
+    #[test]
+    fn a_slow_reading_of_another_clock_is_no_step() {
+        let (other, anchor) = Clock::resume(None);
+        let mut delays = (0..).map(|n| Span::from_secs(n % 2));
+        let late = |delay: Span| Instant::from_micros(other.now().as_micros() - delay.as_micros());
+        let (mut clock, _) = Clock::following(|| delays.next().map(late).ok_or(()), Some(anchor)).unwrap();
+        assert!(clock.jumps(anchor).stepped.is_none());
+    }
+
+    #[test]
+    fn within_a_boot_a_wrong_anchor_is_a_step() {
+        let (first, anchor) = Clock::resume(None);
+        let stale = Anchor::between(first.now(), Timestamp::now() + Span::from_secs(3600));
+        let (mut second, _) = Clock::resume(Some((first.state.clone(), stale)));
+        assert_eq!(second.state, first.state);
+        assert!(second.jumps(stale).stepped.is_some_and(|new| new.distance(anchor) < NOISE));
+    }
+}

@@ -1,0 +1,272 @@
+//! `cancel`, `retry` and `remove`. They work through their jobs a page at a time, so that a million
+//! of them hold up no other client and no due job.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::access::Principal;
+use super::context::{Context, DISK_FULL, disk_full};
+use super::journal::Pending;
+use super::messages::ReplyTo;
+use super::recent::Recent;
+use super::resends::Resends;
+use crate::job::{Filter, JobId, Kind, State};
+use crate::policy::List;
+use crate::problem::{Code, Problem};
+use crate::protocol::{Counted, Happening, Line, Selection};
+use crate::scheduler::{Cancelled, FinalStates, Refused};
+use crate::store::{Action, BULK_PAGE, Progress, Query, Recorded, Rest, Scan, Selected, Selector, Write};
+use crate::text::count;
+
+const MAX_IDS: usize = 100_000;
+const MAX_SKIPPED: usize = 20;
+
+enum Stage {
+    /// A wrong id refuses the whole request, so all are checked before any job is changed.
+    Checking(Vec<JobId>),
+    Selecting(Box<Selector>),
+    /// The store has the selector.
+    Asked,
+    /// The last page is being committed, or the one before this refusal.
+    Ending(Option<Problem>),
+}
+
+pub struct Bulk {
+    pub to: ReplyTo,
+    principal: Arc<Principal>,
+    action: Action,
+    /// What a job must still match when its turn comes. With none, the jobs were given by id.
+    filter: Option<Filter>,
+    stage: Stage,
+    counted: Counted,
+    /// How many jobs it has changed on disk.
+    committed: u64,
+    /// Jobs that are submitted while this goes on are left alone.
+    last: JobId,
+}
+
+fn selecting(action: Action, rest: Rest) -> Stage {
+    Stage::Selecting(Box::new(Selector { rest, action, early: BTreeSet::new() }))
+}
+
+/// Narrows a filter to the states that the action can change.
+fn narrow(mut filter: Filter, action: Action) -> Result<Filter, Problem> {
+    let (possible, fix) = match action {
+        Action::Cancel => (State::UNFINISHED, "only waiting and running jobs can be cancelled"),
+        Action::Remove => (State::FINAL, "only final jobs can be removed; cancel them first"),
+        Action::Retry if filter.state.is_none() => (State::GIVEN_UP, ""),
+        Action::Retry => (
+            &[State::Waiting, State::Succeeded, State::Failed, State::Expired, State::Cancelled][..],
+            "a running job cannot be retried",
+        ),
+    };
+    let states: Vec<_> = filter.states().iter().copied().filter(|state| possible.contains(state)).collect();
+    if states.is_empty() {
+        return Err(Problem::new(Code::WrongState, fix));
+    }
+    filter.state = Some(List(states));
+    Ok(filter)
+}
+
+impl Bulk {
+    /// With `progress`, it goes on where an earlier leader left the same request.
+    pub fn new(
+        cx: &Context,
+        to: ReplyTo,
+        principal: Arc<Principal>,
+        action: Action,
+        selection: Selection,
+        progress: Option<&Progress>,
+    ) -> Result<Self, Problem> {
+        let cursor = progress.and_then(|progress| progress.cursor);
+        let last = progress.map_or(cx.scheduler.last_id(), |progress| progress.last);
+        // A job goes before those that it runs after, or it would fail for them instead of being cancelled.
+        let newest_first = action == Action::Cancel;
+
+        let (mut stage, filter) = match (selection.ids, selection.filter.filter(|filter| !filter.is_empty())) {
+            (Some(ids), None) if ids.len() > MAX_IDS => {
+                return Err(Problem::limit("ids", format!("one request is limited to {MAX_IDS} ids")));
+            }
+            (Some(mut ids), None) => {
+                ids.retain(|id| cursor.is_none_or(|cursor| if newest_first { *id < cursor } else { cursor < *id }));
+                ids.sort_unstable_by(|a, b| if newest_first { a.cmp(b) } else { b.cmp(a) });
+                ids.dedup();
+                (if progress.is_some() { selecting(action, Rest::Ids(ids)) } else { Stage::Checking(ids) }, None)
+            }
+            (None, Some(filter)) => {
+                let filter = narrow(filter, action)?;
+                let scan = Scan { cursor, last, newest_first, ..cx.scan(filter.clone(), &principal, BULK_PAGE) };
+                (selecting(action, Rest::Matches(Box::new(scan))), Some(filter))
+            }
+            _ => return Err(Problem::new(Code::BadRequest, "give either ids, or a filter with at least one key")),
+        };
+        if progress.is_some() && cursor.is_none() {
+            stage = Stage::Ending(None);
+        }
+        let counted = progress.map(|progress| progress.counted.clone()).unwrap_or_default();
+        Ok(Self { to, principal, action, filter, stage, committed: counted.count, counted, last })
+    }
+
+    /// Asks the store for whatever its stage needs.
+    pub fn ask(&mut self, cx: &mut Context) {
+        match std::mem::replace(&mut self.stage, Stage::Asked) {
+            Stage::Checking(ids) => {
+                let others = ids.iter().copied().filter(|id| !self.sees_unfinished(cx, *id)).collect();
+                cx.ask(Query::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
+                self.stage = Stage::Checking(ids);
+            }
+            Stage::Selecting(selector) => cx.ask(Query::Select(selector), Pending::Exclusive),
+            stage => {
+                cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+                self.stage = stage;
+            }
+        }
+    }
+
+    fn sees_unfinished(&self, cx: &Context, id: JobId) -> bool {
+        cx.scheduler.profile(id).is_some_and(|profile| self.principal.sees(profile.owner))
+    }
+
+    /// Says whether the operation goes on.
+    pub fn on_endings(&mut self, cx: &mut Context, known: &FinalStates, recent: &Recent) -> bool {
+        let Stage::Checking(ids) = std::mem::replace(&mut self.stage, Stage::Asked) else { return false };
+        let has_just_ended = |id| recent.owners.get(id).is_some_and(|owner| self.principal.sees(*owner));
+        let exists = |id| known.contains_key(id) || self.sees_unfinished(cx, *id) || has_just_ended(id);
+        let unfinished = ids.iter().find_map(|id| Some((id, cx.scheduler.state(*id)?)));
+        let problem = match (ids.iter().filter(|id| !exists(id)).min(), unfinished) {
+            (Some(id), _) => id.unknown(),
+            (None, Some((id, state))) if self.action == Action::Remove => {
+                Problem::new(Code::WrongState, format!("job {id} is {state}; cancel it first"))
+            }
+            (None, _) => {
+                self.stage = selecting(self.action, Rest::Ids(ids));
+                return true;
+            }
+        };
+        cx.refuse(self.to, problem);
+        false
+    }
+
+    /// Acts on a page, and asks to hear of its commit.
+    pub fn on_selected(&mut self, cx: &mut Context, resends: &mut Resends, mut page: Selected, recent: &Recent) {
+        cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+        // The store found these jobs a commit ago. Since then they may have started, or had another attempt.
+        if let Some(filter) = &self.filter {
+            page.ids.retain(|id| {
+                cx.scheduler.state(*id).is_none_or(|state| filter.states().contains(&state))
+                    && recent.tried.get(id).is_none_or(|outcome| filter.takes_outcome(Some(outcome)))
+                    && (!recent.redefined.contains(id) || filter.given().all(|key| key == "state"))
+            });
+        }
+        let added = page.revivals.iter().filter(|job| !job.state.is_given_up()).count();
+        if let Err(problem) = cx.check_job_limit(added as u64, &self.principal) {
+            self.stage = Stage::Ending(Some(problem));
+            return;
+        }
+        match self.action {
+            Action::Cancel => self.cancel(cx, &page.ids),
+            Action::Retry => self.retry(cx, &mut page, &recent.ended),
+            Action::Remove => {
+                self.counted.count += page.ids.len() as u64;
+                cx.write(Write::Remove(page.ids));
+            }
+        }
+        if let Some(id) = resends.id(self.to).filter(|_| self.counted.count > self.committed || page.cursor.is_none()) {
+            resends.record(cx, id, self.progress(page.cursor, &page.selector));
+        }
+        self.stage =
+            if page.cursor.is_some() { Stage::Selecting(Box::new(page.selector)) } else { Stage::Ending(None) };
+    }
+
+    /// What lets another leader go on from `cursor`.
+    fn progress(&self, cursor: Option<JobId>, selector: &Selector) -> Recorded {
+        if selector.early.is_empty() || cursor.is_none() {
+            return Recorded::Progress(Progress { counted: self.counted.clone(), cursor, last: self.last });
+        }
+        // Those are too many to store with each page, and without them a job could be retried twice.
+        let message = format!("the leader changed after {} jobs were retried; the others were not", self.counted.count);
+        Recorded::Replied(Line::refusal(Problem {
+            count: Some(self.counted.count),
+            ..Problem::new(Code::InDoubt, message)
+        }))
+    }
+
+    /// Says whether the operation goes on.
+    pub fn on_committed(&mut self, cx: &mut Context) -> bool {
+        self.committed = self.counted.count;
+        let Stage::Ending(problem) = &mut self.stage else { return true };
+        if self.action == Action::Remove && self.committed > 0 {
+            cx.publish(Happening::Removed { count: self.committed });
+        }
+        match (problem.take(), self.counted.skipped.first()) {
+            (Some(problem), _) => cx.refuse(self.to, self.stopped(problem)),
+            (None, Some(why)) if self.filter.is_none() && self.committed == 0 => {
+                cx.refuse(self.to, Problem::new(Code::WrongState, why));
+            }
+            (None, _) => cx.reply(self.to, &self.counted),
+        }
+        false
+    }
+
+    pub fn disk_full(&self) -> Problem {
+        if self.committed == 0 {
+            return disk_full();
+        }
+        self.stopped(Problem::new(Code::DiskFull, format!("{DISK_FULL}; free some space, or remove finished jobs")))
+    }
+
+    /// Adds the count to a refusal that comes part of the way.
+    fn stopped(&self, problem: Problem) -> Problem {
+        if self.committed == 0 {
+            return problem;
+        }
+        let done = match self.action {
+            Action::Cancel => "cancelled",
+            Action::Retry => "retried",
+            Action::Remove => "removed",
+        };
+        let message = format!("stopped with {} {done}: {problem}", count(self.committed, "job"));
+        Problem { message, count: Some(self.committed), ..problem }
+    }
+
+    fn cancel(&mut self, cx: &mut Context, ids: &[JobId]) {
+        for id in ids {
+            let was_cancelled = cx.scheduler.grant(*id).is_some_and(|grant| grant.cancelled);
+            let Some(cancelled) = cx.scheduler.cancel(*id, cx.now) else { continue };
+            self.counted.count += u64::from(!was_cancelled);
+            if matches!(cancelled, Cancelled::Running(kind) if kind != Kind::Task) {
+                self.counted.ending.push(*id);
+            }
+        }
+    }
+
+    fn retry(&mut self, cx: &mut Context, page: &mut Selected, ended: &FinalStates) {
+        let mut skipped = Vec::new();
+        for id in &page.ids {
+            match cx.scheduler.state(*id) {
+                Some(State::Running) => skipped.push(format!("job {id} is running")),
+                Some(_) => self.counted.count += u64::from(cx.scheduler.hurry(*id, cx.now)),
+                None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
+            }
+        }
+        for mut job in page.revivals.drain(..) {
+            job.parents.retain(|parent| ended.get(&parent.id) != Some(&State::Succeeded));
+            let id = job.id;
+            let is_selected = page.ids.binary_search(&id).is_ok();
+            match cx.scheduler.revive(job, cx.now) {
+                Ok(()) if is_selected => self.counted.count += 1,
+                Ok(()) if page.later.binary_search(&id).is_ok() => {
+                    self.counted.count += u64::from(page.selector.early.insert(id));
+                }
+                Err(Refused::KeyHeld(holder)) => {
+                    skipped.push(format!("job {id} cannot come back while job {holder} holds its unique key"));
+                }
+                Err(Refused::After(parent)) if is_selected => skipped.push(format!(
+                    "job {id} runs after job {parent}, which did not succeed; retry that one, unless it is gone"
+                )),
+                Ok(()) | Err(Refused::After(_)) => {}
+            }
+        }
+        self.counted.skipped.extend(skipped.into_iter().take(MAX_SKIPPED - self.counted.skipped.len()));
+    }
+}

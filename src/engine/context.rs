@@ -1,0 +1,109 @@
+//! What every part of the engine works on, and where it leaves what it wants done.
+//!
+//! A part only adds to the current [`Step`]. At the end of the step, the scheduler's changes go to the store
+//! first, then the other writes, and then the queries. So no part has to mind their order, or any commit.
+
+use serde::Serialize;
+
+use super::access::{Principal, Right};
+use super::clients::Clients;
+use super::journal::Pending;
+use super::messages::{Effect, ReplyTo, ToClient};
+use crate::config::Config;
+use crate::job::{Filter, Job, State};
+use crate::problem::{Code, Problem};
+use crate::protocol::{Happening, Line};
+use crate::scheduler::Scheduler;
+use crate::store::{Query, Scan, Write};
+use crate::time::{Instant, Timestamp};
+
+pub const DISK_FULL: &str = "the disk that holds the store is full";
+
+pub fn disk_full() -> Problem {
+    let message = format!("{DISK_FULL}, so nothing was changed; free some space, or remove finished jobs");
+    Problem::new(Code::DiskFull, message)
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub writes: Vec<Write>,
+    pub queries: Vec<(Query, Pending)>,
+    pub replies: Vec<(ReplyTo, Line)>,
+    pub effects: Vec<Effect>,
+}
+
+pub struct Context {
+    pub scheduler: Scheduler,
+    pub config: Config,
+    pub clients: Clients,
+    pub now: Instant,
+    /// Failed and expired jobs, as of the last commit.
+    pub given_up: u64,
+    /// Whether the disk has room for new jobs.
+    pub has_space: bool,
+    pub step: Step,
+}
+
+impl Context {
+    pub fn reply(&mut self, to: ReplyTo, body: impl Serialize) {
+        self.step.replies.push((to, Line::reply(&body)));
+    }
+
+    pub fn refuse(&mut self, to: ReplyTo, problem: Problem) {
+        self.step.replies.push((to, Line::refusal(problem)));
+    }
+
+    pub fn write(&mut self, write: Write) {
+        self.step.writes.push(write);
+    }
+
+    pub fn ask(&mut self, query: Query, pending: Pending) {
+        self.step.queries.push((query, pending));
+    }
+
+    pub fn emit(&mut self, effect: Effect) {
+        self.step.effects.push(effect);
+    }
+
+    pub fn publish(&mut self, what: Happening) {
+        if !self.clients.subscribers.is_empty() {
+            let line = Line::event(what, self.wall());
+            let to_each = self.clients.subscribers.iter().map(|id| Effect::Client(*id, ToClient::Event(line.clone())));
+            self.step.effects.extend(to_each);
+        }
+    }
+
+    pub fn wall(&self) -> Timestamp {
+        self.scheduler.anchor().wall(self.now)
+    }
+
+    pub fn check_space(&self) -> Result<(), Problem> {
+        if self.has_space { Ok(()) } else { Err(disk_full()) }
+    }
+
+    /// Whether `limits.jobs` allows so many more. Its last tenth is kept back for admins.
+    pub fn check_job_limit(&self, added: u64, principal: &Principal) -> Result<(), Problem> {
+        let all = self.config.bounds.jobs;
+        let limit = if principal.may(Right::UseReserves) { all } else { all - all / 10 };
+        if added == 0 || self.scheduler.unfinished() + self.given_up + added <= limit {
+            return Ok(());
+        }
+        let jobs = "jobs that are unfinished, failed or expired";
+        let message = format!("the daemon is limited to {limit} {jobs}; remove some, or raise limits.jobs");
+        Err(Problem::new(Code::Limit, message))
+    }
+
+    /// Adds what only the scheduler knows to a stored job, and takes out what `principal` may not see.
+    pub fn describe(&self, job: &mut Job, principal: &Principal) {
+        self.scheduler.describe(job, self.now);
+        if !principal.may(Right::ReadAll) {
+            job.hide_operation();
+        }
+    }
+
+    pub fn scan(&self, filter: Filter, principal: &Principal, limit: usize) -> Scan {
+        let running = || self.scheduler.grants().into_iter().map(|(id, _)| id).collect();
+        let among = (filter.states() == [State::Running]).then(running);
+        Scan { among, ..Scan::new(filter, principal.owner(), self.wall(), limit) }
+    }
+}

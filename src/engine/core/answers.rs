@@ -1,0 +1,209 @@
+//! Where each of the store's answers goes.
+
+use std::sync::Arc;
+
+use rand::RngExt;
+
+use super::Engine;
+use crate::engine::context::disk_full;
+use crate::engine::disk::Due;
+use crate::engine::exclusive::{ImportRequest, Operation};
+use crate::engine::journal::{Basis, Pending};
+use crate::engine::messages::{Background, Effect, ReplyTo, ToClient};
+use crate::engine::submit::Lookup;
+use crate::engine::tokens::Tokens;
+use crate::engine::{attempts, reads};
+use crate::protocol::{Failures, Imported, Line};
+use crate::store::{Answer, Load, Loaded, Query, Recorded, StoreEvent, Write};
+use crate::text::count;
+
+impl Engine {
+    pub(super) fn on_store_event(&mut self, event: StoreEvent) {
+        let (seq, answers, took, given_up) = match event {
+            StoreEvent::Committed { seq, answers, took, given_up } => (seq, answers, took, given_up),
+            StoreEvent::Full(cause) => return self.on_full(&cause),
+        };
+        self.cx.given_up = given_up;
+        self.metrics.committed(took);
+        self.journal.commit(seq);
+        for (id, answer) in answers {
+            if let Some(pending) = self.journal.take_pending(id) {
+                let basis = pending.basis();
+                self.on_answer(pending, answer);
+                self.end_step(basis);
+            }
+        }
+        while !self.is_loading()
+            && let Some(input) = self.postponed.pop_front()
+        {
+            self.handle(input, self.cx.now);
+        }
+    }
+
+    fn on_answer(&mut self, pending: Pending, answer: Answer) {
+        let cx = &mut self.cx;
+        match (pending, answer) {
+            (Pending::Job(requests), Answer::Later(_)) => self.waiters.read_again(cx, requests),
+            (pending, Answer::Later(query)) => cx.ask(query, pending),
+            (Pending::Job(requests), Answer::Job(job)) => self.waiters.on_job(cx, requests, job),
+            (Pending::Page(to), Answer::Page(page)) => reads::on_page(cx, to, page),
+            (Pending::Output(to, request), Answer::Output(output)) => reads::on_output(cx, to, request, output),
+            (Pending::Status { to, status, as_metrics }, Answer::Counts(finals)) => {
+                reads::on_counts(cx, to, *status, finals, as_metrics.then_some(&self.metrics));
+            }
+            (Pending::Failures(to), Answer::Failures(groups)) => cx.reply(to, Failures { groups }),
+            (Pending::Tries(to, id), Answer::Job(job)) => reads::on_tries(cx, to, id, job),
+            (Pending::Download(to, copy, offset), _) => {
+                reads::in_background(cx, to, Background::Download { copy, offset })
+            }
+            (Pending::Reply(to, line), _) => cx.step.replies.push((to, line)),
+            (Pending::Start(start), Answer::Operation(spec, nonce)) => attempts::start(cx, start, spec, nonce),
+            (Pending::Tasks { to, granted, is_resend }, Answer::Tasks(tasks)) => {
+                self.leases.hand_over(cx, to, &granted, tasks, is_resend);
+            }
+            (Pending::Exclusive | Pending::ExclusiveCommit, answer) => self.on_exclusive_answer(answer),
+            (Pending::Disk, Answer::Loaded(loaded)) => {
+                self.disk.on_low(cx.now);
+                self.on_loaded(*loaded);
+            }
+            // Results may find no room either. Asking for them only now leaves a while in which requests are served.
+            (Pending::Disk, Answer::Reserve(false)) => {
+                self.disk.on_low(cx.now);
+                self.attempts.resync(cx);
+            }
+            (Pending::Disk, Answer::Reserve(true)) => {
+                self.disk.on_reserve();
+                cx.has_space = true;
+                // The commit that found no room may have been that of a reload.
+                cx.write(Write::Configure(Box::new(cx.config.clone())));
+                self.attempts.apply_capacity(cx, &self.nodes);
+                self.attempts.resync(cx);
+            }
+            _ => unreachable!("the store answers each query in its kind"),
+        }
+    }
+
+    /// Gives the next exclusive operation its turn, if none is under way.
+    pub(super) fn begin_exclusive(&mut self) {
+        while let Some(mut operation) = self.exclusive.next() {
+            match &mut operation {
+                Operation::Submit(Lookup(_, ids)) => {
+                    self.cx.ask(Query::Endings { ids: std::mem::take(ids), owner: None }, Pending::Exclusive);
+                }
+                Operation::Bulk(bulk) => bulk.ask(&mut self.cx),
+                Operation::Prune(now) => {
+                    self.cx.ask(Query::Prune { retention: self.cx.config.retention, now: *now }, Pending::Exclusive);
+                }
+                Operation::Import(ImportRequest { to, principal, import, renumber }) => {
+                    if let Err(problem) = ImportRequest::check(&self.cx, principal, *renumber, import.held) {
+                        self.cx.refuse(*to, problem);
+                        continue;
+                    }
+                    self.is_importing = true;
+                    self.cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+                }
+                Operation::Importing(..) => {}
+            }
+            self.exclusive.begin(operation);
+        }
+    }
+
+    /// The scheduler stands still while the store takes the jobs, and is then read anew. An answer could
+    /// still change it, so all have to be in first.
+    fn import(&mut self, request: ImportRequest) {
+        if self.journal.has_pending() {
+            self.cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+            return self.exclusive.begin(Operation::Import(request));
+        }
+        let ImportRequest { to, import, .. } = request;
+        let imported = Imported { count: import.jobs, offset: self.cx.scheduler.last_id().0 };
+        let record = self.resends.id(to).map(|id| (id, Arc::new(Recorded::Replied(Line::reply(&imported)))));
+        let load = self.load_request();
+        self.cx.ask(Query::Import { import, record, load }, Pending::ExclusiveCommit);
+        self.exclusive.begin(Operation::Importing(to, imported));
+    }
+
+    fn on_exclusive_answer(&mut self, answer: Answer) {
+        let Some((operation, recent)) = self.exclusive.take() else { return };
+        let cx = &mut self.cx;
+        match (operation, answer) {
+            (Operation::Submit(Lookup(submission, _)), Answer::Endings(mut known)) => {
+                known.extend(recent.ended);
+                self.submits.conclude(cx, &self.nodes, submission, &known);
+            }
+            (Operation::Bulk(mut bulk), Answer::Selected(page)) => {
+                bulk.on_selected(cx, &mut self.resends, *page, &recent);
+                self.exclusive.begin(Operation::Bulk(bulk));
+            }
+            (Operation::Bulk(mut bulk), answer) => {
+                let goes_on = match answer {
+                    Answer::Endings(known) => bulk.on_endings(cx, &known, &recent),
+                    _ => bulk.on_committed(cx),
+                };
+                if goes_on {
+                    self.exclusive.push(Operation::Bulk(bulk));
+                }
+            }
+            (Operation::Prune(asked), Answer::Pruned(next)) => self.retention.on_pruned(cx, asked, next),
+            (Operation::Import(request), _) => self.import(request),
+            (Operation::Importing(to, imported), Answer::Imported(loaded, refusal)) => {
+                if refusal.is_none() {
+                    log::info!("imported {}", count(imported.count, "job"));
+                }
+                cx.step.replies.push((to, Line::of(refusal.map_or(Ok(imported), Err))));
+                self.is_importing = false;
+                self.on_loaded(*loaded);
+                self.attempts.resync(&mut self.cx);
+            }
+            _ => unreachable!("the store answers each query in its kind"),
+        }
+    }
+
+    fn load_request(&mut self) -> Box<Load> {
+        let anchor = self.cx.scheduler.anchor();
+        Box::new(Load { config: self.cx.config.clone(), anchor, now: self.cx.now, seed: self.seeds.random() })
+    }
+
+    pub(super) fn poll_disk(&mut self) {
+        let query = match self.disk.take_due(self.cx.now) {
+            Some(Due::Load) => Query::Load(self.load_request()),
+            Some(Due::Probe) => Query::Reserve,
+            None => return,
+        };
+        self.cx.ask(query, Pending::Disk);
+    }
+
+    fn on_loaded(&mut self, Loaded { config, scheduler, tokens, recorded, .. }: Loaded) {
+        self.cx.config = config;
+        self.cx.scheduler = scheduler;
+        self.submits.tokens = Tokens::new(tokens);
+        self.resends.load(recorded);
+        self.retention.due_by(self.cx.now);
+        self.attempts.on_loaded(&mut self.cx, &self.nodes);
+        self.waiters.on_loaded(&mut self.cx);
+    }
+
+    /// Answers each request that waited for the commit that has failed.
+    fn on_full(&mut self, cause: &str) {
+        self.disk.on_full(cause, self.cx.now);
+        self.cx.has_space = false;
+        self.is_importing = false;
+        let (unanswered, mut refused) = self.journal.abort();
+        let mut lines: Vec<(ReplyTo, Line)> = Vec::new();
+        for pending in unanswered {
+            match pending {
+                Pending::Reply(to, line) => lines.push((to, line)),
+                pending => refused.extend(pending.requests()),
+            }
+        }
+        lines.extend(refused.into_iter().map(|to| (to, Line::refusal(disk_full()))));
+        lines.extend(self.exclusive.abort().into_iter().map(|(to, problem)| (to, Line::refusal(problem))));
+        // None of these can be recorded, so they pass by the end of the step.
+        for (first, line) in lines {
+            let to = self.resends.end(first);
+            self.cx.clients.on_reply(first);
+            self.cx.clients.on_reply(to);
+            self.journal.emit(Effect::Client(to.client, ToClient::Reply { slot: to.slot, line }), Basis::Store);
+        }
+    }
+}

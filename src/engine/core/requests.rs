@@ -1,0 +1,124 @@
+//! Where each request goes.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::engine::access::Principal;
+use crate::engine::bulk::Bulk;
+use crate::engine::clients::Asked;
+use crate::engine::exclusive::{ImportRequest, Operation};
+use crate::engine::journal::Pending;
+use crate::engine::messages::{Background, BackgroundDone, Effect, ReplyTo, StoreCopy, ToClient};
+use crate::engine::submit::Submission;
+use crate::engine::{control, leases, reads};
+use crate::problem::Problem;
+use crate::protocol::{Done, Download, Request, Selection};
+use crate::store::{Action, Query, Recorded};
+
+impl Engine {
+    pub(super) fn on_request(&mut self, Asked { to, request, id }: Asked) {
+        self.leases.end_wait(&mut self.cx, to.client);
+        let Some(principal) = self.cx.clients.principal(to.client).cloned() else { return };
+        if id.is_some_and(|id| !self.resends.begin(&mut self.cx, to, id)) {
+            return;
+        }
+        if let Err(problem) = principal.check(&request).and_then(|()| self.route(to, principal, request)) {
+            self.cx.refuse(to, problem);
+        }
+    }
+
+    /// Each arm sees to its reply, unless it gives a problem back.
+    fn route(&mut self, to: ReplyTo, principal: Arc<Principal>, request: Request) -> Result<(), Problem> {
+        let cx = &mut self.cx;
+        match request {
+            Request::Submit(submit) => {
+                let submission = Submission::new(cx, to, principal, submit)?;
+                if let Some(lookup) = self.submits.begin(cx, &self.nodes, submission) {
+                    self.exclusive.push(Operation::Submit(lookup));
+                }
+            }
+            Request::Show(show) => self.waiters.show(cx, to, show.id),
+            Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, wait.timeout),
+            Request::List(list) => reads::list(cx, to, &principal, list)?,
+            Request::Logs(logs) => reads::logs(cx, to, logs),
+            Request::Status(_) => self.status(to, false),
+            Request::Metrics(_) => self.status(to, true),
+            Request::Failures(_) => cx.ask(Query::Failures, Pending::Failures(to)),
+            Request::Policies(_) => reads::in_background(cx, to, Background::Policies(cx.config.rules.clone())),
+            Request::Schedules(_) => {
+                reads::in_background(cx, to, Background::Schedules(cx.config.rules.clone(), cx.wall()));
+            }
+            Request::Tries(of) => {
+                cx.clients.block(to);
+                cx.ask(Query::Job(of.id), Pending::Tries(to, of.id));
+            }
+            Request::Events(_) => {
+                cx.clients.subscribers.insert(to.client);
+                cx.emit(Effect::Client(to.client, ToClient::Subscribed));
+                cx.reply(to, Done {});
+            }
+            Request::Cancel(selection) => self.bulk(to, principal, Action::Cancel, selection)?,
+            Request::Retry(selection) => self.bulk(to, principal, Action::Retry, selection)?,
+            Request::Remove(selection) => self.bulk(to, principal, Action::Remove, selection)?,
+            Request::Pause(of) => control::pause(cx, to, &of.queue, true)?,
+            Request::Resume(of) => control::pause(cx, to, &of.queue, false)?,
+            Request::Probe(of) => control::probe(cx, to, &of.target)?,
+            Request::Forget(of) => self.nodes.forget(cx, to, &of.node)?,
+            Request::Lease(lease) => self.leases.lease(cx, &mut self.resends, to, lease)?,
+            Request::Heartbeat(heartbeat) => leases::heartbeat(cx, to, &heartbeat)?,
+            Request::Finish(finish) => leases::finish(cx, to, finish)?,
+            Request::Reload(_) => {
+                cx.clients.block(to);
+                cx.emit(Effect::Reload(to));
+            }
+            Request::Backup(download) => self.download(to, StoreCopy::Backup, &download),
+            Request::Export(download) => self.download(to, StoreCopy::Export, &download),
+            Request::Import(upload) => {
+                ImportRequest::check(cx, &principal, upload.renumber.unwrap_or(false), 0)?;
+                reads::in_background(cx, to, Background::Upload(upload));
+            }
+        }
+        Ok(())
+    }
+
+    fn status(&mut self, to: ReplyTo, as_metrics: bool) {
+        let mut status = self.cx.scheduler.status(self.cx.now);
+        env!("CARGO_PKG_VERSION").clone_into(&mut status.version);
+        status.started_at = self.started_at;
+        self.nodes.add_to(&self.cx, &mut status);
+        self.cx.ask(Query::Counts, Pending::Status { to, status: Box::new(status), as_metrics });
+    }
+
+    fn bulk(&mut self, to: ReplyTo, who: Arc<Principal>, action: Action, selection: Selection) -> Result<(), Problem> {
+        let progress = match self.resends.recorded(self.resends.id(to)) {
+            Some(Recorded::Progress(progress)) => Some(progress),
+            _ => None,
+        };
+        self.exclusive.push(Operation::Bulk(Bulk::new(&self.cx, to, who, action, selection, progress)?));
+        self.cx.clients.block(to);
+        Ok(())
+    }
+
+    /// The copy is made on another connection to the database, which sees only what is committed.
+    fn download(&mut self, to: ReplyTo, copy: StoreCopy, request: &Download) {
+        self.cx.clients.block(to);
+        self.cx.ask(Query::Barrier, Pending::Download(to, copy, request.offset.unwrap_or(0)));
+    }
+
+    pub(super) fn on_background(&mut self, to: ReplyTo, done: BackgroundDone) {
+        match done {
+            BackgroundDone::Reply(line) => self.cx.step.replies.push((to, line)),
+            BackgroundDone::ScriptsLoaded(loaded) => {
+                if let Some(lookup) = self.submits.on_scripts(&mut self.cx, &self.nodes, to, loaded) {
+                    self.exclusive.push(Operation::Submit(lookup));
+                }
+            }
+            BackgroundDone::Uploaded { mut import, renumber } => {
+                // A client stays for as long as it is blocked.
+                let Some(principal) = self.cx.clients.principal(to.client).cloned() else { return };
+                import.home = self.nodes.name(self.cx.clients.node(to.client)).map(str::to_owned);
+                self.exclusive.push(Operation::Import(ImportRequest { to, principal, import, renumber }));
+            }
+        }
+    }
+}

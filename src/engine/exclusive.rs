@@ -1,0 +1,93 @@
+//! The operations that read final jobs from the store and then act on what they have read.
+//!
+//! They take turns, so that none acts on a job that another has just removed or brought back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::access::Principal;
+use super::bulk::Bulk;
+use super::context::{Context, disk_full};
+use super::messages::ReplyTo;
+use super::recent::Recent;
+use super::submit::Lookup;
+use crate::problem::Problem;
+use crate::scheduler::Change;
+use crate::store::Import;
+
+#[allow(clippy::large_enum_variant, reason = "there are few at a time")]
+pub enum Operation {
+    Submit(Lookup),
+    Bulk(Bulk),
+    /// A round of retention, as of that time.
+    Prune(crate::time::Timestamp),
+    Import(ImportRequest),
+    /// The store has the export, and this is the reply if it takes it.
+    Importing(ReplyTo, crate::protocol::Imported),
+}
+
+pub struct ImportRequest {
+    pub to: ReplyTo,
+    pub principal: Arc<Principal>,
+    pub import: Box<Import>,
+    pub renumber: bool,
+}
+
+#[derive(Default)]
+pub struct Exclusive {
+    waiting: VecDeque<Operation>,
+    current: Option<(Operation, Recent)>,
+}
+
+impl Exclusive {
+    pub fn push(&mut self, operation: Operation) {
+        self.waiting.push_back(operation);
+    }
+
+    /// The operation whose turn it is, unless one is under way. Pass it to [`begin`](Self::begin).
+    pub fn next(&mut self) -> Option<Operation> {
+        self.waiting.pop_front_if(|_| self.current.is_none())
+    }
+
+    /// The operation has asked the store, and keeps its turn until it has the answer.
+    pub fn begin(&mut self, operation: Operation) {
+        self.current = Some((operation, Recent::default()));
+    }
+
+    pub fn observe(&mut self, change: &Change) {
+        if let Some((_, recent)) = &mut self.current {
+            recent.observe(change);
+        }
+    }
+
+    /// Ends the turn of the operation that is under way.
+    pub fn take(&mut self) -> Option<(Operation, Recent)> {
+        self.current.take()
+    }
+
+    /// Drops all operations, since the disk is full, and gives their refusals.
+    pub fn abort(&mut self) -> Vec<(ReplyTo, Problem)> {
+        let all = self.current.take().map(|(operation, _)| operation).into_iter().chain(self.waiting.drain(..));
+        let refusal = |operation| match operation {
+            Operation::Submit(Lookup(submission, _)) => Some((submission.to, disk_full())),
+            Operation::Bulk(bulk) => Some((bulk.to, bulk.disk_full())),
+            Operation::Import(ImportRequest { to, .. }) | Operation::Importing(to, _) => Some((to, disk_full())),
+            Operation::Prune(_) => None,
+        };
+        all.filter_map(refusal).collect()
+    }
+}
+
+impl ImportRequest {
+    /// Whether a store as it is now can take an export with `held` jobs that count against `limits.jobs`.
+    pub fn check(cx: &Context, principal: &Principal, renumber: bool, held: u64) -> Result<(), Problem> {
+        cx.check_space()?;
+        let last_id = cx.scheduler.last_id();
+        if last_id.0 > 0 && !renumber {
+            let fix = "import into a new state folder, or give --renumber to add these jobs under new ids";
+            let message = format!("this store has already used the ids up to {last_id}; {fix}");
+            return Err(Problem::new(crate::problem::Code::WrongState, message));
+        }
+        cx.check_job_limit(held, principal)
+    }
+}

@@ -1,0 +1,184 @@
+//! The engine's end of the store: what is yet to be committed, and all that waits for a commit.
+//!
+//! [`Journal::emit`] is the one place that decides whether an effect waits, and [`Journal::ask`] is the
+//! one way to wait for the store.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::messages::{Effect, ReplyTo, StoreCopy, ToClient, ToWorkers};
+use crate::job::{JobId, Mark};
+use crate::protocol::{Line, Logs, Status};
+use crate::scheduler::Start;
+use crate::store::{Batch, Op, Query, QueryId, Seq, Write};
+
+const NO_LEASES: &[u8] = b"{\"ok\":true,\"leases\":[]}\n";
+
+/// A job, the number of its attempt, and that attempt's mark.
+pub type Granted = (JobId, u32, Mark);
+
+/// A `show` or a `wait`.
+#[derive(Debug, Clone, Copy)]
+pub struct JobRequest {
+    pub to: ReplyTo,
+    pub id: JobId,
+    pub is_wait: bool,
+}
+
+/// What a query's answer is for.
+pub enum Pending {
+    /// All of these ask for the same job.
+    Job(Vec<JobRequest>),
+    Page(ReplyTo),
+    Output(ReplyTo, Logs),
+    Status {
+        to: ReplyTo,
+        status: Box<Status>,
+        as_metrics: bool,
+    },
+    Failures(ReplyTo),
+    Tries(ReplyTo, JobId),
+    Download(ReplyTo, StoreCopy, u64),
+    /// A reply that is true whether or not the commit succeeds.
+    Reply(ReplyTo, Line),
+    Start(Box<Start>),
+    Tasks {
+        to: ReplyTo,
+        granted: Vec<Granted>,
+        is_resend: bool,
+    },
+    /// The exclusive operation that is under way has the state for this.
+    Exclusive,
+    /// The same, for the commit of what that operation has done.
+    ExclusiveCommit,
+    Disk,
+}
+
+/// What the effects of a step were worked out from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Basis {
+    /// The engine's memory, which is ahead of the store.
+    Memory,
+    /// An answer of the store, which a commit has already vouched for.
+    Store,
+}
+
+impl Pending {
+    /// The requests that would get their replies from the answer, but for those of an exclusive operation.
+    pub fn requests(&self) -> Vec<ReplyTo> {
+        match self {
+            Self::Job(requests) => requests.iter().map(|request| request.to).collect(),
+            Self::Page(to)
+            | Self::Output(to, _)
+            | Self::Status { to, .. }
+            | Self::Failures(to)
+            | Self::Tries(to, _)
+            | Self::Download(to, ..)
+            | Self::Reply(to, _)
+            | Self::Tasks { to, .. } => vec![*to],
+            Self::Start(_) | Self::Exclusive | Self::ExclusiveCommit | Self::Disk => Vec::new(),
+        }
+    }
+
+    pub fn basis(&self) -> Basis {
+        if matches!(self, Self::Exclusive | Self::Disk) { Basis::Memory } else { Basis::Store }
+    }
+}
+
+#[derive(Default)]
+pub struct Journal {
+    ops: Vec<Op>,
+    sent: Seq,
+    /// The last batch that has a write.
+    written: Seq,
+    committed: Seq,
+    epoch: u64,
+    last_query: QueryId,
+    pending: BTreeMap<QueryId, Pending>,
+    /// Each with the batch that it waits for.
+    held: VecDeque<(Seq, Effect)>,
+    pub released: Vec<Effect>,
+}
+
+impl Journal {
+    pub fn write(&mut self, write: Write) {
+        self.written = Seq(self.sent.0 + 1);
+        self.ops.push(Op::Write(write));
+    }
+
+    pub fn ask(&mut self, query: Query, pending: Pending) {
+        self.last_query.0 += 1;
+        self.ops.push(Op::Query(self.last_query, query));
+        self.pending.insert(self.last_query, pending);
+    }
+
+    /// Nobody may hear of a change before it is on disk. So whatever tells of the engine's memory waits
+    /// until all writes so far are committed.
+    pub fn emit(&mut self, effect: Effect, basis: Basis) {
+        let tells_of_memory = match &effect {
+            // The cancel that this carries out may be later than the answer that led to it.
+            Effect::Workers(_, ToWorkers::Stop { .. }) => true,
+            // A lease that got no task says nothing of any job.
+            Effect::Client(_, ToClient::Reply { line, .. }) if line.bytes() == NO_LEASES => false,
+            Effect::Client(..) | Effect::Workers(_, ToWorkers::Stored(_)) | Effect::Confirmed(_) => {
+                basis == Basis::Memory
+            }
+            _ => false,
+        };
+        if tells_of_memory && self.committed < self.written {
+            self.held.push_back((self.written, effect));
+        } else {
+            self.released.push(effect);
+        }
+    }
+
+    /// Ends the batch.
+    pub fn flush(&mut self) {
+        if !self.ops.is_empty() {
+            self.sent.0 += 1;
+            let next = Vec::with_capacity(self.ops.len().min(256));
+            let ops = std::mem::replace(&mut self.ops, next);
+            self.released.push(Effect::Commit(Batch { seq: self.sent, epoch: self.epoch, ops }));
+        }
+    }
+
+    pub fn commit(&mut self, seq: Seq) {
+        self.committed = seq;
+        while let Some((_, effect)) = self.held.pop_front_if(|(after, _)| *after <= seq) {
+            self.released.push(effect);
+        }
+    }
+
+    pub fn take_pending(&mut self, id: QueryId) -> Option<Pending> {
+        self.pending.remove(&id)
+    }
+
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.ops.is_empty() || !self.released.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.has_unsent() && self.committed == self.sent && self.pending.is_empty()
+    }
+
+    /// Gives up on all that has not been committed, as the store has. Gives the queries that will get no
+    /// answer, and the requests whose replies would have been untrue.
+    pub fn abort(&mut self) -> (Vec<Pending>, Vec<ReplyTo>) {
+        self.ops.clear();
+        self.epoch += 1;
+        self.sent = self.committed;
+        self.written = self.committed;
+        let mut untrue = Vec::new();
+        for (_, effect) in self.held.drain(..) {
+            match effect {
+                Effect::Client(client, ToClient::Reply { slot, .. }) => untrue.push(ReplyTo { client, slot }),
+                Effect::Client(_, ToClient::Event(_)) | Effect::Workers(..) | Effect::Confirmed(_) => {}
+                effect => self.released.push(effect),
+            }
+        }
+        (std::mem::take(&mut self.pending).into_values().collect(), untrue)
+    }
+}

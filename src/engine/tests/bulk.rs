@@ -1,0 +1,42 @@
+use super::*;
+
+fn cancel_waiting() -> Value {
+    json!({"request": "cancel", "filter": {"state": "waiting"}})
+}
+
+#[test]
+fn a_job_that_starts_while_its_page_is_read_no_longer_matches() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(3, &json!(1));
+    let cancel = rig.send(1, cancel_waiting());
+    rig.send(2, json!({"request": "lease", "queue": "default"}));
+    rig.commit_all();
+    assert_eq!(rig.replies[&cancel]["count"], 2);
+    assert_eq!(rig.call(json!({"request": "show", "id": 1}))["job"]["state"], "running");
+}
+
+#[test]
+fn a_full_disk_leaves_the_count_of_the_pages_that_were_committed() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(600, &json!(1));
+    let cancel = rig.send(1, cancel_waiting());
+    // The first page is read and committed, and the second is read.
+    for _ in 0..3 {
+        rig.commit();
+    }
+    rig.fail_commit();
+    assert_eq!(rig.replies[&cancel]["error"]["count"], 256);
+    assert_eq!(rig.call(json!({"request": "status"}))["counts"]["cancelled"], 256);
+}
+
+#[test]
+fn its_own_client_waits_for_it_and_others_do_not() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(600, &json!(1));
+    rig.send(1, cancel_waiting());
+    let [own, other] = [1, 2].map(|from| rig.send(from, json!({"request": "submit", "job": {"task": 1}})));
+    rig.commit();
+    assert_eq!((rig.replies.get(&own), &rig.replies[&other]["id"]), (None, &json!(601)));
+    rig.commit_all();
+    assert_eq!(rig.call(json!({"request": "status"}))["counts"]["waiting"], 2);
+}

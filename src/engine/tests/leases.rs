@@ -1,0 +1,36 @@
+use super::*;
+
+fn lease(wait: u32) -> Value {
+    json!({"request": "lease", "queue": "default", "max": 100, "wait": wait})
+}
+
+#[test]
+fn workers_get_tasks_in_the_order_that_they_came_until_their_time_is_up() {
+    let mut rig = Rig::new();
+    let first = rig.send(3, lease(10));
+    rig.pass(Span::from_secs(1));
+    let second = rig.send(2, lease(10));
+    rig.submit_tasks(1, &json!(1));
+    assert_eq!((&rig.replies[&first]["leases"][0]["id"], rig.replies.get(&second)), (&json!(1), None));
+    rig.pass(Span::from_secs(10));
+    assert_eq!(rig.replies[&second]["leases"], json!([]));
+}
+
+#[test]
+fn a_task_whose_worker_has_left_goes_back_with_no_attempt() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(1, &json!(1));
+    rig.send(2, lease(0));
+    rig.tell(2, FromClient::HungUp);
+    rig.commit_all();
+    assert_eq!(rig.call(lease(0))["leases"][0]["attempt"], 1);
+}
+
+#[test]
+fn once_tasks_are_known_to_be_large_no_more_are_granted_than_fit() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(20, &json!("x".repeat(1_000_000)));
+    assert_eq!(rig.call(lease(0))["leases"].as_array().unwrap().len(), 8);
+    rig.send(2, lease(0));
+    assert_eq!(rig.engine.scheduler().grants().len(), 16);
+}

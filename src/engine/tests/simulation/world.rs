@@ -1,0 +1,474 @@
+//! Plays all that is around the engine: its clients, its workers, its disk and its clocks.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+
+use super::clients::{COUNT, Clients, RESENDING, Sent};
+use super::disk::{Disk, Step};
+use super::jobs::Jobs;
+use super::replies::Oracle;
+use super::settings::{CALM, QUEUES, RETRY_AFTER, Settings, TARGETS, random_job, webhook};
+use crate::engine::{Capacity, Effect, Engine, FromWorkers, Input, NewConfig, ReplyTo, ToClient, ToWorkers};
+use crate::job::{Counts, JobId, JobSpec, Kind, Mark, Report, State, WaitsFor};
+use crate::outcome::Outcome;
+use crate::rules::Slots;
+use crate::scheduler::{Change, SchedulerEvent, StoredState};
+use crate::store::{Action, Answer, ClockState, Load, Op, StoreEvent, Write};
+use crate::time::{Anchor, Instant, Span, Timestamp};
+
+const STEPS: u32 = 400;
+
+/// A command or call that a worker has been handed.
+struct Attempt {
+    id: JobId,
+    /// Set once it has ended. With no report, it never began.
+    result: Option<Option<Box<Report>>>,
+}
+
+pub struct World {
+    rng: StdRng,
+    now: Instant,
+    /// The machine's own, which the engine hears of.
+    anchor: Anchor,
+    settings: Settings,
+    /// The config that the engine has been offered, and has yet to take or refuse.
+    offered: Option<Settings>,
+    engine: Engine,
+    disk: Disk,
+    clients: Clients,
+    requests: u64,
+    attempts: BTreeMap<Mark, Attempt>,
+    /// The tasks that outside workers hold, each with its lease.
+    tasks: Vec<(JobId, Value)>,
+    /// What the workers and the clients have yet to say in answer to an effect.
+    answers: VecDeque<Input>,
+    is_down: bool,
+    oracle: Oracle,
+}
+
+impl World {
+    pub fn new(seed: u64, trace: bool) -> Self {
+        let settings = Settings(0);
+        let anchor = Anchor::between(Instant::ZERO, Timestamp::default() + Span::from_secs(1_800_000_000));
+        let mut disk = Disk::new();
+        disk.db.set_clock(&ClockState { boot: String::new(), offset: 0 }, anchor).unwrap();
+        let loaded = disk.restart(Load { config: settings.config(), anchor, now: Instant::ZERO, seed: [0; 32] });
+        let mut world = Self {
+            rng: StdRng::seed_from_u64(seed),
+            now: Instant::ZERO,
+            anchor,
+            settings,
+            offered: None,
+            engine: Engine::new(loaded, true, [0; 32], Instant::ZERO),
+            disk,
+            clients: Clients::default(),
+            requests: 0,
+            attempts: BTreeMap::new(),
+            tasks: Vec::new(),
+            answers: VecDeque::new(),
+            is_down: false,
+            oracle: Oracle::new(Jobs::new(settings, anchor), trace),
+        };
+        world.crash();
+        world
+    }
+
+    /// Gives the rare things that happened.
+    pub fn run(mut self) -> BTreeSet<&'static str> {
+        for _ in 0..STEPS {
+            self.step();
+            self.advance();
+        }
+        self.settle();
+        self.oracle.jobs.sights
+    }
+
+    fn give(&mut self, input: Input) {
+        let mut acting = None;
+        if let Input::Store(StoreEvent::Committed { answers, .. }) = &input
+            && let Some((_, Answer::Selected(page))) = answers.first()
+        {
+            acting = Some(page.selector.action);
+            let was_waiting = |id: &JobId| self.oracle.jobs.get(*id).is_some_and(|job| job.state == State::Waiting);
+            let has_started = |id| was_waiting(id) && self.engine.scheduler().state(*id) == Some(State::Running);
+            let is_race = page.ids.iter().any(has_started);
+            self.oracle.jobs.sights.extend(is_race.then_some("started meanwhile"));
+        }
+        self.engine.handle(input, self.now);
+        self.take_effects(acting);
+    }
+
+    /// Each step is a batch of its own, so that the oracle knows when each change was made.
+    fn take_effects(&mut self, acting: Option<Action>) {
+        self.engine.flush();
+        for effect in self.engine.effects().collect::<Vec<_>>() {
+            match effect {
+                Effect::Commit(batch) => self.disk.push(Step { at: self.now, acting, settings: self.settings }, batch),
+                Effect::Client(client, ToClient::Reply { slot, line }) => {
+                    self.on_reply(ReplyTo { client, slot }, &serde_json::from_slice(line.bytes()).unwrap());
+                }
+                Effect::Workers(_, message) => self.on_order(message),
+                Effect::Reloaded(result) => {
+                    self.settings = self.offered.take().filter(|_| result.is_ok()).unwrap_or(self.settings);
+                }
+                _ => {}
+            }
+        }
+        while let Some(input) = self.answers.pop_front() {
+            self.give(input);
+        }
+    }
+
+    fn on_reply(&mut self, to: ReplyTo, reply: &Value) {
+        let Some(sent) = self.clients.take(to) else { return };
+        // Only a cluster resends, and its database never reports a full disk. So that says nothing of a first try.
+        if sent.is_resent && reply["error"]["code"] == "disk_full" {
+            return self.oracle.give_up(&[sent]);
+        }
+        self.oracle.check_reply(&sent, reply);
+        for leased in reply["leases"].as_array().into_iter().flatten() {
+            self.tasks.push((JobId(leased["id"].as_u64().unwrap()), leased["lease"].clone()));
+        }
+    }
+
+    fn on_order(&mut self, message: ToWorkers) {
+        match message {
+            ToWorkers::Start { start, .. } => {
+                assert_eq!(self.oracle.jobs.state(start.id), (State::Running, start.n), "its start is not on disk");
+                assert!(
+                    self.attempts.values().all(|it| it.id != start.id || it.result.is_some()),
+                    "it overlaps itself"
+                );
+                self.attempts.insert(start.grant.mark, Attempt { id: start.id, result: None });
+            }
+            ToWorkers::Stop { mark, outcome: Outcome::Cancelled } => {
+                if let Some(Attempt { id, result: None }) = self.attempts.get(&mark) {
+                    assert!(
+                        self.oracle.jobs.get(*id).unwrap().is_cancelled,
+                        "job {id} is ended before its cancel is on disk"
+                    );
+                }
+            }
+            ToWorkers::Stop { .. } => {}
+            ToWorkers::Stored(mark) => drop(self.attempts.remove(&mark)),
+            ToWorkers::Resync => {
+                let mut messages = vec![FromWorkers::Attempts(self.attempts.keys().copied().collect())];
+                for (mark, Attempt { id, result }) in &self.attempts {
+                    messages.extend(result.clone().map(|report| FromWorkers::Ended { id: *id, mark: *mark, report }));
+                }
+                messages.push(FromWorkers::Capacity(Capacity { slots: Slots::default(), stalled: None }));
+                self.answers.extend(messages.into_iter().map(|message| Input::Workers(None, message)));
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        if !self.engine.is_loading() && self.engine.scheduler().anchor() != self.anchor {
+            self.give(Input::Anchored(self.anchor));
+        }
+        loop {
+            self.engine.advance(self.now);
+            self.take_effects(None);
+            if self.now < self.engine.next_wake() {
+                break;
+            }
+        }
+        let scheduler = self.engine.scheduler();
+        for (id, kind) in
+            self.oracle.jobs.unfinished().filter(|(_, kind)| *kind != Kind::Task && !self.engine.is_loading())
+        {
+            let has_room = scheduler.busy(kind) < self.settings.slots(kind);
+            let waits_for_worker = matches!(scheduler.why(id, self.now), Some((WaitsFor::Worker, _)));
+            assert!(!(has_room && waits_for_worker), "job {id} could run, and does not");
+        }
+    }
+
+    /// The engine gets one answer at a time, so that each is a step of its own.
+    fn commit(&mut self, batches: usize) {
+        match self.disk.commit(batches, &mut self.oracle) {
+            Some(StoreEvent::Committed { seq, answers, took, given_up }) => {
+                for answers in std::iter::once(Vec::new()).chain(answers.into_iter().map(|answer| vec![answer])) {
+                    self.give(Input::Store(StoreEvent::Committed { seq, answers, took, given_up }));
+                }
+            }
+            Some(full) => self.give(Input::Store(full)),
+            None => {}
+        }
+    }
+
+    fn ask(&mut self, request: impl FnOnce(u64) -> Value) {
+        self.requests += 1;
+        let request = request(self.requests);
+        self.oracle.on_request(&request);
+        let sent = Sent { number: self.requests, request, at: self.now, step: self.oracle.steps, is_resent: false };
+        let input = self.clients.send(self.rng.random_range(0..COUNT), sent);
+        self.give(input);
+    }
+
+    fn step(&mut self) {
+        let some_job = self.oracle.jobs.ids().choose(&mut self.rng).copied().unwrap_or(JobId(1));
+        let queue = *QUEUES.choose(&mut self.rng).unwrap();
+        match self.rng.random_range(0..130) {
+            0..14 => {
+                let others = self.oracle.jobs.ids();
+                let count = self.rng.random_range(1..3);
+                let jobs = (0..count).map(|_| random_job(&mut self.rng, &others, self.anchor.wall(self.now))).collect();
+                self.submit(jobs);
+            }
+            14..40 => {
+                for _ in 0..self.rng.random_range(1..5) {
+                    self.end_attempt(false);
+                }
+            }
+            40..75 => {
+                let batches = self.rng.random_range(1..12);
+                self.commit(batches);
+            }
+            75..90 => self.pass_time(),
+            90..96 => {
+                let (max, wait) = (self.rng.random_range(1..4), self.rng.random_range(0..4));
+                self.ask(|_| json!({"request": "lease", "queue": queue, "max": max, "duration": 5, "wait": wait}));
+            }
+            96..98 => {
+                if let Some((_, lease)) = self.tasks.choose(&mut self.rng).cloned() {
+                    self.ask(|_| json!({"request": "heartbeat", "lease": lease}));
+                }
+            }
+            98..110 => self.ask_bulk(some_job, queue),
+            110..113 => self.ask(|_| json!({"request": "show", "id": some_job})),
+            113..115 => self.ask(|_| json!({"request": "wait", "id": some_job, "timeout": 20})),
+            115 | 116 => {
+                let request = if self.rng.random_bool(0.3) { "pause" } else { "resume" };
+                self.ask(|_| json!({"request": request, "queue": queue}));
+            }
+            117 => self.ask(|number| json!({"request": "probe", "target": TARGETS[number as usize % 2]})),
+            118 => {
+                let settings = Settings(self.rng.random_range(0..3));
+                self.reload(settings);
+            }
+            119 => self.step_clock(),
+            120 if !self.engine.is_loading() => {
+                let slept = Span::from_secs(self.rng.random_range(1..200));
+                self.now = self.now + slept;
+                self.give(Input::Slept(slept));
+            }
+            121 | 122 => self.crash(),
+            123 => self.is_down = !self.is_down,
+            124 => {
+                self.is_down = true;
+                self.submit(vec![webhook(); 12]);
+            }
+            125 | 126 => {
+                let (inputs, _) = self.clients.reconnect(self.rng.random_range(0..RESENDING));
+                self.answers.extend(inputs);
+            }
+            127 => self.give(self.clients.settle()),
+            128 => self.disk.is_full = true,
+            _ => {}
+        }
+        self.disk.is_full &= self.rng.random_bool(0.85);
+    }
+
+    fn submit(&mut self, mut jobs: Vec<JobSpec>) {
+        self.ask(|number| {
+            for (i, job) in jobs.iter_mut().enumerate() {
+                job.name = Some(format!("#{number}.{i}"));
+            }
+            json!({"request": "submit", "jobs": jobs})
+        });
+    }
+
+    fn ask_bulk(&mut self, id: JobId, queue: &str) {
+        let requests = [
+            (Action::Cancel, json!({"request": "cancel", "ids": [id]})),
+            (Action::Cancel, json!({"request": "cancel", "filter": {"state": ["waiting"], "queue": queue}})),
+            (Action::Cancel, json!({"request": "cancel", "filter": {"state": ["running"], "queue": queue}})),
+            (Action::Retry, json!({"request": "retry", "ids": [id]})),
+            (Action::Retry, json!({"request": "retry", "ids": [id]})),
+            (Action::Retry, json!({"request": "retry", "filter": {"state": ["failed", "cancelled"], "queue": queue}})),
+            (Action::Remove, json!({"request": "remove", "ids": [id]})),
+            (Action::Remove, json!({"request": "remove", "filter": {"state": ["succeeded", "expired"]}})),
+        ];
+        let (action, request) = requests.choose(&mut self.rng).unwrap();
+        if !self.oracle.has_bulk(*action) {
+            self.ask(|_| request.clone());
+        }
+    }
+
+    fn random_report(&mut self, id: JobId, is_calm: bool) -> Option<Report> {
+        let target = self.oracle.jobs.get(id).and_then(|job| job.spec.effective_target());
+        let mut report = Report::new(match self.rng.random_range(0..20) {
+            _ if is_calm => Outcome::Ok,
+            _ if self.is_down && target.as_deref() == Some(TARGETS[0]) => Outcome::Connect,
+            0..9 => Outcome::Ok,
+            9 => Outcome::Exit(64),
+            10 => Outcome::Spawn,
+            11 => Outcome::Interrupted,
+            // An outside worker that has died says nothing, and one of ours that cannot start gives the attempt back.
+            12 => return None,
+            _ => Outcome::Timeout,
+        });
+        if report.outcome == Outcome::Timeout && self.rng.random_bool(0.2) {
+            report.retry_after = Some(RETRY_AFTER);
+            report.count = self.rng.random();
+            report.message = Some(if report.count { "later" } else { "later, and free" }.to_owned());
+        }
+        Some(report)
+    }
+
+    fn end_attempt(&mut self, is_calm: bool) {
+        let running =
+            self.attempts.iter().filter(|(_, attempt)| attempt.result.is_none()).map(|(mark, it)| (*mark, it.id));
+        let chosen = running.choose(&mut self.rng).filter(|_| self.tasks.is_empty() || self.rng.random_bool(0.7));
+        if let Some((mark, id)) = chosen {
+            let report = self.random_report(id, is_calm).map(Box::new);
+            self.attempts.insert(mark, Attempt { id, result: Some(report.clone()) });
+            self.give(Input::Workers(None, FromWorkers::Ended { id, mark, report }));
+        } else if !self.tasks.is_empty() {
+            let (id, lease) = self.tasks.swap_remove(self.rng.random_range(0..self.tasks.len()));
+            let Some(Report { outcome, message, retry_after, count, .. }) = self.random_report(id, is_calm) else {
+                return;
+            };
+            self.ask(|number| {
+                let message = format!("#{number} {}", message.unwrap_or_default());
+                json!({"request": "finish", "lease": lease, "outcome": outcome, "message": message, "retry_after": retry_after, "count": count})
+            });
+        }
+    }
+
+    /// Nothing may fall due before the wake-up that the engine has asked for.
+    fn pass_time(&mut self) {
+        let wanted = self.now + Span::from_millis(self.rng.random_range(0..8000));
+        self.now = wanted.min(Instant::from_micros(self.engine.next_wake().as_micros() - 1)).max(self.now);
+        let before = (self.disk.queue.len(), self.clients.unanswered.len());
+        self.engine.advance(self.now);
+        self.take_effects(None);
+        let is_forgetting = |op: &Op| {
+            let Op::Write(Write::Change(change)) = op else { return false };
+            matches!(change, Change::StateSet(StoredState::Target { .. }) | Change::Event(SchedulerEvent::Gate { .. }))
+        };
+        let mut ops = self.disk.queue.iter().skip(before.0).flat_map(|(_, batch)| &batch.ops);
+        assert!(
+            ops.all(is_forgetting) && before.1 == self.clients.unanswered.len(),
+            "no wake-up was set for something"
+        );
+        self.now = wanted;
+    }
+
+    fn reload(&mut self, settings: Settings) {
+        if self.offered.is_none() {
+            self.offered = Some(settings);
+            let new = NewConfig { config: settings.config(), warnings: Vec::new() };
+            self.give(Input::Reloaded(Ok(Box::new(new)), Vec::new()));
+        }
+    }
+
+    fn step_clock(&mut self) {
+        let wall = self.anchor.wall(self.now);
+        let by = Span::from_secs(*[10, 86_400].choose(&mut self.rng).unwrap());
+        self.anchor = Anchor::between(self.now, if self.rng.random() { wall + by } else { wall - by });
+    }
+
+    /// All that is not committed is gone, and so is every attempt but the outside workers'.
+    fn crash(&mut self) {
+        let was_whole = self.disk.queue.is_empty() && !self.engine.is_loading();
+        let before = self.engine.scheduler().snapshot();
+        self.now = self.now + Span::from_secs(*[0, 0, 3, 100].choose(&mut self.rng).unwrap());
+        let load = Load {
+            config: self.settings.config(),
+            anchor: self.oracle.jobs.anchor,
+            now: self.now,
+            seed: self.rng.random(),
+        };
+        let loaded = self.disk.restart(load);
+        for (before, after) in before.lines().zip(loaded.scheduler.snapshot().lines()).filter(|_| was_whole) {
+            assert_eq!(before, after, "a restart has changed something");
+        }
+        let lost = |start: crate::scheduler::Start| {
+            (start.grant.mark, Attempt { id: start.id, result: Some(Some(Box::new(Report::new(Outcome::Lost)))) })
+        };
+        self.attempts =
+            loaded.scheduler.running_attempts().into_iter().filter(|it| it.kind != Kind::Task).map(lost).collect();
+        self.engine = Engine::new(loaded, true, self.rng.random(), self.now);
+        self.offered = None;
+        self.answers.clear();
+        self.compare();
+        if self.rng.random_bool(0.1) {
+            self.step_clock();
+        }
+
+        self.take_effects(None);
+        self.oracle.on_crash();
+        for client in 0..COUNT {
+            let (inputs, given_up) = self.clients.reconnect(client);
+            self.oracle.give_up(&given_up);
+            self.answers.extend(inputs);
+        }
+        self.take_effects(None);
+    }
+
+    /// The store and the oracle agree on every job that was ever acknowledged.
+    fn compare(&mut self) {
+        // A run whose schedule has gone is cancelled as the scheduler is read, and takes its dependents along.
+        let is_run = |id| self.oracle.jobs.get(id).is_some_and(|job| job.spec.schedule.is_some());
+        let has_dropped_run = self.settings == CALM && self.oracle.jobs.unfinished().any(|(id, _)| is_run(id));
+        let db = &mut self.disk.db;
+        let mut counts = Counts::default();
+        for id in self.oracle.jobs.ids() {
+            let job = db.job(id).unwrap().unwrap_or_else(|| panic!("job {id} is lost"));
+            let stored = (job.state, job.attempts.last().map_or(0, |attempt| attempt.n));
+            assert_eq!(stored, self.oracle.jobs.state(id), "job {id} in the store");
+            let in_memory = self.engine.scheduler().state(id);
+            assert!(has_dropped_run || in_memory == Some(job.state).filter(|it| !it.is_final()), "job {id} in memory");
+            counts[job.state] += u64::from(job.state.is_final());
+        }
+        let mut tallies = Counts::default();
+        for tally in db.counts().into_values() {
+            tallies += tally;
+        }
+        assert_eq!(counts, tallies, "the tallies are off");
+        assert_eq!(db.failures().unwrap().iter().map(|group| group.count).sum::<u64>(), db.given_up());
+    }
+
+    /// Once the faults stop, every request gets its reply and every job finishes, and nothing of it stays in memory.
+    fn settle(&mut self) {
+        self.disk.is_full = false;
+        for round in 0.. {
+            let scheduler = self.engine.scheduler();
+            let stuck =
+                || self.oracle.jobs.unfinished().map(|(id, _)| (id, scheduler.why(id, self.now))).collect::<Vec<_>>();
+            assert!(round < 5000, "stuck: {:?} {:?}", stuck(), self.clients.unanswered);
+            let is_done = scheduler.unfinished() == 0 && self.settings == CALM && self.clients.unanswered.is_empty();
+            if is_done && self.engine.is_idle() && !self.engine.is_loading() {
+                break;
+            }
+            let has_jobs = scheduler.unfinished() > 0;
+            if self.settings != CALM {
+                self.reload(CALM);
+            }
+            for queue in QUEUES.iter().filter(|_| has_jobs) {
+                self.ask(|_| json!({"request": "resume", "queue": queue}));
+                self.ask(|_| json!({"request": "lease", "queue": queue, "max": 100, "duration": 5}));
+            }
+            self.advance();
+            while !self.disk.queue.is_empty() {
+                self.commit(usize::MAX);
+                self.advance();
+            }
+            let working = self.tasks.len() + self.attempts.values().filter(|attempt| attempt.result.is_none()).count();
+            for _ in 0..working {
+                self.end_attempt(true);
+            }
+            if working == 0 {
+                self.now = self.engine.next_wake().min(self.now + Span::from_secs(3600)).max(self.now);
+            }
+        }
+        self.compare();
+        self.engine.advance(self.now + Span::from_secs(3600));
+        self.engine.scheduler().assert_empty();
+    }
+}

@@ -1,0 +1,162 @@
+//! `show` and `wait`: the requests whose reply is a job.
+//!
+//! A few bytes of request can ask for megabytes. So all who wait for one job share one read and one reply,
+//! and a client that has been sent a lot gets no more jobs until it has taken those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::context::Context;
+use super::journal::{JobRequest, Pending};
+use super::messages::{ClientId, Effect, ReplyTo, ToClient};
+use crate::job::{Job, JobId};
+use crate::problem::{Code, Problem};
+use crate::protocol::{JobReply, Line};
+use crate::store::Query;
+use crate::time::{Instant, Span};
+
+/// How many bytes of jobs a client is sent before it has to show that it takes them.
+const WINDOW: usize = 1 << 20;
+/// How many deferred requests are taken up at once, if their jobs are small.
+const RESUMED: usize = 1024;
+
+#[derive(Default)]
+struct Sent {
+    bytes: usize,
+    jobs: usize,
+}
+
+#[derive(Default)]
+pub struct Waiters {
+    all: BTreeMap<ReplyTo, (JobId, Instant)>,
+    by_job: BTreeMap<JobId, BTreeSet<ReplyTo>>,
+    deadlines: BTreeSet<(Instant, ReplyTo)>,
+    /// What each client has been sent since it last caught up.
+    sent: HashMap<ClientId, Sent>,
+    deferred: BTreeMap<ReplyTo, JobRequest>,
+}
+
+impl Waiters {
+    pub fn show(&mut self, cx: &mut Context, to: ReplyTo, id: JobId) {
+        self.read(cx, id, vec![JobRequest { to, id, is_wait: false }]);
+    }
+
+    pub fn wait(&mut self, cx: &mut Context, to: ReplyTo, id: JobId, timeout: Option<Span>) {
+        let Some(principal) = cx.clients.principal(to.client) else { return };
+        if cx.scheduler.profile(id).is_some_and(|profile| principal.sees(profile.owner)) {
+            let deadline = cx.now + timeout.unwrap_or(Span::FOREVER);
+            self.all.insert(to, (id, deadline));
+            self.by_job.entry(id).or_default().insert(to);
+            self.deadlines.insert((deadline, to));
+        } else {
+            self.read(cx, id, vec![JobRequest { to, id, is_wait: true }]);
+        }
+    }
+
+    fn remove(&mut self, to: ReplyTo) -> Option<JobId> {
+        let (id, deadline) = self.all.remove(&to)?;
+        self.deadlines.remove(&(deadline, to));
+        if self.by_job.get_mut(&id).is_some_and(|waiters| waiters.remove(&to) && waiters.is_empty()) {
+            self.by_job.remove(&id);
+        }
+        Some(id)
+    }
+
+    pub fn on_finished(&mut self, cx: &mut Context, id: JobId) {
+        let Some(waiters) = self.by_job.remove(&id) else { return };
+        for to in &waiters {
+            self.remove(*to);
+        }
+        self.read(cx, id, waiters.into_iter().map(|to| JobRequest { to, id, is_wait: true }).collect());
+    }
+
+    /// The scheduler has been read anew, and lacks the jobs whose submits were refused.
+    pub fn on_loaded(&mut self, cx: &mut Context) {
+        let gone: Vec<_> = self.by_job.keys().copied().filter(|id| cx.scheduler.state(*id).is_none()).collect();
+        for id in gone {
+            self.on_finished(cx, id);
+        }
+    }
+
+    /// Says whether the request has to wait for its client to catch up.
+    fn defer(&mut self, cx: &mut Context, request: JobRequest) -> bool {
+        let ReplyTo { client, slot } = request.to;
+        let is_behind = self.sent.get(&client).is_some_and(|sent| sent.bytes > WINDOW);
+        if is_behind {
+            self.deferred.insert(request.to, request);
+            cx.emit(Effect::Client(client, ToClient::Deferred { slot }));
+        }
+        is_behind
+    }
+
+    fn read(&mut self, cx: &mut Context, id: JobId, mut requests: Vec<JobRequest>) {
+        requests.retain(|request| !self.defer(cx, *request));
+        if !requests.is_empty() {
+            cx.ask(Query::Job(id), Pending::Job(requests));
+        }
+    }
+
+    /// The store had read enough for one commit.
+    pub fn read_again(&mut self, cx: &mut Context, requests: Vec<JobRequest>) {
+        if let Some(first) = requests.first() {
+            self.read(cx, first.id, requests);
+        }
+    }
+
+    pub fn on_job(&mut self, cx: &mut Context, requests: Vec<JobRequest>, job: Option<Box<Job>>) {
+        let mut lines: BTreeMap<Option<u32>, Line> = BTreeMap::new();
+        for request @ JobRequest { to, id, is_wait } in requests {
+            // A reload may have changed its rights since it asked.
+            let Some(principal) = cx.clients.principal(to.client).cloned() else { continue };
+            match job.as_deref().filter(|job| principal.sees(job.owner)) {
+                None => cx.refuse(to, id.unknown()),
+                // It was retried while the request was deferred.
+                Some(job) if is_wait && !job.state.is_final() => self.wait(cx, to, id, None),
+                Some(_) if self.defer(cx, request) => {}
+                Some(job) => {
+                    let line = lines.entry(principal.owner()).or_insert_with(|| {
+                        let mut job = job.clone();
+                        cx.describe(&mut job, &principal);
+                        Line::reply(&JobReply { job })
+                    });
+                    let sent = self.sent.entry(to.client).or_default();
+                    sent.bytes += line.bytes().len();
+                    sent.jobs += 1;
+                    cx.step.replies.push((to, line.clone()));
+                }
+            }
+        }
+    }
+
+    /// Takes up about as many of the client's deferred requests as its last window held.
+    pub fn on_caught_up(&mut self, cx: &mut Context, client: ClientId) {
+        let count = self.sent.remove(&client).map_or(RESUMED, |sent| sent.jobs.clamp(1, RESUMED));
+        let resumed: Vec<_> = self.deferred.extract_if(ReplyTo::all_of(client), |_, _| true).take(count).collect();
+        for (_, request) in resumed {
+            self.read(cx, request.id, vec![request]);
+        }
+    }
+
+    pub fn time_out(&mut self, cx: &mut Context) {
+        while let Some(&(_, to)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= cx.now)
+            && let Some(id) = self.remove(to)
+        {
+            cx.refuse(to, Problem::new(Code::Timeout, format!("the wait ran out, and job {id} is still unfinished")));
+        }
+    }
+
+    pub fn forget(&mut self, client: ClientId) {
+        while let Some((&to, _)) = self.all.range(ReplyTo::all_of(client)).next() {
+            self.remove(to);
+        }
+        while let Some((&to, _)) = self.deferred.range(ReplyTo::all_of(client)).next() {
+            self.deferred.remove(&to);
+        }
+        self.sent.remove(&client);
+    }
+
+    pub fn next_wake(&self) -> Instant {
+        self.deadlines.first().map_or(Instant::NEVER, |(deadline, _)| *deadline)
+    }
+}

@@ -1,0 +1,187 @@
+//! What the store is asked to do, and what it answers. The engine knows the store only by these values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Import, Recorded, RequestId, RequestNumber, Scan, Token};
+use crate::config::{Config, Retention};
+use crate::job::{Bytes, Counts, Job, JobId, JobSpec, Json, Mark, NodeId, Stream};
+use crate::problem::Problem;
+use crate::protocol::{FailureGroup, Logs, Output, Page};
+use crate::scheduler::{Change, FinalStates, Revival, Scheduler};
+use crate::time::{Anchor, Instant, Span, Timestamp};
+
+/// The number of a batch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seq(pub u64);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueryId(pub u64);
+
+/// Operations that are committed all or none. They run in order, so a query sees every write before it.
+pub struct Batch {
+    pub seq: Seq,
+    /// How many [`StoreEvent::Full`]s the sender had heard of. A batch that was built before the
+    /// latest rests on writes that were dropped, and is dropped too.
+    pub epoch: u64,
+    pub ops: Vec<Op>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "most are changes, and a box for each would cost more")]
+pub enum Op {
+    Write(Write),
+    Query(QueryId, Query),
+}
+
+#[allow(clippy::large_enum_variant, reason = "most are changes, and a box for each would cost more")]
+pub enum Write {
+    Change(Change),
+    Token {
+        token: Token,
+        until: Instant,
+        now: Instant,
+    },
+    /// Keeps the config's definitions, and applies its limit on output.
+    Configure(Box<Config>),
+    /// Removes final jobs.
+    Remove(Vec<JobId>),
+    /// A piece of a large output from a node, ahead of its attempt's result.
+    Output {
+        id: JobId,
+        n: u32,
+        stream: Stream,
+        at: u64,
+        data: Bytes,
+    },
+    /// Adds to the deduplication log.
+    Record(RequestId, Arc<Recorded>),
+    /// Drops a node's entries from that log, except those of these requests.
+    Settle(NodeId, BTreeSet<RequestNumber>),
+    ForgetNode(NodeId),
+}
+
+pub enum Query {
+    /// Asks nothing. Its answer shows that all writes before it are on disk.
+    Barrier,
+    Job(JobId),
+    Page(Box<Scan>),
+    Output {
+        request: Logs,
+        owner: Option<u32>,
+    },
+    Counts,
+    Failures,
+    /// How those of the jobs that are final ended. With an owner, only that user's.
+    Endings {
+        ids: Vec<JobId>,
+        owner: Option<u32>,
+    },
+    /// The next page of a bulk operation.
+    Select(Box<Selector>),
+    /// What an attempt is to do.
+    Operation(JobId),
+    /// As many of these jobs' tasks, from the first, as fit in so many bytes.
+    Tasks {
+        ids: Vec<JobId>,
+        bytes: usize,
+    },
+    /// Removes some of the jobs that have outlived their retention.
+    Prune {
+        retention: Retention,
+        now: Timestamp,
+    },
+    /// Sets the reserve aside again, if the disk has room for it.
+    Reserve,
+    Load(Box<Load>),
+    /// Stores an export, and `record` with it, and then loads.
+    Import {
+        import: Box<Import>,
+        record: Option<(RequestId, Arc<Recorded>)>,
+        load: Box<Load>,
+    },
+}
+
+pub enum Answer {
+    Done,
+    /// This commit has read as much as one may, so the query has to be asked again.
+    Later(Query),
+    Job(Option<Box<Job>>),
+    Page(Page),
+    Output(Result<Output, Problem>),
+    /// The final jobs of each queue.
+    Counts(BTreeMap<String, Counts>),
+    Failures(Vec<FailureGroup>),
+    Endings(FinalStates),
+    Selected(Box<Selected>),
+    /// With the key that all attempts of a call carry.
+    Operation(Box<JobSpec>, Option<Mark>),
+    Tasks(Vec<Json>),
+    /// When the next job outlives its retention.
+    Pruned(Option<Timestamp>),
+    /// Whether the reserve is set aside.
+    Reserve(bool),
+    Loaded(Box<Loaded>),
+    /// With the reason if the export was not stored.
+    Imported(Box<Loaded>, Option<Problem>),
+}
+
+pub enum StoreEvent {
+    /// Every batch up to `seq` is on disk. `given_up` counts the failed and expired jobs.
+    Committed { seq: Seq, answers: Vec<(QueryId, Answer)>, took: Span, given_up: u64 },
+    /// The disk is full. No batch after the last commit is stored, or will be.
+    Full(String),
+}
+
+/// Asks for all that the engine holds in memory.
+pub struct Load {
+    pub config: Config,
+    /// Used only if the store has none.
+    pub anchor: Anchor,
+    pub now: Instant,
+    pub seed: [u8; 32],
+}
+
+pub struct Loaded {
+    /// The config, with the definitions that it has dropped and stored jobs still name.
+    pub config: Config,
+    pub scheduler: Scheduler,
+    /// Oldest first, each with its end.
+    pub tokens: Vec<(Instant, Token)>,
+    pub recorded: Vec<(RequestId, Arc<Recorded>)>,
+    pub given_up: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    Retry,
+    Remove,
+}
+
+/// The jobs that a bulk operation has yet to look at.
+pub struct Selector {
+    pub rest: Rest,
+    pub action: Action,
+    /// Jobs to leave out, since they have come back with a parent of an earlier page.
+    pub early: BTreeSet<JobId>,
+}
+
+pub enum Rest {
+    /// The next is last.
+    Ids(Vec<JobId>),
+    Matches(Box<Scan>),
+    Nothing,
+}
+
+/// One page of a bulk operation.
+pub struct Selected {
+    /// For a removal, only those that are final.
+    pub ids: Vec<JobId>,
+    /// For a retry, those of `ids` that are final, and the jobs that failed only for running after one of them.
+    pub revivals: Vec<Revival>,
+    /// Those of `revivals` that a later page would select, in order.
+    pub later: Vec<JobId>,
+    /// The last job that was looked at, unless that was all.
+    pub cursor: Option<JobId>,
+    pub selector: Selector,
+}

@@ -1,0 +1,215 @@
+//! A machine's workers as the engine sees them. It keeps each result until it hears that it is stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Assignment, Done, Leftovers, Pool, Setup, Stop, Trouble, Work};
+use crate::config::Config;
+use crate::engine::{Capacity, FromWorkers, ToWorkers};
+use crate::job::{JobId, Kind, Mark, Report};
+use crate::outcome::Outcome;
+use crate::rules::Slots;
+use crate::scheduler::Start;
+use crate::time::{Instant, Span};
+use crate::wake::{Inbox, Waker};
+
+/// How long no attempt of a kind starts after one could not.
+const STALL: Span = Span::from_secs(1);
+
+enum Progress {
+    Running(Arc<Stop>),
+    /// With no report, it never began.
+    Ended(Option<Box<Report>>),
+}
+
+struct Attempt {
+    id: JobId,
+    kind: Kind,
+    progress: Progress,
+}
+
+/// Commands and calls have their own, so that neither holds up the other.
+struct Workers {
+    pool: Pool,
+    /// A call that was given up still has its thread.
+    in_use: u32,
+    stalled_until: Option<Instant>,
+}
+
+pub struct Executor {
+    setup: Arc<Setup>,
+    slots: Slots,
+    /// By kind.
+    workers: [Workers; 2],
+    attempts: BTreeMap<Mark, Attempt>,
+    running: usize,
+    done: Inbox<Done>,
+    /// What the machine was last short of, and until when that is not news.
+    shortage: (String, Instant),
+    is_stopping: bool,
+    /// What the engine was last told.
+    offered: Option<Capacity>,
+    outbox: Vec<FromWorkers>,
+}
+
+impl Executor {
+    pub fn new(setup: Setup, slots: Slots, waker: &Waker) -> Self {
+        let done = waker.inbox();
+        let workers = [Kind::Command, Kind::Http].map(|kind| {
+            let sender = done.sender();
+            Workers { pool: Pool::new(kind, move |done| sender.send(done)), in_use: 0, stalled_until: None }
+        });
+        Self {
+            setup: Arc::new(setup),
+            slots,
+            workers,
+            attempts: BTreeMap::new(),
+            running: 0,
+            done,
+            shortage: (String::new(), Instant::ZERO),
+            is_stopping: false,
+            offered: None,
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        self.setup = Arc::new(self.setup.reloaded(config));
+        self.slots = config.rules.slots;
+    }
+
+    pub fn handle(&mut self, message: ToWorkers, now: Instant) {
+        match message {
+            ToWorkers::Start { start, .. } if self.is_stopping => self.give_back(&start),
+            ToWorkers::Start { start, spec, nonce } => {
+                if let Err(Trouble(cause)) = self.begin(*start, Assignment::Attempt { spec, nonce }) {
+                    self.refuse(&start, cause, now);
+                }
+            }
+            ToWorkers::Stop { mark, outcome } => {
+                if let Some(Attempt { progress: Progress::Running(stop), .. }) = self.attempts.get(&mark) {
+                    stop.ask(outcome);
+                }
+            }
+            ToWorkers::Stored(mark) => drop(self.attempts.remove(&mark)),
+            ToWorkers::Resync => {
+                self.outbox = vec![FromWorkers::Attempts(self.attempts.keys().copied().collect())];
+                for (mark, attempt) in &self.attempts {
+                    if let Progress::Ended(report) = &attempt.progress {
+                        self.outbox.push(FromWorkers::Ended { id: attempt.id, mark: *mark, report: report.clone() });
+                    }
+                }
+                self.offered = None;
+            }
+        }
+    }
+
+    fn begin(&mut self, start: Start, assignment: Assignment) -> Result<(), Trouble> {
+        let workers = &mut self.workers[start.kind as usize];
+        workers.pool.staff(workers.in_use + 1)?;
+        workers.in_use += 1;
+        self.running += 1;
+        let stop = Arc::<Stop>::default();
+        let progress = Progress::Running(Arc::clone(&stop));
+        self.attempts.insert(start.grant.mark, Attempt { id: start.id, kind: start.kind, progress });
+        workers.pool.send(Work { start, assignment, stop, setup: Arc::clone(&self.setup) });
+        Ok(())
+    }
+
+    /// Ends what these attempts left running when the last daemon died.
+    pub fn reap(&mut self, left: Vec<Start>) -> Result<(), Trouble> {
+        let leftovers = Leftovers::read(&self.setup.host, |mark| left.iter().any(|start| start.grant.mark == mark));
+        left.into_iter().try_for_each(|start| self.begin(start, Assignment::Reap(leftovers.leader(start.grant.mark))))
+    }
+
+    /// Gives back an attempt that the machine is too short of something to begin.
+    pub fn refuse(&mut self, start: &Start, cause: String, now: Instant) {
+        self.stall(start, cause, now);
+        self.give_back(start);
+    }
+
+    fn give_back(&mut self, start: &Start) {
+        let attempt = Attempt { id: start.id, kind: start.kind, progress: Progress::Ended(None) };
+        self.attempts.insert(start.grant.mark, attempt);
+        self.outbox.push(FromWorkers::Ended { id: start.id, mark: start.grant.mark, report: None });
+    }
+
+    fn stall(&mut self, start: &Start, cause: String, now: Instant) {
+        if self.shortage.1 <= now {
+            log::warn!("job {} could not start, which costs it no attempt; trying again in {STALL}: {cause}", start.id);
+        }
+        self.shortage = (cause, now + STALL);
+        self.workers[start.kind as usize].stalled_until = Some(now + STALL);
+    }
+
+    fn end(&mut self, mark: Mark, report: Option<Report>) {
+        if let Some(attempt @ Attempt { progress: Progress::Running(_), .. }) = self.attempts.get_mut(&mark) {
+            let report = report.map(Box::new);
+            self.outbox.push(FromWorkers::Ended { id: attempt.id, mark, report: report.clone() });
+            attempt.progress = Progress::Ended(report);
+            self.running -= 1;
+        }
+    }
+
+    /// Takes in the results that the workers have sent.
+    pub fn receive(&mut self, now: Instant) {
+        for Done { start, result } in self.done.take() {
+            self.workers[start.kind as usize].in_use -= 1;
+            if let Err(Trouble(cause)) = &result {
+                self.stall(&start, cause.clone(), now);
+            }
+            self.end(start.grant.mark, result.ok());
+        }
+    }
+
+    /// A command is ended by its worker. A call is reported at once, since one that waits for DNS cannot be ended.
+    pub fn interrupt_all(&mut self) {
+        let mut calls = Vec::new();
+        for (mark, attempt) in &self.attempts {
+            if let Progress::Running(stop) = &attempt.progress {
+                stop.ask(Outcome::Interrupted);
+                calls.extend((attempt.kind == Kind::Http).then_some(*mark));
+            }
+        }
+        for mark in calls {
+            self.end(mark, Some(Report::new(Outcome::Interrupted)));
+        }
+    }
+
+    pub fn begin_stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// What the engine has yet to hear.
+    pub fn take_messages(&mut self, now: Instant) -> Vec<FromWorkers> {
+        let mut kinds = Vec::new();
+        for (kind, workers) in Kind::ALL.iter().zip(&mut self.workers) {
+            workers.stalled_until.take_if(|until| *until <= now);
+            kinds.extend(workers.stalled_until.map(|_| *kind));
+        }
+        let stalled = if self.is_stopping {
+            Some((Kind::ALL.to_vec(), "the daemon is stopping".to_owned()))
+        } else {
+            (!kinds.is_empty()).then(|| (kinds, format!("the machine is short of something: {}", self.shortage.0)))
+        };
+        let capacity = Capacity { slots: self.slots, stalled };
+        if self.offered.as_ref() != Some(&capacity) {
+            self.offered = Some(capacity.clone());
+            self.outbox.push(FromWorkers::Capacity(capacity));
+        }
+        std::mem::take(&mut self.outbox)
+    }
+
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// Whether every attempt has ended, and its result is stored.
+    pub fn is_idle(&self) -> bool {
+        self.attempts.is_empty()
+    }
+
+    pub fn next_wake(&self) -> Instant {
+        self.workers.iter().filter_map(|workers| workers.stalled_until).min().unwrap_or(Instant::NEVER)
+    }
+}
