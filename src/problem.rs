@@ -38,6 +38,8 @@ words! {
         BadConfig = "bad_config",
         /// The job is not in a state that allows this.
         WrongState = "wrong_state",
+        /// More jobs match than the request expects.
+        Changed = "changed",
         /// A limit was passed.
         Limit = "limit",
         /// A `wait` ran out of time.

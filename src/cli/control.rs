@@ -1,10 +1,11 @@
-//! `retryd pause`, `resume`, `probe`, `forget` and `reload`: one request each.
+//! `retryd pause`, `resume`, `probe`, `forget`, `reload` and `compact`: one request each.
 
+use bytesize::ByteSize;
 use serde_json::json;
 
 use super::print::{self, Format, PLAIN, paint};
 use super::{Context, Result};
-use crate::protocol::{Done, GateState, Reloaded, Request};
+use crate::protocol::{Compacted, Done, GateState, Reloaded, Request};
 
 #[derive(clap::Args)]
 pub struct Queue {
@@ -72,4 +73,9 @@ pub fn reload(format: Format, context: &Context) -> Result {
     let reloaded: Reloaded = context.client()?.call(&Request::RELOAD)?;
     reloaded.warnings.iter().filter(|_| !format.json).for_each(|warning| print::note(warning));
     tell(format, &reloaded, "reloaded".to_owned())
+}
+
+pub fn compact(format: Format, context: &Context) -> Result {
+    let sizes: Compacted = context.client()?.call(&Request::COMPACT)?;
+    tell(format, &sizes, format!("the store took {}, and now takes {}", ByteSize(sizes.before), ByteSize(sizes.after)))
 }

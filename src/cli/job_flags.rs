@@ -109,6 +109,9 @@ struct Fields {
     /// What it depends on; a gate holds that one's jobs while it is down
     #[arg(long, value_name = "NAME")]
     target: Option<String>,
+    /// Whom it is for, such as a customer
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
     /// Queue nothing if an unfinished job of the queue has this key
     #[arg(long, value_name = "KEY")]
     unique: Option<String>,
@@ -313,6 +316,7 @@ impl JobFlags {
             queue,
             priority,
             target,
+            tenant,
             unique,
             unique_until,
             unique_for,
@@ -331,6 +335,7 @@ impl JobFlags {
             at,
             timeout,
             target,
+            tenant,
             unique,
             unique_until,
             unique_for,

@@ -69,6 +69,8 @@ enum Command {
     /// List jobs, one a line
     #[command(visible_alias = "ls")]
     List(list::Args),
+    /// Print how many jobs match
+    Count(manage::CountArgs),
     /// Show a job's attempts, and why it is waiting
     Show(show::Args),
     /// Print an attempt's stdout and stderr
@@ -110,6 +112,8 @@ enum Command {
     Schedule(schedule::Command),
     /// Show what policies would do in an outage, in virtual time
     Simulate(Box<simulate::Args>),
+    /// Give the store's free space back to the disk
+    Compact(print::Format),
     /// Copy the live store to a file
     Backup(transfer::Args),
     /// Write every job, with its history and output, as JSON Lines
@@ -162,6 +166,8 @@ pub fn main(backoffs: Backoffs) -> ExitCode {
         Command::Policy(command) => policy::run(command, context),
         Command::Schedule(command) => schedule::run(command, context),
         Command::Simulate(args) => simulate::run(*args, context),
+        Command::Count(args) => manage::count(args, context),
+        Command::Compact(format) => control::compact(format, context),
         Command::Backup(args) => transfer::download(&args, context, Request::Backup),
         Command::Export(args) => transfer::download(&args, context, Request::Export),
         Command::Import(args) => transfer::import(&args, context),

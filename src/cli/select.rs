@@ -36,14 +36,31 @@ pub struct FilterFlags {
     /// Jobs submitted or ended since: 2h, 02:30, '2027-01-05 02:30', or RFC 3339
     #[arg(long, value_name = "WHEN", value_parser = since)]
     since: Option<Since>,
+    /// Jobs that ended, or are unfinished and were submitted, before this; written as for --since
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    until: Option<Since>,
+    /// The same, for an age such as 30d
+    #[arg(long, value_name = "DURATION", conflicts_with = "until")]
+    older_than: Option<Span>,
+    /// Jobs for this tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// Jobs with this unique key
+    #[arg(long, value_name = "KEY")]
+    unique: Option<String>,
+    /// Runs of this schedule
+    #[arg(long, value_name = "NAME")]
+    schedule: Option<String>,
 }
 
 impl FilterFlags {
     pub fn filter(self) -> Filter {
-        let Self { state, queue, name, target, outcome, cause, since } = self;
-        let (state, outcome) =
-            ((!state.is_empty()).then_some(List(state)), (!outcome.is_empty()).then_some(List(outcome)));
-        Filter { state, queue, name, target, outcome, cause, since }
+        let Self { state, queue, name, target, outcome, cause, since, until, older_than, tenant, unique, schedule } =
+            self;
+        let state = (!state.is_empty()).then_some(List(state));
+        let outcome = (!outcome.is_empty()).then_some(List(outcome));
+        let until = until.or(older_than.map(Since::Ago));
+        Filter { state, queue, name, target, outcome, cause, since, until, tenant, unique, schedule }
     }
 }
 
@@ -67,7 +84,8 @@ impl Jobs {
             return Ok(());
         }
         check_queue(client, self.filter.queue.as_deref())?;
-        if self.ids.is_empty() && self.filter.name.is_none() && self.filter.target.is_none() {
+        let FilterFlags { name, target, tenant, unique, schedule, .. } = &self.filter;
+        if self.ids.is_empty() && [name, target, tenant, unique, schedule].iter().all(|label| label.is_none()) {
             return Ok(());
         }
         Err(Failure::Refused(format!("{why}; if that is no error, give --allow-empty")))

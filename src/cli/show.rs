@@ -67,6 +67,7 @@ fn facts(job: &Job) -> impl Iterator<Item = (&'static str, String)> {
         ("priority", job.priority.map(|priority| priority.to_string())),
         ("timeout", job.timeout.map(|timeout| timeout.to_string())),
         ("target", job.target.clone()),
+        ("tenant", job.tenant.clone()),
         ("unique", job.unique.clone()),
         ("order", job.order.clone()),
         ("after", ids(&job.after)),

@@ -23,6 +23,7 @@ pub fn run(format: Format, context: &Context) -> Result {
     print::line(format_args!("daemon   retryd {}, started {}", paint(PLAIN, version), relative(*started_at, now)))?;
     status.trouble.iter().try_for_each(|trouble| print::line(format_args!("trouble  {}", paint(BAD, trouble))))?;
     print::line(format_args!("jobs     {}", State::ALL.iter().map(count).collect::<Vec<_>>().join(", ")))?;
+    print::line(format_args!("store    {}", bytesize::ByteSize(status.store_bytes)))?;
     print::line(format_args!(
         "workers  {} of {} on commands, {} of {} on HTTP\n",
         commands.busy, commands.limit, http.busy, http.limit

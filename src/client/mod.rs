@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use crate::config::SERVICE_USER;
-use crate::job::{Job, JobId, JobSpec};
+use crate::job::{Filter, Job, JobId, JobSpec};
 use crate::problem::{Code, Problem};
 use crate::protocol::{
     self, Counted, Done, Event, JobReply, ListRequest, Logs, Output, Page, Receipt, Receipts, Request, Selection,
@@ -254,6 +254,11 @@ impl Client {
     /// One page of jobs. Pass its cursor to get the next.
     pub fn list(&mut self, request: ListRequest) -> Result<Page> {
         self.call(&Request::List(request))
+    }
+
+    /// How many jobs match.
+    pub fn count(&mut self, filter: Filter) -> Result<u64> {
+        self.call(&Request::count(filter)).map(|counted: Counted| counted.count)
     }
 
     /// One piece of an attempt's output. Pass its offset to get the next.

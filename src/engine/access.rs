@@ -41,13 +41,13 @@ fn forbidden(message: String) -> Problem {
 fn right_for(request: &Request) -> Option<Right> {
     use Request::*;
     match request {
-        Submit(_) | Show(_) | Wait(_) | List(_) | Logs(_) | Cancel(_) => None,
+        Submit(_) | Show(_) | Wait(_) | List(_) | Count(_) | Logs(_) | Cancel(_) => None,
         Status(_) | Failures(_) | Policies(_) | Schedules(_) | Tries(_) | Metrics(_) | Events(_) => {
             Some(Right::ReadAll)
         }
         Lease(_) | Heartbeat(_) | Finish(_) => Some(Right::Work),
-        Retry(_) | Remove(_) | Pause(_) | Resume(_) | Probe(_) | Forget(_) | Reload(_) | Backup(_) | Export(_)
-        | Import(_) => Some(Right::Manage),
+        Retry(_) | Remove(_) | Pause(_) | Resume(_) | Probe(_) | Forget(_) | Reload(_) | Compact(_) | Backup(_)
+        | Export(_) | Import(_) => Some(Right::Manage),
     }
 }
 

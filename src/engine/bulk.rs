@@ -11,7 +11,7 @@ use super::messages::ReplyTo;
 use super::recent::Recent;
 use super::resends::Resends;
 use crate::job::{Filter, JobId, Kind, State};
-use crate::policy::List;
+
 use crate::problem::{Code, Problem};
 use crate::protocol::{Counted, Happening, Line, Selection};
 use crate::scheduler::{Cancelled, FinalStates, Refused};
@@ -37,6 +37,8 @@ pub struct Bulk {
     action: Action,
     /// What a job must still match when its turn comes. With none, the jobs were given by id.
     filter: Option<Filter>,
+    /// The most jobs that it may act on.
+    expect: Option<u64>,
     stage: Stage,
     counted: Counted,
     /// How many jobs it has changed on disk.
@@ -47,25 +49,6 @@ pub struct Bulk {
 
 fn selecting(action: Action, rest: Rest) -> Stage {
     Stage::Selecting(Box::new(Selector { rest, action, early: BTreeSet::new() }))
-}
-
-/// Narrows a filter to the states that the action can change.
-fn narrow(mut filter: Filter, action: Action) -> Result<Filter, Problem> {
-    let (possible, fix) = match action {
-        Action::Cancel => (State::UNFINISHED, "only waiting and running jobs can be cancelled"),
-        Action::Remove => (State::FINAL, "only final jobs can be removed; cancel them first"),
-        Action::Retry if filter.state.is_none() => (State::GIVEN_UP, ""),
-        Action::Retry => (
-            &[State::Waiting, State::Succeeded, State::Failed, State::Expired, State::Cancelled][..],
-            "a running job cannot be retried",
-        ),
-    };
-    let states: Vec<_> = filter.states().iter().copied().filter(|state| possible.contains(state)).collect();
-    if states.is_empty() {
-        return Err(Problem::new(Code::WrongState, fix));
-    }
-    filter.state = Some(List(states));
-    Ok(filter)
 }
 
 impl Bulk {
@@ -94,7 +77,7 @@ impl Bulk {
                 (if progress.is_some() { selecting(action, Rest::Ids(ids)) } else { Stage::Checking(ids) }, None)
             }
             (None, Some(filter)) => {
-                let filter = narrow(filter, action)?;
+                let filter = filter.narrowed(action)?;
                 let scan = Scan { cursor, last, newest_first, ..cx.scan(filter.clone(), &principal, BULK_PAGE) };
                 (selecting(action, Rest::Matches(Box::new(scan))), Some(filter))
             }
@@ -104,7 +87,30 @@ impl Bulk {
             stage = Stage::Ending(None);
         }
         let counted = progress.map(|progress| progress.counted.clone()).unwrap_or_default();
-        Ok(Self { to, principal, action, filter, stage, committed: counted.count, counted, last })
+        let expect = selection.expect;
+        let bulk = Self { to, principal, action, filter, expect, stage, committed: counted.count, counted, last };
+        if let Stage::Checking(ids) = &bulk.stage {
+            bulk.check_expected(ids.len() as u64)?;
+        }
+        Ok(bulk)
+    }
+
+    /// What has to be counted and passed to [`check_expected`](Self::check_expected) before it begins.
+    pub fn matches_to_count(&self) -> Option<Box<Scan>> {
+        let Stage::Selecting(selector) = &self.stage else { return None };
+        let Rest::Matches(scan) = &selector.rest else { return None };
+        let limit = usize::try_from(self.expect?.saturating_add(1)).unwrap_or(usize::MAX);
+        scan.cursor.is_none().then(|| Box::new(Scan { limit, ..(**scan).clone() }))
+    }
+
+    pub fn check_expected(&self, matches: u64) -> Result<(), Problem> {
+        match self.expect {
+            Some(expect) if matches > expect => {
+                let message = format!("more jobs match than the {expect} that were expected; look at them again");
+                Err(Problem::new(Code::Changed, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Asks the store for whatever its stage needs.
@@ -159,7 +165,9 @@ impl Bulk {
             });
         }
         let added = page.revivals.iter().filter(|job| !job.state.is_given_up()).count();
-        if let Err(problem) = cx.check_job_limit(added as u64, &self.principal) {
+        // More jobs can have come to match since they were counted.
+        let expected = self.check_expected(self.counted.count + (page.ids.len() + page.later.len()) as u64);
+        if let Err(problem) = expected.and_then(|()| cx.check_job_limit(added as u64, &self.principal)) {
             self.stage = Stage::Ending(Some(problem));
             return;
         }

@@ -2,7 +2,7 @@
 //!
 //! They take turns, so that none acts on a job that another has just removed or brought back.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::access::Principal;
@@ -35,6 +35,8 @@ pub struct ImportRequest {
 
 #[derive(Default)]
 pub struct Exclusive {
+    /// Bulk operations whose matches are being counted, which can take long and needs no turn.
+    pub counting: BTreeMap<ReplyTo, Bulk>,
     waiting: VecDeque<Operation>,
     current: Option<(Operation, Recent)>,
 }
@@ -67,6 +69,7 @@ impl Exclusive {
 
     /// Drops all operations, since the disk is full, and gives their refusals.
     pub fn abort(&mut self) -> Vec<(ReplyTo, Problem)> {
+        self.waiting.extend(std::mem::take(&mut self.counting).into_values().map(Operation::Bulk));
         let all = self.current.take().map(|(operation, _)| operation).into_iter().chain(self.waiting.drain(..));
         let refusal = |operation| match operation {
             Operation::Submit(Lookup(submission, _)) => Some((submission.to, disk_full())),

@@ -36,6 +36,10 @@ pub enum Pending {
         as_metrics: bool,
     },
     Failures(ReplyTo),
+    Count(ReplyTo),
+    /// The count that decides whether a bulk operation with `expect` may begin.
+    Expect(ReplyTo),
+    Compact(ReplyTo),
     Tries(ReplyTo, JobId),
     Download(ReplyTo, StoreCopy, u64),
     /// A reply that is true whether or not the commit succeeds.
@@ -71,11 +75,13 @@ impl Pending {
             | Self::Output(to, _)
             | Self::Status { to, .. }
             | Self::Failures(to)
+            | Self::Count(to)
+            | Self::Compact(to)
             | Self::Tries(to, _)
             | Self::Download(to, ..)
             | Self::Reply(to, _)
             | Self::Tasks { to, .. } => vec![*to],
-            Self::Start(_) | Self::Exclusive | Self::ExclusiveCommit | Self::Disk => Vec::new(),
+            Self::Start(_) | Self::Expect(_) | Self::Exclusive | Self::ExclusiveCommit | Self::Disk => Vec::new(),
         }
     }
 

@@ -141,6 +141,7 @@ impl Metrics {
             &[&status.version],
             (status.started_at - Timestamp::default()).as_secs_f64(),
         );
+        set(&gauge("retryd_store_bytes", "The size of the database.", &[])?, &[], status.store_bytes as f64);
         TextEncoder::new().encode_to_string(&[registry.gather(), self.registry.gather()].concat())
     }
 }

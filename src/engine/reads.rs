@@ -87,7 +87,8 @@ pub fn on_counts(
 }
 
 pub fn on_tries(cx: &mut Context, to: ReplyTo, id: JobId, job: Option<Box<Job>>) {
-    let Some(job) = job else { return cx.refuse(to, id.unknown()) };
+    let Some(mut job) = job else { return cx.refuse(to, id.unknown()) };
+    cx.scheduler.describe(&mut job, cx.now);
     let profile = cx.scheduler.profile(id).cloned().map(Box::new);
     in_background(cx, to, Background::Tries { job, profile, rules: cx.config.rules.clone(), now: cx.wall() });
 }

@@ -71,9 +71,13 @@ pub fn fill(job: &mut JobSpec, params: &[Param<'_>]) -> Result<Vec<bool>, Proble
             .parse()
             .map_err(|error| Problem::invalid("task", format!("task is not JSON once filled in: {error}")))?;
     }
-    for (key, label) in
-        [("name", &mut job.name), ("target", &mut job.target), ("unique", &mut job.unique), ("order", &mut job.order)]
-    {
+    for (key, label) in [
+        ("name", &mut job.name),
+        ("target", &mut job.target),
+        ("tenant", &mut job.tenant),
+        ("unique", &mut job.unique),
+        ("order", &mut job.order),
+    ] {
         if let Some(label) = label {
             filler.text(key, label, Place::Plain)?;
         }

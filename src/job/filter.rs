@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::State;
 use crate::outcome::{Outcome, Pattern};
 use crate::policy::{Cause, List, keys};
+use crate::problem::{Code, Problem};
 use crate::time::{Span, Timestamp};
 
 /// A point in the past.
@@ -35,6 +36,24 @@ impl<'de> Deserialize<'de> for Since {
     }
 }
 
+/// What is done to all the jobs that a filter or a list of ids picks out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    Retry,
+    Remove,
+}
+
+impl Action {
+    pub fn changes(self, state: State) -> bool {
+        match self {
+            Self::Cancel => !state.is_final(),
+            Self::Retry => state != State::Running,
+            Self::Remove => state.is_final(),
+        }
+    }
+}
+
 keys! {
     /// A job matches if it meets every key that is set.
     pub struct Filter {
@@ -52,6 +71,14 @@ keys! {
         pub cause: Cause,
         /// Submitted or ended since then.
         pub since: Since,
+        /// Ended before then or, if unfinished, submitted before then.
+        pub until: Since,
+        /// Exactly this tenant.
+        pub tenant: String,
+        /// Exactly this `unique` key.
+        pub unique: String,
+        /// The runs of this schedule.
+        pub schedule: String,
     }
 }
 
@@ -68,6 +95,24 @@ impl Filter {
 
     pub(crate) fn states(&self) -> &[State] {
         self.state.as_ref().map_or(State::ALL, |states| &states.0)
+    }
+
+    /// Narrows it to the states that the action can change.
+    pub(crate) fn narrowed(mut self, action: Action) -> Result<Self, Problem> {
+        let states: Vec<_> = match (action, &self.state) {
+            (Action::Retry, None) => State::GIVEN_UP.to_vec(),
+            _ => self.states().iter().copied().filter(|state| action.changes(*state)).collect(),
+        };
+        if states.is_empty() {
+            let fix = match action {
+                Action::Cancel => "only waiting and running jobs can be cancelled",
+                Action::Retry => "a running job cannot be retried",
+                Action::Remove => "only final jobs can be removed; cancel them first",
+            };
+            return Err(Problem::new(Code::WrongState, fix));
+        }
+        self.state = Some(List(states));
+        Ok(self)
     }
 
     /// An empty target by itself takes nothing, since it is more likely a script's unset variable.

@@ -22,7 +22,7 @@ use crate::text::{shorten, words};
 
 pub use bytes::{Bytes, Json};
 pub use fill::{Param, fill};
-pub use filter::{Filter, Since, as_host};
+pub use filter::{Action, Filter, Since, as_host};
 pub use http::{Body, HttpSpec, hide_secrets, origin};
 pub use nesting::check_nesting;
 pub use record::{

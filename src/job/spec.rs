@@ -75,6 +75,8 @@ keys! {
         pub timeout: Span,
         /// What it depends on.
         pub target: String,
+/// Whom it is for.
+pub tenant: String,
         /// A key that one unfinished job of the queue holds.
         pub unique: String,
         /// Whether a running job holds its `unique` key.
@@ -221,7 +223,13 @@ impl JobSpec {
                 format!("{key} has no effect without {other}; give one, or remove {key}"),
             ));
         }
-        let labels = [("name", &self.name), ("target", &self.target), ("unique", &self.unique), ("order", &self.order)];
+        let labels = [
+            ("name", &self.name),
+            ("target", &self.target),
+            ("tenant", &self.tenant),
+            ("unique", &self.unique),
+            ("order", &self.order),
+        ];
         for (key, label) in labels {
             match label.as_ref().map(String::len) {
                 Some(0) => return Err(Problem::invalid(key, format!("{key} is empty; give a value, or leave it out"))),

@@ -151,6 +151,8 @@ job! {
     timeout: Span,
     /// What it depends on.
     target: String,
+    /// Whom it is for.
+    tenant: String,
     /// Its `unique` key.
     unique: String,
     /// Its `order` key.
@@ -219,6 +221,7 @@ impl Job {
             priority: spec.priority,
             timeout: spec.timeout,
             target,
+            tenant: spec.tenant,
             unique: spec.unique,
             order: spec.order,
             on_failure: spec.on_failure,

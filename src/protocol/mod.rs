@@ -14,8 +14,8 @@ use crate::time::Timestamp;
 
 pub use event::{Event, Happening};
 pub use reply::{
-    Chunk, Counted, Done, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply, Output, Page, Receipt,
-    Receipts, Reloaded,
+    Chunk, Compacted, Counted, Done, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply, Output, Page,
+    Receipt, Receipts, Reloaded,
 };
 pub use request::{
     Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,

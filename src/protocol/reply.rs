@@ -54,6 +54,13 @@ pub struct Counted {
     pub ending: Vec<JobId>,
 }
 
+/// The store's size in bytes, before and after `compact`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compacted {
+    pub before: u64,
+    pub after: u64,
+}
+
 /// A piece of an attempt's output.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -52,6 +52,11 @@ fields! {
         ids: Option<Vec<JobId>>,
         /// The jobs that match.
         filter: Option<Filter>,
+        /// The most jobs that may match. If more do, the request is refused.
+        expect: Option<u64>,
+    }
+    Count {
+        filter: Option<Filter>,
     }
     OfQueue { queue: String, }
     OfTarget { target: String, }
@@ -150,6 +155,7 @@ requests! {
     Show(Show) = "show",
     Wait(Wait) = "wait",
     List(ListRequest) = "list",
+    Count(Count) = "count",
     Logs(Logs) = "logs",
     Status(Nothing) = "status",
     Failures(Nothing) = "failures",
@@ -169,6 +175,7 @@ requests! {
     Heartbeat(Heartbeat) = "heartbeat",
     Finish(Finish) = "finish",
     Reload(Nothing) = "reload",
+    Compact(Nothing) = "compact",
     Backup(Download) = "backup",
     Export(Download) = "export",
     Import(Upload) = "import",
@@ -308,6 +315,10 @@ impl Request {
         Self::Wait(Wait { id, timeout })
     }
 
+    pub fn count(filter: Filter) -> Self {
+        Self::Count(Count { filter: Some(filter) })
+    }
+
     pub fn pause(queue: &str, paused: bool) -> Self {
         let queue = OfQueue { queue: queue.to_owned() };
         if paused { Self::Pause(queue) } else { Self::Resume(queue) }
@@ -324,18 +335,19 @@ impl Request {
     pub const STATUS: Self = Self::Status(Nothing {});
     pub const METRICS: Self = Self::Metrics(Nothing {});
     pub const EVENTS: Self = Self::Events(Nothing {});
+    pub const COMPACT: Self = Self::Compact(Nothing {});
     pub const RELOAD: Self = Self::Reload(Nothing {});
 }
 
 impl From<Filter> for Selection {
     fn from(filter: Filter) -> Self {
-        Self { ids: None, filter: Some(filter) }
+        Self { filter: Some(filter), ..Self::default() }
     }
 }
 
 impl From<Vec<JobId>> for Selection {
     fn from(ids: Vec<JobId>) -> Self {
-        Self { ids: Some(ids), filter: None }
+        Self { ids: Some(ids), ..Self::default() }
     }
 }
 

@@ -33,6 +33,9 @@ pub struct Status {
     pub trouble: Option<String>,
     /// The jobs that it holds.
     pub counts: Counts,
+    /// The size of its database, without the output that is kept in files.
+    #[serde(default)]
+    pub store_bytes: u64,
     /// Its workers for commands.
     pub commands: Workers,
     /// Its workers for HTTP calls.

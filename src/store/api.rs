@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Import, Recorded, RequestId, RequestNumber, Scan, Token};
 use crate::config::{Config, Retention};
+pub use crate::job::Action;
 use crate::job::{Bytes, Counts, Job, JobId, JobSpec, Json, Mark, NodeId, Stream};
 use crate::problem::Problem;
 use crate::protocol::{FailureGroup, Logs, Output, Page};
@@ -69,6 +70,10 @@ pub enum Query {
         request: Logs,
         owner: Option<u32>,
     },
+    /// How many jobs match, counted no further than the scan's limit.
+    Count(Box<Scan>),
+    /// Gives free space back to the disk.
+    Compact,
     Counts,
     Failures,
     /// How those of the jobs that are final ended. With an owner, only that user's.
@@ -108,8 +113,11 @@ pub enum Answer {
     Job(Option<Box<Job>>),
     Page(Page),
     Output(Result<Output, Problem>),
-    /// The final jobs of each queue.
-    Counts(BTreeMap<String, Counts>),
+    Count(u64),
+    /// The store's size in bytes, before and after.
+    Compacted(Result<(u64, u64), Problem>),
+    /// The final jobs of each queue, and the store's size in bytes.
+    Counts(BTreeMap<String, Counts>, u64),
     Failures(Vec<FailureGroup>),
     Endings(FinalStates),
     Selected(Box<Selected>),
@@ -149,13 +157,6 @@ pub struct Loaded {
     pub tokens: Vec<(Instant, Token)>,
     pub recorded: Vec<(RequestId, Arc<Recorded>)>,
     pub given_up: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Cancel,
-    Retry,
-    Remove,
 }
 
 /// The jobs that a bulk operation has yet to look at.

@@ -95,7 +95,9 @@ fn answer(db: &mut Db, query: Query) -> Result<Answer> {
                 None => Answer::Output(Err(request.id.unknown())),
             }
         }
-        Query::Counts => Answer::Counts(db.counts()),
+        Query::Count(scan) => Answer::Count(db.count(*scan)?),
+        Query::Compact => Answer::Compacted(Ok((db.size()?, db.size()?))),
+        Query::Counts => Answer::Counts(db.counts(), db.size()?),
         Query::Failures => Answer::Failures(db.failures()?),
         Query::Endings { ids, owner } => Answer::Endings(db.endings(&ids, owner)?),
         Query::Select(selector) => Answer::Selected(Box::new(select(db, *selector)?)),

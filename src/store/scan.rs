@@ -19,6 +19,7 @@ const ATTEMPT_BYTES: usize = 200;
 pub struct Scan {
     pub filter: Filter,
     pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     /// Only this user's jobs.
     pub owner: Option<u32>,
     /// The last id that was looked at.
@@ -34,7 +35,8 @@ pub struct Scan {
 impl Scan {
     pub fn new(filter: Filter, owner: Option<u32>, now: Timestamp, limit: usize) -> Self {
         let since = filter.since.map(|since| since.at(now));
-        Self { filter, since, owner, cursor: None, newest_first: false, limit, last: JobId::LAST, among: None }
+        let until = filter.until.map(|until| until.at(now));
+        Self { filter, since, until, owner, cursor: None, newest_first: false, limit, last: JobId::LAST, among: None }
     }
 
     /// The narrowest table or index that holds every match.
@@ -65,7 +67,13 @@ impl Scan {
             && (self.owner.is_none() || self.owner == row.get(4)?)
             && (filter.cause.is_none() || filter.cause == cause)
             && filter.takes_outcome(row.get::<Option<Outcome>>(8)?.as_ref())
-            && self.since.is_none_or(|since| since <= latest))
+            && self.since.is_none_or(|since| since <= latest)
+            && self.until.is_none_or(|until| latest < until)
+            && row.json::<crate::job::JobSpec>(11)?.is_none_or(|spec| {
+                [(&filter.tenant, spec.tenant), (&filter.unique, spec.unique), (&filter.schedule, spec.schedule)]
+                    .into_iter()
+                    .all(|(wanted, own)| wanted.is_none() || *wanted == own)
+            }))
     }
 }
 
@@ -84,9 +92,14 @@ impl Db {
         } else {
             "NULL"
         };
+        let spec = if scan.filter.given().any(|key| ["tenant", "unique", "schedule"].contains(&key)) {
+            "spec"
+        } else {
+            "NULL"
+        };
         let select = format!(
             "SELECT submitted, queue, name, target, owner, cause, ends.at, granted IS NOT NULL, {outcome}, id,
-                    nonce IS NOT NULL
+                    nonce IS NOT NULL, {spec}
              FROM (SELECT id FROM {} id BETWEEN ? AND ? ORDER BY id {order} LIMIT ?) AS stretch
              LEFT JOIN jobs USING (id) LEFT JOIN ends USING (id) LEFT JOIN grants USING (id) ORDER BY id {order}",
             scan.source()
@@ -112,6 +125,27 @@ impl Db {
         }
         let has_more = seen >= most || matches.len() >= scan.limit;
         Ok((matches, last.filter(|_| has_more)))
+    }
+
+    pub fn count(&self, mut scan: Scan) -> Result<u64> {
+        let most = std::mem::replace(&mut scan.limit, STRETCH);
+        let mut count = 0;
+        loop {
+            let (ids, cursor) = self.scan(&scan)?;
+            count += ids.len();
+            scan.cursor = cursor;
+            if cursor.is_none() || count >= most {
+                return Ok(count.min(most) as u64);
+            }
+        }
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        let select = match self.sql {
+            super::sql::Sql::Lite(_) => "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+            super::sql::Sql::Postgres(_) => "SELECT pg_database_size(current_database())",
+        };
+        Ok(self.sql.one(select, (), |row| row.get::<i64>(0))?.unwrap_or(0).unsigned_abs())
     }
 
     pub fn page(&self, scan: &Scan) -> Result<Page> {

@@ -7,7 +7,7 @@ use super::reply::Refusal;
 use crate::protocol::Request;
 
 /// None of these changes anything, so they are all that a GET can reach.
-const READS: [&str; 8] = ["status", "failures", "policies", "schedules", "list", "show", "tries", "logs"];
+const READS: [&str; 9] = ["status", "count", "failures", "policies", "schedules", "list", "show", "tries", "logs"];
 const CHANGES: [&str; 6] = ["retry", "cancel", "remove", "pause", "resume", "probe"];
 
 pub enum Call {

@@ -81,7 +81,7 @@ impl From<Problem> for Refusal {
         let status = match problem.code {
             Code::UnknownJob | Code::UnknownAttempt | Code::UnknownQueue | Code::UnknownTarget => StatusCode::NOT_FOUND,
             Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::WrongState => StatusCode::CONFLICT,
+            Code::WrongState | Code::Changed => StatusCode::CONFLICT,
             Code::DiskFull | Code::Internal | Code::InDoubt => StatusCode::BAD_GATEWAY,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,

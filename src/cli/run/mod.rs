@@ -33,12 +33,13 @@ const ATTEMPTS: u32 = 5;
 /// The exit status of a program that has written to a pipe with no reader.
 const BROKEN_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 /// The keys that are about other jobs, or about a daemon.
-const NEED_A_DAEMON: [&str; 12] = [
+const NEED_A_DAEMON: [&str; 13] = [
     "node",
     "task",
     "queue",
     "priority",
     "target",
+    "tenant",
     "unique",
     "unique_until",
     "unique_for",

@@ -13,7 +13,7 @@ use crate::engine::messages::{Background, Effect, ReplyTo, ToClient};
 use crate::engine::submit::Lookup;
 use crate::engine::tokens::Tokens;
 use crate::engine::{attempts, reads};
-use crate::protocol::{Failures, Imported, Line};
+use crate::protocol::{Compacted, Counted, Failures, Imported, Line, Status};
 use crate::store::{Answer, Load, Loaded, Query, Recorded, StoreEvent, Write};
 use crate::text::count;
 
@@ -48,10 +48,27 @@ impl Engine {
             (Pending::Job(requests), Answer::Job(job)) => self.waiters.on_job(cx, requests, job),
             (Pending::Page(to), Answer::Page(page)) => reads::on_page(cx, to, page),
             (Pending::Output(to, request), Answer::Output(output)) => reads::on_output(cx, to, request, output),
-            (Pending::Status { to, status, as_metrics }, Answer::Counts(finals)) => {
-                reads::on_counts(cx, to, *status, finals, as_metrics.then_some(&self.metrics));
+            (Pending::Status { to, status, as_metrics }, Answer::Counts(finals, store_bytes)) => {
+                reads::on_counts(
+                    cx,
+                    to,
+                    Status { store_bytes, ..*status },
+                    finals,
+                    as_metrics.then_some(&self.metrics),
+                );
             }
             (Pending::Failures(to), Answer::Failures(groups)) => cx.reply(to, Failures { groups }),
+            (Pending::Count(to), Answer::Count(count)) => cx.reply(to, Counted { count, ..Counted::default() }),
+            (Pending::Expect(to), Answer::Count(count)) => {
+                let Some(bulk) = self.exclusive.counting.remove(&to) else { return };
+                match bulk.check_expected(count) {
+                    Ok(()) => self.exclusive.push(Operation::Bulk(bulk)),
+                    Err(problem) => cx.refuse(to, problem),
+                }
+            }
+            (Pending::Compact(to), Answer::Compacted(sizes)) => {
+                cx.step.replies.push((to, Line::of(sizes.map(|(before, after)| Compacted { before, after }))));
+            }
             (Pending::Tries(to, id), Answer::Job(job)) => reads::on_tries(cx, to, id, job),
             (Pending::Download(to, copy, offset), _) => {
                 reads::in_background(cx, to, Background::Download { copy, offset })

@@ -40,6 +40,15 @@ impl Engine {
             Request::Show(show) => self.waiters.show(cx, to, show.id),
             Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, wait.timeout),
             Request::List(list) => reads::list(cx, to, &principal, list)?,
+            Request::Count(count) => {
+                let scan = cx.scan(count.filter.unwrap_or_default(), &principal, usize::MAX);
+                cx.clients.block(to);
+                cx.ask(Query::Count(Box::new(scan)), Pending::Count(to));
+            }
+            Request::Compact(_) => {
+                cx.clients.block(to);
+                cx.ask(Query::Compact, Pending::Compact(to));
+            }
             Request::Logs(logs) => reads::logs(cx, to, logs),
             Request::Status(_) => self.status(to, false),
             Request::Metrics(_) => self.status(to, true),
@@ -94,7 +103,14 @@ impl Engine {
             Some(Recorded::Progress(progress)) => Some(progress),
             _ => None,
         };
-        self.exclusive.push(Operation::Bulk(Bulk::new(&self.cx, to, who, action, selection, progress)?));
+        let bulk = Bulk::new(&self.cx, to, who, action, selection, progress)?;
+        match bulk.matches_to_count() {
+            Some(scan) => {
+                self.cx.ask(Query::Count(scan), Pending::Expect(to));
+                self.exclusive.counting.insert(to, bulk);
+            }
+            None => self.exclusive.push(Operation::Bulk(bulk)),
+        }
         self.cx.clients.block(to);
         Ok(())
     }

@@ -40,3 +40,15 @@ fn its_own_client_waits_for_it_and_others_do_not() {
     rig.commit_all();
     assert_eq!(rig.call(json!({"request": "status"}))["counts"]["waiting"], 2);
 }
+
+#[test]
+fn it_acts_on_no_more_than_were_expected_although_more_have_come_to_match() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(1, &json!(1));
+    let lease = rig.call(json!({"request": "lease", "queue": "default"}))["leases"][0]["lease"].take();
+    let remove = rig.send(1, json!({"request": "remove", "filter": {"state": "succeeded"}, "expect": 0}));
+    rig.send(2, json!({"request": "finish", "lease": lease, "outcome": "ok"}));
+    rig.commit_all();
+    assert_eq!(rig.replies[&remove]["error"]["code"], "changed");
+    assert_eq!(rig.call(json!({"request": "count"}))["count"], 1);
+}

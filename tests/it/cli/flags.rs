@@ -24,6 +24,7 @@ const OF_DAEMONS: &[&str] = &[
     "--queue q",
     "--priority 1",
     "--target db",
+    "--tenant acme",
     "--unique KEY",
     "--unique-until started",
     "--unique-for 1h",

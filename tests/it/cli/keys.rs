@@ -23,6 +23,7 @@ fn job_keys() -> Vec<(&'static str, &'static str, Value)> {
         ("at", "'2099-01-01T00:00:00Z'", Value::Null),
         ("timeout", "60", json!(60)),
         ("target", "'db'", json!("db")),
+        ("tenant", "'acme'", json!("acme")),
         ("unique", "'u'", json!("u")),
         ("unique_until", "'started'", Value::Null),
         ("unique_for", "60", Value::Null),
