@@ -1,7 +1,5 @@
 //! Who asks, and what they may do. Whoever may submit a command can run code as the daemon's user.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use crate::job::JobSpec;
@@ -14,7 +12,7 @@ use crate::text::shorten;
 const TEMPLATE_KEYS: [&str; 6] = ["template", "params", "name", "delay", "at", "unique"];
 
 /// With no right at all, a principal can submit the templates that allow it, and read and cancel its own jobs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub enum Right {
     /// To submit any operation with any field.
     SubmitAnything,
@@ -31,7 +29,8 @@ pub enum Right {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Principal {
     pub user: Peer,
-    rights: BTreeSet<Right>,
+    /// A bit for each [`Right`].
+    rights: u8,
 }
 
 fn forbidden(message: String) -> Problem {
@@ -53,16 +52,15 @@ fn right_for(request: &Request) -> Option<Right> {
 
 impl Principal {
     pub fn admin(user: Peer) -> Self {
-        let all = [Right::SubmitAnything, Right::ReadAll, Right::Work, Right::Manage, Right::UseReserves];
-        Self { user, rights: all.into() }
+        Self { user, rights: u8::MAX }
     }
 
     pub fn unprivileged(user: Peer) -> Self {
-        Self { user, rights: BTreeSet::new() }
+        Self { user, rights: 0 }
     }
 
     pub fn may(&self, right: Right) -> bool {
-        self.rights.contains(&right)
+        self.rights & 1 << right as u8 != 0
     }
 
     /// The owner of the jobs that it submits, which are the only ones that it sees. Admins' jobs have none.

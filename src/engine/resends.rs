@@ -44,7 +44,9 @@ impl Resends {
 
     /// Ends the work on a request, and gives the place where its reply goes now.
     pub fn end(&mut self, to: ReplyTo) -> ReplyTo {
-        self.active.remove(&to).and_then(|id| self.latest.remove(&id)).unwrap_or(to)
+        let Some(id) = self.id(to) else { return to };
+        self.active.remove(&to);
+        self.latest.remove(&id).unwrap_or(to)
     }
 
     /// As [`end`](Self::end), and records the reply. A refusal is recorded too, or its request could take
