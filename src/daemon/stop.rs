@@ -14,7 +14,7 @@ pub enum Phase {
     Draining(Instant),
     /// Running attempts are being ended. Any that outlast this are left to the next daemon.
     Ending(Instant),
-    /// No request is read, and those that were taken are seen through.
+    /// No request is read, and the link finishes those that have begun.
     Leaving(Instant),
 }
 

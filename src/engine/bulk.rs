@@ -191,7 +191,8 @@ impl Bulk {
         if selector.early.is_empty() || cursor.is_none() {
             return Recorded::Progress(Progress { counted: self.counted.clone(), cursor, last: self.last });
         }
-        // Those are too many to store with each page, and without them a job could be retried twice.
+        // The jobs that came back early are too many to store with each page. Another leader would not know
+        // them and could retry one twice, so it must not go on.
         let message = format!("the leader changed after {} jobs were retried; the others were not", self.counted.count);
         Recorded::Replied(Line::refusal(Problem {
             count: Some(self.counted.count),

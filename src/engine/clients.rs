@@ -14,11 +14,11 @@ use crate::job::NodeId;
 use crate::protocol::Request;
 use crate::store::RequestId;
 
-/// A request that has yet to begin.
-pub struct Asked {
-    pub to: ReplyTo,
-    pub request: Request,
-    pub id: Option<RequestId>,
+/// A line from a client, before the engine acts on it.
+#[allow(clippy::large_enum_variant, reason = "nearly all are requests")]
+pub enum Incoming {
+    Request { slot: u64, request: Request, id: Option<RequestId> },
+    Unreadable,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +34,7 @@ struct Client {
     presence: Presence,
     /// The slot of the request that blocks it.
     blocked_by: Option<u64>,
-    backlog: VecDeque<Asked>,
+    backlog: VecDeque<Incoming>,
 }
 
 #[derive(Default)]
@@ -90,15 +90,15 @@ impl Clients {
     }
 
     /// Gives the request back if `may_begin` and nothing is ahead of it. Otherwise it joins the backlog.
-    pub fn admit(&mut self, asked: Asked, may_begin: bool) -> Option<Asked> {
-        let client = self.all.get_mut(&asked.to.client)?;
+    pub fn admit(&mut self, id: ClientId, incoming: Incoming, may_begin: bool) -> Option<Incoming> {
+        let client = self.all.get_mut(&id)?;
         if may_begin && client.blocked_by.is_none() && client.backlog.is_empty() {
-            return Some(asked);
+            return Some(incoming);
         }
         if client.blocked_by.is_none() {
-            self.ready.insert(asked.to.client);
+            self.ready.insert(id);
         }
-        client.backlog.push_back(asked);
+        client.backlog.push_back(incoming);
         None
     }
 
@@ -127,7 +127,7 @@ impl Clients {
         std::mem::take(&mut self.ready)
     }
 
-    pub fn next_request(&mut self, id: ClientId) -> Option<Asked> {
+    pub fn next_request(&mut self, id: ClientId) -> Option<Incoming> {
         self.all.get_mut(&id).filter(|client| client.blocked_by.is_none())?.backlog.pop_front()
     }
 
@@ -143,6 +143,7 @@ impl Clients {
 
     /// The ids of the requests that have come and have not begun.
     pub fn backlog_ids(&self) -> impl Iterator<Item = RequestId> {
-        self.all.values().flat_map(|client| &client.backlog).filter_map(|asked| asked.id)
+        let id = |incoming: &Incoming| if let Incoming::Request { id, .. } = incoming { *id } else { None };
+        self.all.values().flat_map(|client| &client.backlog).filter_map(id)
     }
 }

@@ -4,14 +4,16 @@
 //! one way to wait for the store.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::LazyLock;
 
 use super::messages::{Effect, ReplyTo, StoreCopy, ToClient, ToWorkers};
 use crate::job::{JobId, Mark};
-use crate::protocol::{Line, Logs, Status};
+use crate::protocol::{Leases, Line, Logs, Status};
 use crate::scheduler::Start;
 use crate::store::{Batch, Op, Query, QueryId, Seq, Write};
+use crate::time::Instant;
 
-const NO_LEASES: &[u8] = b"{\"ok\":true,\"leases\":[]}\n";
+static NO_LEASES: LazyLock<Line> = LazyLock::new(|| Line::reply(&Leases::default()));
 
 /// A job, the number of its attempt, and that attempt's mark.
 pub type Granted = (JobId, u32, Mark);
@@ -21,7 +23,8 @@ pub type Granted = (JobId, u32, Mark);
 pub struct JobRequest {
     pub to: ReplyTo,
     pub id: JobId,
-    pub is_wait: bool,
+    /// For a `wait`, when it times out.
+    pub deadline: Option<Instant>,
 }
 
 /// What a query's answer is for.
@@ -124,7 +127,7 @@ impl Journal {
             // The cancel that this carries out may be later than the answer that led to it.
             Effect::Workers(_, ToWorkers::Stop { .. }) => true,
             // A lease that got no task says nothing of any job.
-            Effect::Client(_, ToClient::Reply { line, .. }) if line.bytes() == NO_LEASES => false,
+            Effect::Client(_, ToClient::Reply { line, .. }) if *line == *NO_LEASES => false,
             Effect::Client(..) | Effect::Workers(_, ToWorkers::Stored(_)) | Effect::Confirmed(_) => {
                 basis == Basis::Memory
             }

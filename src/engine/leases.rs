@@ -36,11 +36,11 @@ pub struct Leases {
     /// A client has at most one, since another request ends the wait.
     waiting: BTreeMap<ClientId, Worker>,
     /// For each queue, in the order that they came.
-    lines: BTreeMap<String, BTreeSet<(Instant, ClientId)>>,
+    by_queue: BTreeMap<String, BTreeSet<(Instant, ClientId)>>,
     deadlines: BTreeSet<(Instant, ClientId)>,
     /// For each queue of large tasks, how many like its latest fit in one reply. More would be granted only to
     /// be taken back.
-    fitting: BTreeMap<String, u32>,
+    per_reply: BTreeMap<String, u32>,
 }
 
 fn check_duration(duration: Option<Span>) -> Result<Option<Span>, Problem> {
@@ -130,7 +130,7 @@ impl Leases {
         // Its reply can be large, so the log keeps its grants instead.
         resends.end(to);
         if !grant_again(cx, resends, &worker) && !grant(cx, resends, &worker, self.most_for(&worker)) {
-            self.lines.entry(worker.queue.clone()).or_default().insert((worker.came, to.client));
+            self.by_queue.entry(worker.queue.clone()).or_default().insert((worker.came, to.client));
             self.deadlines.insert((deadline, to.client));
             self.waiting.insert(to.client, worker);
         }
@@ -138,15 +138,18 @@ impl Leases {
     }
 
     fn most_for(&self, worker: &Worker) -> u32 {
-        self.fitting.get(&worker.queue).map_or(worker.max, |fitting| worker.max.min(*fitting))
+        self.per_reply.get(&worker.queue).map_or(worker.max, |per_reply| worker.max.min(*per_reply))
     }
 
     fn remove(&mut self, client: ClientId) -> Option<Worker> {
         let worker = self.waiting.remove(&client)?;
         self.deadlines.remove(&(worker.deadline, client));
-        if self.lines.get_mut(&worker.queue).is_some_and(|line| line.remove(&(worker.came, client)) && line.is_empty())
+        if self
+            .by_queue
+            .get_mut(&worker.queue)
+            .is_some_and(|line| line.remove(&(worker.came, client)) && line.is_empty())
         {
-            self.lines.remove(&worker.queue);
+            self.by_queue.remove(&worker.queue);
         }
         Some(worker)
     }
@@ -165,7 +168,7 @@ impl Leases {
     /// Gives due tasks to the workers that are first in line, and ends the waits that have run out.
     pub fn serve(&mut self, cx: &mut Context, resends: &mut Resends) {
         loop {
-            let lines = self.lines.iter().filter(|(queue, _)| cx.scheduler.has_tasks(queue, cx.now));
+            let lines = self.by_queue.iter().filter(|(queue, _)| cx.scheduler.has_tasks(queue, cx.now));
             let firsts: Vec<_> = lines.filter_map(|(_, line)| self.waiting.get(&line.first()?.1).cloned()).collect();
             let before = self.waiting.len();
             for worker in firsts {
@@ -187,8 +190,10 @@ impl Leases {
         if let Some(profile) = granted.first().and_then(|(id, ..)| cx.scheduler.profile(*id)) {
             let bytes: usize = tasks.iter().map(|task| task.as_str().len()).sum();
             match MAX_TASK_BYTES * tasks.len() / bytes.max(1) {
-                fitting if fitting < MAX_LEASES as usize => self.fitting.insert(profile.queue.clone(), fitting as u32),
-                _ => self.fitting.remove(&profile.queue),
+                per_reply if per_reply < MAX_LEASES as usize => {
+                    self.per_reply.insert(profile.queue.clone(), per_reply as u32)
+                }
+                _ => self.per_reply.remove(&profile.queue),
             };
         }
         let delivered = if cx.clients.is_listening(to.client) { tasks.len() } else { 0 };

@@ -29,7 +29,7 @@ impl Resends {
     /// Says whether the request has to be worked on. If not, it has or will get the reply of its first coming.
     pub fn begin(&mut self, cx: &mut Context, to: ReplyTo, id: RequestId) -> bool {
         if let Some(latest) = self.latest.get_mut(&id) {
-            *latest = to;
+            cx.clients.on_reply(std::mem::replace(latest, to));
             cx.clients.block(to);
             return false;
         }

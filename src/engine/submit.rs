@@ -53,7 +53,7 @@ impl Submission {
         if dry_run.is_none() && submit.ahead.is_some() {
             return Err(Problem::invalid("ahead", "ahead has no effect without dry_run; remove it"));
         }
-        let token = submit.token.filter(|_| dry_run.is_none()).map(|token| {
+        let token = submit.token.map(|token| {
             let key = KeyHash::of(&[&principal.user.uid.to_be_bytes(), token.as_bytes()]);
             (key, KeyHash::of(&[&serde_json::to_vec(&jobs).unwrap_or_default()]))
         });

@@ -14,7 +14,7 @@ use crate::job::{Job, JobId};
 use crate::problem::{Code, Problem};
 use crate::protocol::{JobReply, Line};
 use crate::store::Query;
-use crate::time::{Instant, Span};
+use crate::time::Instant;
 
 /// How many bytes of jobs a client is sent before it has to show that it takes them.
 const WINDOW: usize = 1 << 20;
@@ -39,36 +39,33 @@ pub struct Waiters {
 
 impl Waiters {
     pub fn show(&mut self, cx: &mut Context, to: ReplyTo, id: JobId) {
-        self.read(cx, id, vec![JobRequest { to, id, is_wait: false }]);
+        self.read(cx, id, vec![JobRequest { to, id, deadline: None }]);
     }
 
-    pub fn wait(&mut self, cx: &mut Context, to: ReplyTo, id: JobId, timeout: Option<Span>) {
+    pub fn wait(&mut self, cx: &mut Context, to: ReplyTo, id: JobId, deadline: Instant) {
         let Some(principal) = cx.clients.principal(to.client) else { return };
         if cx.scheduler.profile(id).is_some_and(|profile| principal.sees(profile.owner)) {
-            let deadline = cx.now + timeout.unwrap_or(Span::FOREVER);
             self.all.insert(to, (id, deadline));
             self.by_job.entry(id).or_default().insert(to);
             self.deadlines.insert((deadline, to));
         } else {
-            self.read(cx, id, vec![JobRequest { to, id, is_wait: true }]);
+            self.read(cx, id, vec![JobRequest { to, id, deadline: Some(deadline) }]);
         }
     }
 
-    fn remove(&mut self, to: ReplyTo) -> Option<JobId> {
+    fn remove(&mut self, to: ReplyTo) -> Option<JobRequest> {
         let (id, deadline) = self.all.remove(&to)?;
         self.deadlines.remove(&(deadline, to));
         if self.by_job.get_mut(&id).is_some_and(|waiters| waiters.remove(&to) && waiters.is_empty()) {
             self.by_job.remove(&id);
         }
-        Some(id)
+        Some(JobRequest { to, id, deadline: Some(deadline) })
     }
 
     pub fn on_finished(&mut self, cx: &mut Context, id: JobId) {
         let Some(waiters) = self.by_job.remove(&id) else { return };
-        for to in &waiters {
-            self.remove(*to);
-        }
-        self.read(cx, id, waiters.into_iter().map(|to| JobRequest { to, id, is_wait: true }).collect());
+        let requests = waiters.into_iter().filter_map(|to| self.remove(to)).collect();
+        self.read(cx, id, requests);
     }
 
     /// The scheduler has been read anew, and lacks the jobs whose submits were refused.
@@ -106,13 +103,18 @@ impl Waiters {
 
     pub fn on_job(&mut self, cx: &mut Context, requests: Vec<JobRequest>, job: Option<Box<Job>>) {
         let mut lines: BTreeMap<Option<u32>, Line> = BTreeMap::new();
-        for request @ JobRequest { to, id, is_wait } in requests {
+        for request @ JobRequest { to, id, deadline } in requests {
             // A reload may have changed its rights since it asked.
             let Some(principal) = cx.clients.principal(to.client).cloned() else { continue };
             match job.as_deref().filter(|job| principal.sees(job.owner)) {
                 None => cx.refuse(to, id.unknown()),
                 // It was retried while the request was deferred.
-                Some(job) if is_wait && !job.state.is_final() => self.wait(cx, to, id, None),
+                Some(job)
+                    if let Some(deadline) = deadline
+                        && !job.state.is_final() =>
+                {
+                    self.wait(cx, to, id, deadline)
+                }
                 Some(_) if self.defer(cx, request) => {}
                 Some(job) => {
                     let line = lines.entry(principal.owner()).or_insert_with(|| {
@@ -140,7 +142,7 @@ impl Waiters {
 
     pub fn time_out(&mut self, cx: &mut Context) {
         while let Some(&(_, to)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= cx.now)
-            && let Some(id) = self.remove(to)
+            && let Some(JobRequest { id, .. }) = self.remove(to)
         {
             cx.refuse(to, Problem::new(Code::Timeout, format!("the wait ran out, and job {id} is still unfinished")));
         }

@@ -49,7 +49,7 @@ struct Connection {
     principal: Principal,
     lines: Lines,
     replies: Replies,
-    /// Its part of the total.
+    /// What it was last counted with in the frontend's `memory`.
     memory: usize,
     /// Whether it will read no more. What it has sent still takes effect.
     has_hung_up: bool,
@@ -88,9 +88,10 @@ impl Connection {
         if self.principal.may(Right::UseReserves) && total < TOTAL { (ALLOWANCE, MAX_LINE) } else { (SMALL, SMALL) }
     }
 
-    /// What a client that has hung up can still have sent is bounded by the socket's buffer.
+    /// A client that has hung up takes no reply, and what it can still have sent is bounded by the socket's buffer.
     fn may_read(&self, total: usize) -> bool {
-        self.lines.may_have_more() && (self.has_hung_up || self.replies.unread() <= self.allowance(total).0)
+        let has_room = self.replies.unread() <= self.allowance(total).0;
+        self.lines.may_have_more() && (has_room || (self.has_hung_up && self.replies.in_work == 0))
     }
 
     fn recount(&mut self, total: &mut usize) {
@@ -208,7 +209,8 @@ impl Frontend {
                     Next::Partial => bytes += BYTES / 16,
                     Next::Request(request, len) => {
                         bytes += len;
-                        let slot = connection.replies.open(len, expected(&request));
+                        let is_prompt = !matches!(request, Ok(Request::Wait(_) | Request::Lease(_)));
+                        let slot = connection.replies.open(len, expected(&request), is_prompt);
                         let message = request.map(|request| FromClient::Request { slot, request, id: None });
                         let message = message.unwrap_or_else(|problem| {
                             connection.replies.fill(slot, Reply::InMemory(Line::refusal(problem)));
@@ -267,7 +269,9 @@ impl Frontend {
             }
             connection.recount(&mut self.memory);
             let is_owed = !connection.replies.is_empty() || connection.missed.is_some();
-            if connection.lines.is_drained() && (connection.has_hung_up || !is_owed) {
+            // One that has hung up counts against the limits for as long as the engine works for it.
+            let is_done = !is_owed || (connection.has_hung_up && connection.replies.in_work == 0);
+            if connection.lines.is_drained() && is_done {
                 self.disconnect(client_id(token), link);
             } else if connection.may_read(self.memory) {
                 self.readers.insert(token);

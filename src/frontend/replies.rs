@@ -32,6 +32,8 @@ struct Slot {
     /// What its request costs, and what its reply does or is expected to.
     request: usize,
     expected: usize,
+    /// Whether the engine answers it in a short time, as it does all but `wait` and `lease`.
+    is_prompt: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +44,8 @@ pub struct Replies {
     written: usize,
     weight: usize,
     spooled: usize,
+    /// How many prompt replies have yet to come.
+    pub in_work: usize,
 }
 
 impl Replies {
@@ -59,8 +63,9 @@ impl Replies {
     }
 
     /// Makes a place for a reply, and gives its number.
-    pub fn open(&mut self, request: usize, expected: usize) -> u64 {
-        self.slots.push_back(Slot { reply: Reply::Awaited, request: request + OVERHEAD, expected });
+    pub fn open(&mut self, request: usize, expected: usize, is_prompt: bool) -> u64 {
+        self.in_work += usize::from(is_prompt);
+        self.slots.push_back(Slot { reply: Reply::Awaited, request: request + OVERHEAD, expected, is_prompt });
         self.weight += request + OVERHEAD + expected;
         self.first + self.slots.len() as u64 - 1
     }
@@ -69,6 +74,7 @@ impl Replies {
     pub fn fill(&mut self, n: u64, reply: Reply) {
         let slot = n.checked_sub(self.first).and_then(|at| self.slots.get_mut(at as usize));
         let Some(slot) = slot.filter(|slot| slot.reply.len().is_none()) else { return };
+        self.in_work -= usize::from(std::mem::take(&mut slot.is_prompt));
         if let Some(len) = reply.len() {
             self.weight = self.weight + len - std::mem::replace(&mut slot.expected, len);
             self.spooled += if let Reply::Spooled(_) = reply { len } else { 0 };
@@ -77,7 +83,7 @@ impl Replies {
     }
 
     pub fn push(&mut self, line: Line) {
-        let n = self.open(0, 0);
+        let n = self.open(0, 0, false);
         self.fill(n, Reply::InMemory(line));
     }
 
@@ -142,7 +148,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let lines = [1, 20, 300].map(|len| Line::reply(&serde_json::json!({"a": "x".repeat(len)})));
         let mut replies = Replies::default();
-        let slots = [0, 1, 2].map(|_| replies.open(10, 1000));
+        let slots = [0, 1, 2].map(|_| replies.open(10, 1000, true));
         let mut out = Vec::new();
         replies.fill(slots[2], Reply::Spooled(Spool::new(folder.path().into()).put(lines[2].bytes()).unwrap()));
         replies.fill(slots[1], Reply::Deferred);

@@ -23,6 +23,7 @@ impl Engine {
             StoreEvent::Committed { seq, answers, took, given_up } => (seq, answers, took, given_up),
             StoreEvent::Full(cause) => return self.on_full(&cause),
         };
+        let was_importing = self.is_importing;
         self.cx.given_up = given_up;
         self.metrics.committed(took);
         self.journal.commit(seq);
@@ -37,6 +38,11 @@ impl Engine {
             && let Some(input) = self.postponed.pop_front()
         {
             self.handle(input, self.cx.now);
+        }
+        // This comes last, so that it reaches the nodes that have joined meanwhile too.
+        if was_importing && !self.is_importing {
+            self.attempts.resync(&mut self.cx);
+            self.end_step(Basis::Memory);
         }
     }
 
@@ -83,7 +89,8 @@ impl Engine {
                 self.disk.on_low(cx.now);
                 self.on_loaded(*loaded);
             }
-            // Results may find no room either. Asking for them only now leaves a while in which requests are served.
+            // The workers are asked for their results only a second after the load. Storing those may fill the
+            // disk again, and until then requests can be served.
             (Pending::Disk, Answer::Reserve(false)) => {
                 self.disk.on_low(cx.now);
                 self.attempts.resync(cx);
@@ -170,7 +177,6 @@ impl Engine {
                 cx.step.replies.push((to, Line::of(refusal.map_or(Ok(imported), Err))));
                 self.is_importing = false;
                 self.on_loaded(*loaded);
-                self.attempts.resync(&mut self.cx);
             }
             _ => unreachable!("the store answers each query in its kind"),
         }
@@ -215,10 +221,9 @@ impl Engine {
         }
         lines.extend(refused.into_iter().map(|to| (to, Line::refusal(disk_full()))));
         lines.extend(self.exclusive.abort().into_iter().map(|(to, problem)| (to, Line::refusal(problem))));
-        // None of these can be recorded, so they pass by the end of the step.
+        // The disk has no room to record these replies, so they go out directly and not through `end_step`.
         for (first, line) in lines {
             let to = self.resends.end(first);
-            self.cx.clients.on_reply(first);
             self.cx.clients.on_reply(to);
             self.journal.emit(Effect::Client(to.client, ToClient::Reply { slot: to.slot, line }), Basis::Store);
         }

@@ -9,13 +9,13 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::attempts::{self, Attempts};
-use super::clients::{Asked, Clients};
+use super::clients::{Clients, Incoming};
 use super::context::{Context, Step};
 use super::disk::Disk;
 use super::exclusive::{Exclusive, Operation};
 use super::journal::{Basis, Journal};
 use super::leases::{self, Leases};
-use super::messages::{ClientId, Effect, FromClient, FromCluster, Input, ReplyTo, ToClient};
+use super::messages::{ClientId, Effect, FromClient, FromCluster, Input, ToClient};
 use super::metrics::Metrics;
 use super::nodes::Nodes;
 use super::resends::Resends;
@@ -96,7 +96,7 @@ impl Engine {
         match input {
             Input::Store(event) => return self.on_store_event(event),
             Input::Client(client, message) => self.on_client(client, message),
-            // They say it all again when they are asked to.
+            // Workers keep their results, and send them again after the resync that follows the load.
             Input::Workers(..) if self.is_loading() => {}
             input if self.is_loading() => self.postponed.push_back(input),
             Input::Workers(node, message) => self.attempts.receive(&mut self.cx, &self.nodes, node, message),
@@ -189,6 +189,7 @@ impl Engine {
 
     /// Passes all that the step has done on to the journal. Every step ends here.
     fn end_step(&mut self, basis: Basis) {
+        let own_effects = self.cx.step.effects.len();
         if self.cx.scheduler.has_changes() {
             let mut changes = self.cx.scheduler.take_changes();
             for change in changes.drain(..) {
@@ -197,11 +198,12 @@ impl Engine {
             }
             self.cx.scheduler.recycle(changes);
         }
+        // What tells of the step's own changes waits for them, whatever the step began with.
+        let of_changes = own_effects..self.cx.step.effects.len();
         self.begin_exclusive();
         let mut replies = std::mem::take(&mut self.cx.step.replies);
         for (first, line) in replies.drain(..) {
             let to = self.resends.end_with(&mut self.cx, first, &line);
-            self.cx.clients.on_reply(first);
             self.cx.clients.on_reply(to);
             self.cx.emit(Effect::Client(to.client, ToClient::Reply { slot: to.slot, line }));
         }
@@ -212,8 +214,8 @@ impl Engine {
         for (query, pending) in self.cx.step.queries.drain(..) {
             self.journal.ask(query, pending);
         }
-        for effect in self.cx.step.effects.drain(..) {
-            self.journal.emit(effect, basis);
+        for (i, effect) in self.cx.step.effects.drain(..).enumerate() {
+            self.journal.emit(effect, if of_changes.contains(&i) { Basis::Memory } else { basis });
         }
     }
 
@@ -236,15 +238,8 @@ impl Engine {
     fn on_client(&mut self, client: ClientId, message: FromClient) {
         match message {
             FromClient::Connected { principal, node } => self.cx.clients.connect(client, principal, node),
-            FromClient::Request { slot, request, id } => {
-                let may_begin = !self.is_loading();
-                if let Some(asked) =
-                    self.cx.clients.admit(Asked { to: ReplyTo { client, slot }, request, id }, may_begin)
-                {
-                    self.on_request(asked);
-                }
-            }
-            FromClient::Unreadable => self.leases.end_wait(&mut self.cx, client),
+            FromClient::Request { slot, request, id } => self.admit(client, Incoming::Request { slot, request, id }),
+            FromClient::Unreadable => self.admit(client, Incoming::Unreadable),
             FromClient::CaughtUp if self.is_loading() => self.postponed.push_back(Input::Client(client, message)),
             FromClient::CaughtUp => self.waiters.on_caught_up(&mut self.cx, client),
             FromClient::HungUp => self.cx.clients.hang_up(client),
@@ -253,13 +248,21 @@ impl Engine {
         }
     }
 
+    fn admit(&mut self, client: ClientId, incoming: Incoming) {
+        let may_begin = !self.is_loading();
+        if let Some(incoming) = self.cx.clients.admit(client, incoming, may_begin) {
+            self.on_request(client, incoming);
+        }
+    }
+
     fn work_off_backlogs(&mut self) {
         for client in self.cx.clients.take_ready() {
             for _ in 0..BACKLOG_TURN {
-                let Some(asked) = (!self.is_loading()).then(|| self.cx.clients.next_request(client)).flatten() else {
+                let Some(incoming) = (!self.is_loading()).then(|| self.cx.clients.next_request(client)).flatten()
+                else {
                     break;
                 };
-                self.on_request(asked);
+                self.on_request(client, incoming);
                 self.end_step(Basis::Memory);
             }
             if self.cx.clients.end_turn(client) {

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use super::Engine;
 use crate::engine::access::Principal;
 use crate::engine::bulk::Bulk;
-use crate::engine::clients::Asked;
+use crate::engine::clients::Incoming;
 use crate::engine::exclusive::{ImportRequest, Operation};
 use crate::engine::journal::Pending;
-use crate::engine::messages::{Background, BackgroundDone, Effect, ReplyTo, StoreCopy, ToClient};
+use crate::engine::messages::{Background, BackgroundDone, ClientId, Effect, ReplyTo, StoreCopy, ToClient};
 use crate::engine::submit::Submission;
 use crate::engine::{control, leases, reads};
 use crate::problem::Problem;
 use crate::protocol::{Done, Download, Request, Selection};
 use crate::store::{Action, Query, Recorded};
+use crate::time::Span;
 
 impl Engine {
-    pub(super) fn on_request(&mut self, Asked { to, request, id }: Asked) {
-        self.leases.end_wait(&mut self.cx, to.client);
+    pub(super) fn on_request(&mut self, client: ClientId, incoming: Incoming) {
+        self.leases.end_wait(&mut self.cx, client);
+        let Incoming::Request { slot, request, id } = incoming else { return };
+        let to = ReplyTo { client, slot };
         let Some(principal) = self.cx.clients.principal(to.client).cloned() else { return };
         if id.is_some_and(|id| !self.resends.begin(&mut self.cx, to, id)) {
             return;
@@ -38,7 +41,7 @@ impl Engine {
                 }
             }
             Request::Show(show) => self.waiters.show(cx, to, show.id),
-            Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, wait.timeout),
+            Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, cx.now + wait.timeout.unwrap_or(Span::FOREVER)),
             Request::List(list) => reads::list(cx, to, &principal, list)?,
             Request::Count(count) => {
                 let scan = cx.scan(count.filter.unwrap_or_default(), &principal, usize::MAX);

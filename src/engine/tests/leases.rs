@@ -34,3 +34,13 @@ fn once_tasks_are_known_to_be_large_no_more_are_granted_than_fit() {
     rig.send(2, lease(0));
     assert_eq!(rig.engine.scheduler().grants().len(), 16);
 }
+
+#[test]
+fn an_unreadable_line_ends_the_wait_before_it_also_behind_a_blocked_request() {
+    let mut rig = Rig::new();
+    rig.send(2, json!({"request": "list"}));
+    let slot = rig.send(2, lease(10));
+    rig.tell(2, FromClient::Unreadable);
+    rig.commit_all();
+    assert_eq!(rig.replies[&slot]["leases"], json!([]));
+}

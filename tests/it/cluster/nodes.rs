@@ -171,3 +171,25 @@ fn whatever_is_accepted_passes_between_nodes() {
     let counts = leader.site.link().status()["counts"].take();
     assert_eq!(counts.as_object().unwrap().values().filter_map(|count| count.as_u64()).sum::<u64>(), accepted as u64);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_that_joins_during_an_import_gets_attempts() {
+    let single = Site::on_its_own("");
+    let _daemon = single.serve();
+    single.submit(&["--task", "1"]);
+    let export = single.run(&["export", "-"]).stdout;
+    let database = Database::start();
+    let [a] = cluster(&database, "");
+    let mut b = Node::new(&database, "b", "");
+    let mut link = a.site.link();
+    let import = || link.send(&json!({"request": "import", "offset": 0, "data": export, "done": true}));
+    database.hold_commit("jobs", "", import, || {
+        let log = std::fs::File::create(b.site.path("log")).unwrap();
+        b.daemon = Some(crate::support::Daemon(b.site.command(&["serve"]).stderr(log).spawn().unwrap()));
+        until("b has greeted the leader", || b.site.read("log").contains("node 'a' leads"));
+        until("the leader has its message", || database.sql("SELECT count(*) FROM retryd.mail") == "0");
+    });
+    assert_eq!(link.read()["count"], 1);
+    assert_eq!(outcomes(&b.site.wait(b.site.submit(&["true"]))), ["ok"]);
+}

@@ -259,3 +259,15 @@ fn many_who_wait_for_different_large_results_stay_within_the_bound() {
     let peak = peak_with_waiters(200, |n| n);
     assert!(peak < 140, "{peak} MiB");
 }
+
+#[test]
+fn clients_that_send_and_leave_count_against_the_limit_until_their_requests_are_done() {
+    let site = Site::new("limits.connections = 8");
+    let daemon = site.serve();
+    let requests = "{\"request\":\"list\"}\n".repeat(3000);
+    for _ in 0..300 {
+        // A connection that is refused takes none of them.
+        drop(site.link().0.get_mut().write_all(requests.as_bytes()));
+    }
+    assert!(daemon.figure("VmHWM") < 64 << 10, "{} KiB", daemon.figure("VmHWM"));
+}
