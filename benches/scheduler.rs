@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use retryd::{ExponentialTimer, Instant, Span, Treadmill};
+use retryd::{ExponentialTimer, Instant, SchedulerBench, Span};
 
 fn timer(criterion: &mut Criterion) {
     let mut timer =
@@ -13,9 +13,9 @@ fn timer(criterion: &mut Criterion) {
 
 fn scheduler(criterion: &mut Criterion) {
     for waiting in [0, 1000, 1_000_000] {
-        let mut treadmill = Treadmill::new(waiting);
+        let mut bench = SchedulerBench::new(waiting);
         criterion.bench_function(&format!("scheduler/a job of two attempts, {waiting} waiting"), |bencher| {
-            bencher.iter(|| treadmill.lap())
+            bencher.iter(|| bench.run_one_job())
         });
     }
 }

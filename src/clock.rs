@@ -7,7 +7,7 @@ use crate::time::{Anchor, Instant, Span, Timestamp};
 
 /// A smaller change of the wall clock, or a shorter suspend, cannot be told from a slow reading.
 const NOISE: Span = Span::from_millis(5);
-/// How often another clock is read, for the freshest reading.
+/// How many times another clock is read. The reading with the least delay is used.
 const READINGS: usize = 8;
 
 fn micros(clock: ClockId) -> i64 {
@@ -53,7 +53,7 @@ impl Clock {
         stored: Option<Anchor>,
     ) -> Result<(Self, Anchor), E> {
         let (mut clock, own) = Self::resume(None);
-        // A reading is old by the time that it arrives, and a slow one would pass for a step.
+        // A reading is old by the time that it arrives, and a slow one would be mistaken for a step.
         let mut offset = i64::MIN;
         for _ in 0..READINGS {
             offset = offset.max(ask()?.as_micros().saturating_sub(clock.now().as_micros()));

@@ -25,21 +25,23 @@ mod link;
 mod outcome;
 mod policy;
 mod problem;
-#[cfg(test)]
-mod properties;
 mod protocol;
 mod rules;
 mod scheduler;
 mod simulate;
+mod status;
 mod store;
 #[cfg(test)]
-mod testing;
+mod tests;
 mod text;
 mod time;
 mod timer;
 mod wake;
 mod web;
 mod worker;
+
+#[cfg(test)]
+use tests as testing;
 
 pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};
 pub use cli::main;
@@ -57,6 +59,6 @@ pub use protocol::{
     QueueStatus, Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
 };
 #[doc(hidden)]
-pub use simulate::Treadmill;
+pub use simulate::SchedulerBench;
 pub use time::{Instant, Span, Timestamp};
 pub use timer::{ExponentialTimer, Tick};

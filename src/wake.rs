@@ -9,7 +9,7 @@ use mio::{Registry, Token};
 
 struct Shared {
     waker: mio::Waker,
-    /// Set from a wake-up until the loop next looks at its inboxes. Further ones would be wasted.
+    /// Set from a wake-up until the loop next looks at its inboxes, so that needless wake-ups are skipped.
     is_woken: AtomicBool,
 }
 
@@ -61,7 +61,7 @@ impl<M> Clone for Sender<M> {
 
 impl<M: Send + 'static> Sender<M> {
     pub fn send(&self, message: M) {
-        // If the inbox has gone, nobody is left to tell.
+        // A failure means that the inbox is gone, so there is no loop to wake.
         if self.sender.send(message).is_ok() && !self.waker.0.is_woken.swap(true, Ordering::SeqCst) {
             drop(self.waker.0.waker.wake());
         }

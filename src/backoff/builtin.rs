@@ -55,7 +55,7 @@ impl Builtin {
             Self::Exponential | Self::ExponentialJitter => arg.powf(n),
             Self::Polynomial | Self::PolynomialJitter => n.powf(arg),
         };
-        // Infinity times a sleep of zero would not be a number.
+        // The factor must be finite, since infinity times a sleep of zero is NaN.
         factor.min(f64::MAX)
     }
 }

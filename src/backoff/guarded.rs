@@ -1,4 +1,4 @@
-//! Keeps a program's own backoff from taking the loop down with it.
+//! Keeps a program's own backoff from crashing or blocking the loop.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,7 +10,7 @@ use super::{Backoff, BackoffBase, BackoffError};
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Runs each call on a thread of its own, which can panic or hang alone.
+/// Runs each call on a thread of its own, so that a panic or a hang affects only that call.
 pub struct Guarded {
     inner: Arc<dyn Backoff>,
     /// Calls that have not returned. While one hangs no other is made, so threads cannot pile up.
@@ -45,7 +45,7 @@ impl Backoff for Guarded {
                 let _call = call;
                 inner.wait(n, &this)
             };
-            // Nobody listens once the patience has run out.
+            // The receiver is gone if the call has timed out.
             answer.send(wait).ok();
         })?;
         match answered.recv_timeout(PATIENCE) {

@@ -36,7 +36,7 @@ pub type BackoffError = Box<dyn std::error::Error + Send + Sync>;
 pub trait Backoff: Send + Sync {
     /// The seconds to wait after failure number `n`, counted from 1.
     ///
-    /// An error, or a result that is negative or not finite, gives way to the timer's doubling.
+    /// After an error, or a result that is negative or not finite, the timer's doubling is used instead.
     fn wait(&self, n: u32, this: &BackoffBase) -> Result<f64, BackoffError>;
 }
 
@@ -49,7 +49,7 @@ where
     }
 }
 
-/// What a backoff has to go on: its policy's settings, and the failure at hand. Times are seconds.
+/// The inputs of a backoff: its policy's settings, and the current failure. Times are in seconds.
 #[derive(Debug, Clone)]
 pub struct BackoffBase {
     /// Never empty.

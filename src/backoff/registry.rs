@@ -17,14 +17,14 @@ type Named = BTreeMap<String, Arc<dyn Backoff>>;
 pub struct Backoffs(Named);
 
 impl Backoffs {
-    /// None yet.
+    /// An empty set.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds one. It hides a script of the same name, but not a built-in strategy.
+    /// Adds a backoff. It hides a script of the same name, but not a built-in strategy.
     ///
-    /// A call that panics, or takes more than 250 ms, gives way to the timer's doubling.
+    /// If a call panics, or takes more than 250 ms, the timer's doubling is used instead.
     pub fn with(mut self, name: &str, backoff: impl Backoff + 'static) -> Self {
         self.0.insert(name.to_owned(), Arc::new(Guarded::new(backoff)));
         self
@@ -44,7 +44,7 @@ impl Catalog {
         Self { registered, folders, scripts: RwLock::default() }
     }
 
-    /// A custom backoff that is at hand. Reads no file.
+    /// A custom backoff that is registered or already loaded. This reads no file.
     pub fn get(&self, name: &str) -> Option<Arc<dyn Backoff>> {
         let scripts = self.scripts.read().unwrap_or_else(PoisonError::into_inner);
         self.registered.0.get(name).or_else(|| scripts.get(name)).cloned()
@@ -54,7 +54,7 @@ impl Catalog {
         name.parse::<Builtin>().is_ok() || self.get(name).is_some()
     }
 
-    /// Reads the script that `name` stands for, unless the backoff is at hand.
+    /// Reads the script that `name` stands for, unless the backoff is registered or already loaded.
     pub fn load(&self, name: &str) -> Result<(), Problem> {
         if !self.has(name) {
             let script =

@@ -52,7 +52,7 @@ pub struct Context {
     pub backoffs: Backoffs,
 }
 
-/// A daemon leaves both of these behind.
+/// Whether a daemon has ever run with these places, judging by what it leaves behind.
 fn has_had_daemon(places: &Places) -> bool {
     places.state_dir.exists() || places.socket.parent().is_some_and(Path::exists)
 }
@@ -74,7 +74,7 @@ impl Context {
         })
     }
 
-    /// Someone whose own daemon is down is told so, and is never sent on to the system's.
+    /// A user whose own daemon is down gets an error, and is never redirected to the system's daemon.
     fn default_socket(&self) -> PathBuf {
         let system = Places::system().socket;
         let Some(own) = Places::user().ok().filter(|_| !self.flags.system) else { return system };

@@ -17,7 +17,7 @@ pub enum Failure {
     Refused(String),
     Usage(String),
     NoDaemon(String),
-    /// All has been said, and this is the status.
+    /// The command has printed its own messages, and only has to exit with this status.
     Exit(u8),
 }
 
@@ -67,7 +67,7 @@ impl From<ClientError> for Failure {
     }
 }
 
-/// An error in writing to stdout. A reader that has seen enough is no failure.
+/// Converts an error in writing to stdout. A reader that has closed the pipe is not a failure.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         if error.kind() == ErrorKind::BrokenPipe { Self::Exit(0) } else { Self::Refused(error.to_string()) }

@@ -21,7 +21,7 @@ pub struct Inherited {
     requested: Variables,
 }
 
-/// The mask can be read only by replacing it, so a strict one stands in for a moment.
+/// The mask can be read only by replacing it, so a strict one is set for a moment.
 fn current_umask() -> Umask {
     let mask = umask(Mode::RWXG | Mode::RWXO);
     umask(mask);

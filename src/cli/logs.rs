@@ -38,7 +38,7 @@ struct Whole {
 
 #[derive(PartialEq)]
 enum Printed {
-    /// All was printed, but for any cut that a limit made and that is marked in the data.
+    /// All stored output was printed. A cut that a limit made is marked in the data.
     Kept,
     /// Output could not be stored, or is no longer kept.
     Lost,
@@ -78,7 +78,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
     let mut whole = Whole { attempt: n, ..Whole::default() };
     let mut bytes_cut = 0;
     let mut is_stderr_mid_line = false;
-    // An attempt that had ended before a round began has nothing left after it.
+    // If the attempt had ended before a round of reads began, that round gets the rest of its output.
     let mut was_running = true;
     while was_running {
         was_running = false;
@@ -91,7 +91,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
                     stream: Some(*stream),
                     offset: Some(*offset),
                 }) {
-                    // Its history has moved on faster than we could follow.
+                    // The attempt was dropped from the job's history before it could be read.
                     Err(ClientError::Refused(problem))
                         if problem.code == Code::UnknownAttempt && args.attempt.is_none() =>
                     {
@@ -118,7 +118,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
                 *offset = next;
                 bytes_cut += cut;
                 was_running |= running && args.follow;
-                // A command can write faster than this reads. It must not keep the reader for ever.
+                // Cuts are counted, since a command that writes faster than this reads would keep it going for ever.
                 cuts += u32::from(cut > 0);
                 if data.0.is_empty() || (running && cuts > 1) {
                     break;
@@ -146,7 +146,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
     Ok(printed)
 }
 
-/// Why what was printed is less than the attempt gave, if it is.
+/// The reason why less was printed than the attempt wrote, if that is so.
 fn truncation(client: &mut Client, id: JobId, n: u32, bytes_cut: u64) -> Result<Option<String>> {
     let attempt = match client.show(id) {
         Err(ClientError::Refused(problem)) if problem.code == Code::UnknownJob => None,

@@ -8,8 +8,8 @@ use crate::protocol::Counted;
 use crate::text::count;
 use crate::time::Span;
 
-/// Enough for `SIGKILL` to follow `SIGTERM`.
-const ENDING: Span = Span::from_secs(10);
+/// How long `cancel` waits for commands to end. It is long enough for `SIGKILL` to follow `SIGTERM`.
+const CANCEL_WAIT: Span = Span::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +48,7 @@ pub fn cancel(args: Args, context: &Context) -> Result {
     let mut client = context.client()?;
     let mut done = client.cancel(selection)?;
     // Whoever cancels a command expects it to be gone when the prompt is back.
-    if let Err(error) = client.wait_all(&std::mem::take(&mut done.ending), Some(ENDING), drop) {
+    if let Err(error) = client.wait_all(&std::mem::take(&mut done.ending), Some(CANCEL_WAIT), drop) {
         print::note(&format!("cancelled, but not seen to end: {error}"));
     }
     conclude(&args, &mut client, &done, "cancelled", why_none)

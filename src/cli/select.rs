@@ -60,8 +60,8 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// Decides whether it is a failure that there was no job to act on. It is one if the jobs were
-    /// named. A sweep by state, age or queue that finds nothing has reached its aim.
+    /// Decides whether it is a failure that there was no job to act on. It is one if the jobs were named, but not if
+    /// they were selected by state, age or queue.
     pub fn check_none_found(&self, client: &mut Client, why: &str) -> Result {
         if self.allow_empty {
             return Ok(());
@@ -97,7 +97,7 @@ pub fn check_queue(client: &mut Client, queue: Option<&str>) -> Result {
     Err(Problem::unknown(Code::UnknownQueue, "queue", queue, known).into())
 }
 
-/// Gives each page of matches to `take`, up to `limit` jobs. Says whether there may be more.
+/// Gives each page of matches to `take`, up to `limit` jobs. Returns whether there may be more.
 pub fn pages(
     client: &mut Client,
     filter: &Filter,

@@ -14,7 +14,7 @@ use crate::text::{printable, shorten};
 use crate::time::Timestamp;
 
 const BACKLOG: usize = 4096;
-/// How long the end of the log may hold up the exit.
+/// How long the exit may wait for the last lines of the log to be written.
 const LAST_LINES: Duration = Duration::from_secs(2);
 
 pub fn run(context: &Context) -> Result {
@@ -65,7 +65,7 @@ pub struct Log {
 
 impl Log {
     pub fn finish(self) {
-        // An empty line is the end.
+        // An empty line tells the thread to stop.
         if self.lines.send_timeout(Vec::new(), LAST_LINES).is_ok() {
             let _ = self.ended.recv_timeout(LAST_LINES);
         }

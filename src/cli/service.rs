@@ -137,7 +137,7 @@ fn install(manager: &Manager, context: &Context) -> Result {
     if let Some(link) = paths.iter().find(|path| path.is_symlink()) {
         return Err(Failure::Refused(format!("{} is masked, or a link to another file; remove it", link.display())));
     }
-    // First, so that nothing is written where there is no systemd to read it.
+    // This comes first, so that nothing is written where there is no systemd to read it.
     manager.ask(&["daemon-reload"])?;
     let was_active = manager.ask(&["is-active", "--quiet", UNITS[0]]).is_ok();
     if !was_active && UnixStream::connect(&places.socket).is_ok() {

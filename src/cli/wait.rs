@@ -11,10 +11,10 @@ use crate::problem::Code;
 use crate::text::count;
 use crate::time::Span;
 
-/// Past this many, failures are only counted.
-const TOLD: usize = 20;
-/// More ids than this come from a script, and are not looked up ahead.
-const TYPED: usize = 32;
+/// How many failures are printed. Further ones are only counted.
+const FAILURES_SHOWN: usize = 20;
+/// How many ids are checked before waiting. A longer list comes from a script, and has no typing errors.
+const IDS_CHECKED: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,8 +31,8 @@ pub fn run(args: Args, context: &Context) -> Result {
     let selection = args.jobs.selection()?;
     let (mut client, mut ids) = (context.client()?, selection.ids.unwrap_or_default());
     // Replies come in order, so a mistyped id would be told only once the jobs before it had ended.
-    match ids.iter().skip(1).take(TYPED).try_for_each(|id| client.show(*id).map(drop)) {
-        // A wait outlasts the troubles that refuse a `show`.
+    match ids.iter().skip(1).take(IDS_CHECKED).try_for_each(|id| client.show(*id).map(drop)) {
+        // Other refusals are ignored, since they are temporary and the wait itself survives them.
         Err(ClientError::Refused(problem)) if problem.code != Code::UnknownJob => {}
         shown => shown?,
     }
@@ -71,9 +71,10 @@ pub fn for_jobs(client: &mut Client, ids: &[JobId], timeout: Option<Span>, forma
             bar.set_message(format!("({failures} did not succeed)"));
         }
         if format.json {
-            // The status still counts if nobody reads.
+            // A failed write is ignored, since the exit status still matters.
             drop(bar.suspend(|| print::json(&job)));
-        } else if (job.state != State::Succeeded && failures <= TOLD) || (ids.len() == 1 && io::stderr().is_terminal())
+        } else if (job.state != State::Succeeded && failures <= FAILURES_SHOWN)
+            || (ids.len() == 1 && io::stderr().is_terminal())
         {
             bar.suspend(|| print::note(&story(&job)));
         }

@@ -38,7 +38,7 @@ pub enum ClientError {
         /// What the system said.
         source: io::Error,
     },
-    /// A default socket path is in another user's hands, so nothing was sent.
+    /// A default socket path belongs to another user, so nothing was sent.
     #[error("{} belongs to user {uid}, who is neither you, root nor {SERVICE_USER}; nothing was sent to it", socket.display())]
     Untrusted {
         /// The path that was tried.
@@ -77,8 +77,8 @@ pub struct Client {
     is_default: bool,
     link: Option<BufReader<UnixStream>>,
     patience: Duration,
-    /// Since when the daemon has been away.
-    away: Option<Instant>,
+    /// When the daemon became unreachable, if it still is.
+    unreachable_since: Option<Instant>,
     line: Vec<u8>,
 }
 
@@ -88,14 +88,14 @@ impl Client {
         Self::open(socket.as_ref(), false)
     }
 
-    /// A path that nobody has named is used only if someone who can be trusted holds it.
+    /// Connects to a socket. A default path is used only if a trusted user owns it.
     pub(crate) fn open(socket: &Path, is_default: bool) -> Result<Self> {
         let mut client = Self {
             socket: socket.to_owned(),
             is_default,
             link: None,
             patience: PATIENCE,
-            away: None,
+            unreachable_since: None,
             line: Vec::new(),
         };
         client.link()?;
@@ -136,7 +136,7 @@ impl Client {
             return Err(Problem::new(Code::Limit, "a request is limited to 8 MiB").into());
         }
         line.push(b'\n');
-        // A daemon that turns a connection away says why first, and reading finds that or the fault.
+        // A daemon that refuses a connection writes its reason first. The next read gets that, or the error.
         drop(self.link()?.get_mut().write_all(&line));
         Ok(())
     }
@@ -147,12 +147,12 @@ impl Client {
         let began = Instant::now();
         let read = link.read_until(b'\n', &mut self.line);
         if self.line.ends_with(b"\n") {
-            self.away = None;
+            self.unreachable_since = None;
             return Ok(());
         }
         self.link = None;
-        // A daemon that has held a blocked request this long was back, though it never answered.
-        self.away.take_if(|_| began.elapsed() > self.patience / 2);
+        // If the request blocked this long, the daemon was up again, so the time limit starts anew.
+        self.unreachable_since.take_if(|_| began.elapsed() > self.patience / 2);
         Err(ClientError::Lost(read.err().unwrap_or_else(|| io::Error::other("it closed the connection"))))
     }
 
@@ -161,15 +161,15 @@ impl Client {
         Ok(protocol::decode(&self.line)??)
     }
 
-    /// Pauses if the daemon may be back soon, and else gives the error back.
-    fn bear(&mut self, error: ClientError) -> Result<()> {
+    /// Pauses before another try if the daemon may be back soon, and otherwise returns the error.
+    fn pause_or_fail(&mut self, error: ClientError) -> Result<()> {
         let (ClientError::NoDaemon { .. } | ClientError::Lost(_)) = error else { return Err(error) };
-        let away = self.away.get_or_insert_with(Instant::now).elapsed();
-        if away >= self.patience {
-            self.away = None;
+        let unreachable_since = self.unreachable_since.get_or_insert_with(Instant::now).elapsed();
+        if unreachable_since >= self.patience {
+            self.unreachable_since = None;
             return Err(error);
         }
-        std::thread::sleep((away / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+        std::thread::sleep((unreachable_since / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)));
         Ok(())
     }
 
@@ -180,17 +180,17 @@ impl Client {
         let mut in_doubt_since = None;
         loop {
             match self.send(request).and_then(|()| self.receive()) {
-                // A cluster's refusal says nothing of an earlier try that may have got through.
+                // A cluster's refusal does not rule out that an earlier try took effect.
                 Err(ClientError::Refused(Problem { code, message, .. }))
                     if may_repeat
                         && (code == Code::InDoubt || (code == Code::Unavailable && in_doubt_since.is_some())) =>
                 {
-                    self.away = Some(*in_doubt_since.get_or_insert_with(Instant::now));
-                    self.bear(ClientError::Lost(io::Error::other(message)))?;
+                    self.unreachable_since = Some(*in_doubt_since.get_or_insert_with(Instant::now));
+                    self.pause_or_fail(ClientError::Lost(io::Error::other(message)))?;
                 }
                 Err(error) if may_repeat => {
-                    self.bear(error)?;
-                    in_doubt_since = self.away;
+                    self.pause_or_fail(error)?;
+                    in_doubt_since = self.unreachable_since;
                 }
                 reply => return reply,
             }
@@ -237,13 +237,13 @@ impl Client {
                     finished(job);
                 }
                 Err(error) => {
-                    // Replies to the other waits would be taken for those to later requests.
+                    // The connection is dropped, or replies to the other waits would be taken for later ones.
                     (self.link, sent) = (None, 0);
                     match error {
                         ClientError::Refused(Problem { code: Code::DiskFull, .. }) => {
                             std::thread::sleep(Duration::from_millis(250))
                         }
-                        error => self.bear(error)?,
+                        error => self.pause_or_fail(error)?,
                     }
                 }
             }

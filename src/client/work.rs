@@ -16,8 +16,8 @@ use crate::text::shorten_middle;
 use crate::time::Span;
 
 const LEASE: Span = Span::from_secs(30);
-const BEAT: Duration = Duration::from_secs(1);
-/// Between requests that a full disk refuses.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause before a request is repeated after the disk was full.
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// One attempt at a task, as [`Client::work`] hands it out.
@@ -29,7 +29,7 @@ pub struct Task {
     pub attempt: u32,
     /// What was submitted.
     pub task: Json,
-    /// Until when the work is wanted. Each heartbeat moves it on, and a cancel brings it to now.
+    /// When the work should stop. Each heartbeat extends this, and a cancel sets it to now.
     wanted_until: Mutex<Instant>,
 }
 
@@ -69,7 +69,7 @@ fn panicked(panic: &(dyn Any + Send)) -> TaskError {
     TaskError::Failed { name: "Panic".to_owned(), message: text.unwrap_or("the worker panicked").to_owned() }
 }
 
-/// A `finish` that the daemon will take, whatever the handler gave.
+/// Turns any result of the handler into a `finish` request that the daemon accepts.
 fn ending(lease: &str, handled: std::result::Result<Json, TaskError>) -> Finish {
     let failed = |name: &str, message: &str| Finish {
         message: Some(shorten_middle(message, MAX_MESSAGE).into_owned()),
@@ -93,18 +93,18 @@ impl Client {
         let began = Instant::now();
         loop {
             let left = request.wait.map(|wait| Duration::from(wait).saturating_sub(began.elapsed()).into());
-            // Only a reply shows that the daemon is back, and so renews our patience for its next restart.
-            let wait = left.filter(|_| self.away.is_none());
+            // After an outage the first request does not block, since only a reply resets the time limit.
+            let wait = left.filter(|_| self.unreachable_since.is_none());
             let asked = self.send(&Request::Lease(LeaseRequest { wait, ..request.clone() }));
             match asked.and_then(|()| self.receive()) {
                 Ok(Leases { leases }) if leases.is_empty() && wait != left => {}
                 Ok(Leases { leases }) => return Ok(leases),
-                Err(error) => self.bear(error)?,
+                Err(error) => self.pause_or_fail(error)?,
             }
         }
     }
 
-    /// Extends a lease, and says whether its job has been cancelled.
+    /// Extends a lease, and returns whether its job has been cancelled.
     pub fn heartbeat(&mut self, lease: &str) -> Result<bool> {
         self.call(&Request::Heartbeat(Heartbeat { lease: lease.to_owned(), duration: None }))
             .map(|heard: HeartbeatReply| heard.cancelled)
@@ -159,13 +159,13 @@ impl Client {
         let handled = std::thread::scope(|scope| {
             let (_working, done) = crossbeam_channel::bounded(0);
             let (client, lease, task) = (&mut *self, &lease, &task);
-            scope.spawn(move || client.beat(lease, task, &done));
+            scope.spawn(move || client.send_heartbeats(lease, task, &done));
             catch_unwind(AssertUnwindSafe(|| Ok(Json::of(&handle(task)?)?)))
         });
         let finish = ending(&lease, handled.unwrap_or_else(|panic| Err(panicked(&*panic))));
         loop {
             match self.finish(finish.clone()) {
-                // The work is done, so it is worth offering for as long as the lease lasts.
+                // The work is done, so its result is sent again for as long as the lease lasts.
                 Err(ClientError::Refused(Problem { code: Code::DiskFull | Code::Unavailable, .. }))
                     if !task.is_cancelled() =>
                 {
@@ -176,8 +176,8 @@ impl Client {
         }
     }
 
-    fn beat(&mut self, lease: &str, task: &Task, done: &Receiver<()>) {
-        while done.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
+    fn send_heartbeats(&mut self, lease: &str, task: &Task, done: &Receiver<()>) {
+        while done.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             let sent = Instant::now();
             *task.wanted_until() = match self.heartbeat(lease) {
                 Ok(false) => sent + Duration::from(LEASE),

@@ -154,8 +154,8 @@ impl State {
                 self.resign(&connection)?;
                 return connection.leave(&lease, is_idle);
             }
-            let has_news = connection.wait(&lease, &self.waker, (next_renewal - self.clock.now()).into())?;
-            if has_news || lead != self.lead {
+            let is_notified = connection.wait(&lease, &self.waker, (next_renewal - self.clock.now()).into())?;
+            if is_notified || lead != self.lead {
                 next_renewal = Instant::ZERO;
             }
         }

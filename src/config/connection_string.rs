@@ -10,11 +10,11 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use crate::text::shorten;
 
 const MALFORMED: &str = "must be a URL such as postgres://retryd@db.example.com/retryd";
-/// These add to a list each time that they are given.
+/// The parameters that add to a list each time that they are given.
 const LISTS: [&str; 3] = ["host", "hostaddr", "port"];
 
 pub struct ConnectionString {
-    /// A URL up to its query. Pairs have none.
+    /// The URL up to its query, or `None` for a string of `key=value` pairs.
     base: Option<String>,
     params: Vec<(String, String)>,
 }
@@ -87,7 +87,7 @@ impl ConnectionString {
         self.params.iter().any(|(given, _)| given == key)
     }
 
-    /// Removes a parameter, and gives its value.
+    /// Removes a parameter, and returns its value.
     pub fn take(&mut self, key: &str) -> Option<String> {
         self.params.extract_if(.., |(given, _)| given == key).last().map(|(_, value)| value)
     }

@@ -35,7 +35,7 @@ pub struct ConfigError(String);
 #[derive(Clone)]
 pub struct Config {
     pub rules: Arc<Rules>,
-    /// How long running attempts have at a stop.
+    /// How long running attempts get to finish when the daemon stops.
     pub grace: Span,
     pub retention: Retention,
     pub bounds: Bounds,
@@ -44,7 +44,7 @@ pub struct Config {
     pub admins: Users,
     /// With none, the store is SQLite.
     pub postgres: Option<Postgres>,
-    /// Stands for the sections that all nodes of a cluster should have alike.
+    /// A hash of the sections that should be the same on all nodes of a cluster.
     pub digest: String,
     /// The files that were read.
     pub files: Vec<PathBuf>,
@@ -131,7 +131,7 @@ impl Config {
         Self { rules: Arc::new(Arc::unwrap_or_clone(self.rules).remembering(earlier)), ..self }
     }
 
-    /// What is allowed, but may not be meant.
+    /// Warnings about settings that are valid, but are probably mistakes.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for name in self.rules.current().policy.keys() {

@@ -1,4 +1,4 @@
-//! Where the socket, the config and the state are when nobody says.
+//! The default paths of the socket, the config and the state.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ pub const SERVICE_USER: &str = "retryd";
 #[derive(Debug, Clone)]
 pub struct ConfigFile {
     pub path: PathBuf,
-    /// Whether someone named it, so that it must exist.
+    /// Whether the path was given explicitly, in which case the file must exist.
     pub named: bool,
 }
 

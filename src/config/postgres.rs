@@ -17,7 +17,7 @@ const PASSWORD_VARIABLE: &str = "PGPASSWORD";
 pub struct Postgres {
     /// It holds the password, so it is never shown.
     pub connection: tokio_postgres::Config,
-    /// With none, the system's are trusted.
+    /// The trusted certificate authorities. If this is empty, the system's are used.
     pub authorities: Vec<CertificateDer<'static>>,
     /// With none, the node takes its host's name.
     pub node: Option<String>,

@@ -85,9 +85,9 @@ impl StoreSpec {
 /// How long final jobs are kept.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
-    /// Cancelled jobs too.
+    /// This also applies to cancelled jobs.
     pub succeeded: Span,
-    /// Expired jobs too. With none, they stay until they are removed.
+    /// This also applies to expired jobs. With `None`, they stay until they are removed.
     pub failed: Option<Span>,
 }
 
@@ -107,7 +107,7 @@ impl From<StoreSpec> for Retention {
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
     pub connections: u32,
-    /// Jobs that are unfinished, failed or expired.
+    /// The limit on jobs that are unfinished, failed or expired.
     pub jobs: u64,
     pub attempt_output: u64,
     pub total_output: u64,
@@ -137,7 +137,7 @@ impl Bounds {
 /// How HTTP calls are made.
 #[derive(Clone)]
 pub struct Http {
-    /// Trusted beside the system's roots.
+    /// Certificate authorities that are trusted in addition to the system's.
     pub authorities: Vec<CertificateDer<'static>>,
     pub proxy: Option<ureq::Proxy>,
     pub max_retry_after: Span,

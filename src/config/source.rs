@@ -26,7 +26,7 @@ pub fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, ConfigError> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         entries => entries.map_err(|error| ConfigError(format!("cannot read {}: {error}", folder.display())))?,
     };
-    // Editors leave hidden files beside the one that is open.
+    // Hidden files are skipped, since editors leave them beside the file that is open.
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml") && !is_hidden(path));
     paths.sort();
@@ -91,7 +91,7 @@ impl Source {
             .ok_or_else(|| self.error(value.span().start, "this number is too large, or is not finite"))
     }
 
-    /// How many keys of `path` this file has, and where the last of those stands.
+    /// How many keys of `path` this file has, and the offset of the last of those.
     fn find(&self, path: &[String]) -> (usize, usize) {
         let Ok(table) = self.parse() else { return (0, 0) };
         let root = DeValue::Table(table);

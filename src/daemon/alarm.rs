@@ -59,7 +59,7 @@ impl Alarm {
 
     /// Makes ready for the next step of the wall clock.
     pub fn rearm(&self) {
-        // The error that this gives after a step is the news itself, which the clock finds out.
+        // After a step of the wall clock this returns an error. That is ignored, since the clock detects the step.
         let _ = rustix::io::read(&self.wall, &mut [0; 8]);
     }
 }

@@ -164,7 +164,7 @@ impl Frontend {
             return Ok(stream);
         }
         let fd = OwnedFd::from(stream);
-        match crate::worker::set_aside(&fd) {
+        match crate::worker::move_above_limit(&fd) {
             Some(moved) => Ok(moved.into()),
             None if (fd.as_raw_fd() as u64) < descriptors / 4 * 3 => Ok(fd.into()),
             None => {

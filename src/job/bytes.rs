@@ -99,14 +99,14 @@ impl Json {
     }
 
     fn on_one_line(raw: Box<RawValue>) -> serde_json::Result<Self> {
-        // In JSON a line break can only be white space.
+        // A line break in JSON can only be white space, so it is safe to replace.
         if raw.get().as_bytes().contains(&b'\n') || raw.get().as_bytes().contains(&b'\r') {
             return RawValue::from_string(raw.get().replace(['\n', '\r'], " ")).map(Self);
         }
         Ok(Self(raw))
     }
 
-    /// For an optional key whose value may be `null`.
+    /// Deserializes an optional key so that a value of `null` counts as present.
     pub(crate) fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
         Self::deserialize(from).map(Some)
     }

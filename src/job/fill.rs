@@ -1,4 +1,4 @@
-//! Puts values in the place of placeholders, so that each stays data wherever it lands.
+//! Replaces placeholders with values, escaped so that a value is never read as syntax.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
@@ -16,14 +16,14 @@ const WRAPPERS: &[&str] = &[
     "busybox", "chroot", "doas", "env", "flock", "ionice", "nice", "nohup", "runuser", "setsid", "ssh", "sudo",
     "timeout",
 ];
-/// Above any limit on a field, so that a small job cannot swell without bound.
+/// Bounds how far placeholders can expand a job. It is above the limit of every single field.
 const MAX_FILLED: usize = 8 << 20;
 
 /// The value for `{name}`.
 pub struct Param<'a> {
     pub name: &'a str,
     pub value: Vec<u8>,
-    /// A number or boolean, which JSON takes without quotes.
+    /// Whether the value is a number or a boolean, which JSON takes without quotes.
     pub bare: bool,
 }
 
@@ -43,7 +43,7 @@ struct Filler<'a> {
     filled: usize,
 }
 
-/// Fills in every field that takes placeholders, and says which of `params` were used.
+/// Fills in every field that takes placeholders, and returns which of `params` were used.
 pub fn fill(job: &mut JobSpec, params: &[Param<'_>]) -> Result<Vec<bool>, Problem> {
     let mut filler = Filler { params, used: vec![false; params.len()], filled: 0 };
     if let Some(command) = &mut job.command {
@@ -115,7 +115,7 @@ fn count_options(arguments: &[Bytes]) -> usize {
     (0..arguments.len()).take_while(|i| is_flag(&arguments[*i]) || (*i > 0 && takes_value(&arguments[i - 1]))).count()
 }
 
-/// Where a shell that stands at `at` has its script, if it is given one with `-c`.
+/// The index of the script that the shell at index `at` is given with `-c`, if any.
 fn script_of_shell(command: &[Bytes], at: usize) -> Option<usize> {
     is_one_of(command.get(at), SHELLS).then_some(())?;
     let rest = &command[at + 1..];
@@ -163,7 +163,7 @@ fn copies_to_append(job: &JobSpec, command: &[Bytes]) -> Result<usize, Problem> 
         let fix = "use --shell, or put {} where the program takes the script's arguments";
         return Err(Problem::invalid("command", format!("this script would not get the item as $1; {fix}")));
     }
-    // As with xargs, the item is the last argument unless it has a place.
+    // As with xargs, the item becomes the last argument unless a placeholder puts it elsewhere.
     let is_elsewhere = job.env.iter().flat_map(|env| env.values()).chain(&job.cwd).any(has_place);
     Ok(usize::from(!is_argument && !is_elsewhere))
 }
@@ -225,7 +225,7 @@ impl Filler<'_> {
         self.bytes(key, &mut bytes, place)?;
         *text = match String::from_utf8(bytes.0) {
             Ok(filled) => filled,
-            // Keys that differ must stay different.
+            // Invalid UTF-8 is escaped and not replaced, so that keys that differ stay different.
             Err(error) => error.as_bytes().escape_ascii().to_string(),
         };
         Ok(())

@@ -1,4 +1,4 @@
-//! Picks out jobs by what they are and how they stand.
+//! Selects jobs by their fields and their state.
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
@@ -70,8 +70,8 @@ impl Filter {
         self.state.as_ref().map_or(State::ALL, |states| &states.0)
     }
 
-    /// An empty target by itself takes nothing, since it is more likely a script's unset variable.
-    /// A name is compared exactly, and only a call's host in any case.
+    /// An empty target alone matches nothing, since it is most likely a script's unset variable. Names are compared
+    /// exactly, except that a call's host matches in any letter case.
     pub(crate) fn takes_target(&self, target: Option<&str>, is_call: bool) -> bool {
         match (&self.target, target) {
             (None, _) => true,

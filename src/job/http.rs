@@ -125,7 +125,7 @@ impl HttpSpec {
                 Ok(name) if !seen.insert(name.clone()) => "is given twice; join its values with a comma",
                 Ok(_) => continue,
             };
-            // A whole line given as the name would show its value.
+            // If a whole header line was given as the name, the message must not show its value.
             let name = name.split_inclusive([':', ' ', '\r', '\n']).next().unwrap_or_default();
             return Err(Problem::invalid("headers", format!("header '{}' {cause}", shorten(name, 64))));
         }
@@ -136,7 +136,7 @@ impl HttpSpec {
     }
 }
 
-/// A URL in three parts: up to its `//`, its authority, and the rest. A relative one is all rest.
+/// Splits a URL into the part up to `//`, the authority, and the rest. A relative URL has only the rest.
 fn split(url: &str) -> (&str, &str, &str) {
     let start = url.find("//").filter(|at| !url[..*at].contains(['/', '?', '#'])).map(|at| at + 2);
     let Some(start) = start else { return ("", "", url) };
@@ -155,7 +155,7 @@ pub fn hide_secrets(url: &str) -> String {
     let (scheme, authority, rest) = split(url);
     let authority = match authority.rsplit_once('@').map(|(login, host)| (login.split_once(':'), host)) {
         Some((Some((user, password)), host)) if !password.is_empty() => format!("{user}:{HIDDEN}@{host}"),
-        // A user with no password is a token.
+        // A user name with no password is usually a token, so it is hidden too.
         Some((_, host)) => format!("{HIDDEN}@{host}"),
         None => authority.to_owned(),
     };

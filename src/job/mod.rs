@@ -31,7 +31,7 @@ pub use record::{
 };
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use umask::Umask;
-pub use view::{Attempt, Counts, Job, Stream, WaitsFor};
+pub use view::{Attempt, Counts, Job, Receipt, Stream, WaitsFor};
 
 /// The name of the queue, the policy and the target settings that hold where no other is named.
 pub const DEFAULT: &str = "default";

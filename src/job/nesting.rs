@@ -33,7 +33,7 @@ pub fn check_nesting(key: &str, json: &str) -> Result<(), Problem> {
 }
 
 impl JobSpec {
-    /// Only new jobs are held to this, since one that is stored must load whatever it holds.
+    /// Only new jobs are checked, since a stored job must load whatever it holds.
     pub(crate) fn check_nesting(&self) -> Result<(), Problem> {
         if let Some(task) = &self.task {
             check_nesting("task", task.as_str())?;

@@ -23,7 +23,7 @@ pub fn serialize<S: Serializer>(ids: &Option<List<JobId>>, to: S) -> Result<S::O
 
 pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List<JobId>>, D::Error> {
     let id = |written| match written {
-        // No job has a higher id, and such a number must not pass for an index.
+        // No job has a higher id, and a higher number would be mistaken for a batch index.
         Written::Id(id) => JobId::min(id, JobId::LAST),
         Written::InBatch { index } => JobId::in_batch(index),
     };

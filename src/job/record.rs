@@ -28,13 +28,13 @@ pub struct Profile {
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
-    /// The node that took it, for a command in a cluster.
+    /// For a command in a cluster, the node that it was submitted to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// The user who submitted the job, unless that was an admin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<u32>,
-    /// Set for a job that follows its schedule's definition and beat.
+    /// Set for a run of a schedule, which follows that schedule's definition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_of: Option<Box<RunOf>>,
 }
@@ -54,7 +54,7 @@ impl RunOf {
     }
 }
 
-/// A job's own say in what follows its failure. Without one, its queue decides.
+/// A job's own choice of hook. If it makes none, its queue's hook applies.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hook {
@@ -131,7 +131,7 @@ hex128! {
 }
 
 hex128! {
-    /// Stands for a key of any length, so that each costs the same.
+    /// The hash of a key, so that a key of any length takes the same memory.
     KeyHash
 }
 
@@ -186,7 +186,7 @@ pub struct Parent {
 /// The part of a job that changes from one attempt to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timing {
-    /// When the timer was created, or [`Instant::NEVER`] while other jobs hold that off.
+    /// When the timer was created, or [`Instant::NEVER`] while the job is blocked and has none yet.
     pub born: Instant,
     pub next_event: Instant,
     pub horizon: Instant,
@@ -200,7 +200,7 @@ pub struct Timing {
     pub at: Option<Timestamp>,
 }
 
-/// Leave for one attempt.
+/// The scheduler's permission to run one attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub mark: Mark,
@@ -225,7 +225,7 @@ pub struct Holder {
 pub struct Lease {
     pub duration: Span,
     pub until: Instant,
-    /// Where the attempt's timeout ends it, whatever the heartbeats.
+    /// When the attempt times out. Heartbeats do not extend this.
     pub timeout: Instant,
 }
 
@@ -237,7 +237,7 @@ pub struct Record {
     pub priority: i32,
     pub timing: Timing,
     pub links: Option<Box<Links>>,
-    /// Those that it still waits for.
+    /// The parents that it still waits for.
     pub parents: Vec<Parent>,
     pub grant: Option<Grant>,
 }
@@ -255,11 +255,11 @@ pub struct Whole {
 pub enum StoredOutput {
     #[default]
     Nothing,
-    /// In files that take this much room.
+    /// The output is in files, which take this many bytes.
     Files(u64),
-    /// Small enough for the database.
+    /// The output is small enough to be kept in the database.
     Inline(Bytes),
-    /// By stream, on its way from another machine.
+    /// The output of each stream, as it is sent from another machine.
     Streams(Box<[Option<Whole>; 2]>),
 }
 

@@ -238,7 +238,7 @@ impl Job {
         if self.state == State::Succeeded { 0 } else { last.max(1) }
     }
 
-    /// About how much memory the parts of it take that can be large.
+    /// An estimate of the memory that the job's large fields take.
     pub(crate) fn size(&self) -> usize {
         let json = [&self.task, &self.result].into_iter().flatten().map(|json| json.as_str().len());
         let arguments = self.command.iter().flatten().map(|argument| argument.0.len());
@@ -260,7 +260,7 @@ impl Job {
         }
     }
 
-    /// Leaves out what a template holds, which is the config's business.
+    /// Leaves out the fields that came from a template, which may hold the config's secrets.
     pub(crate) fn hide_operation(&mut self) {
         self.command = None;
         self.cwd = None;
@@ -282,6 +282,19 @@ impl Job {
             attempt.message.take_if(|_| is_revealing && self.kind != Kind::Task);
         }
     }
+}
+
+/// What became of one submitted job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The job's id, or that of the job that it duplicates.
+    pub id: JobId,
+    /// Whether a `unique` key or a resent token meant that nothing new was queued.
+    pub duplicate: bool,
+    /// Where that job stands. A resent submit gets none for a job that has since been removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
 }
 
 /// A number of jobs for each state.

@@ -46,7 +46,7 @@ impl Policy {
         }
         let rules = on.iter().enumerate().map(|(i, spec)| rule(spec).map_err(|problem| problem.under(i).under("on")));
         Ok(Self {
-            // Doubling is what a broken backoff gives way to, and that must not spin.
+            // A broken backoff falls back to doubling, which would spin if it began at zero.
             initial_interval: if strategy.is_some() && first == Span::ZERO { DEFAULT_FIRST_WAIT } else { first },
             max_interval,
             initial_wait: spec.initial_wait.unwrap_or_default(),
@@ -149,7 +149,7 @@ fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
 }
 
 pub fn bad_regex(key: &str, error: &regex::Error) -> Problem {
-    // The last line has the cause. Those before it draw the place.
+    // The error's last line has the cause. The lines before it only point at the position.
     let text = error.to_string();
     let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
     Problem::invalid(key, format!("{key} is not a regular expression: {cause}"))

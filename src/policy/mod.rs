@@ -69,7 +69,7 @@ struct Rule {
     count: bool,
 }
 
-/// A failed attempt, with all that a policy weighs.
+/// A failed attempt, with everything that a policy needs to judge it.
 pub struct Failure<'a> {
     pub outcome: &'a Outcome,
     /// The end of the attempt's output.
@@ -101,7 +101,7 @@ pub struct Retry {
     pub at: Instant,
     /// Whether the failure spends an attempt.
     pub counted: bool,
-    /// Why a custom backoff gave way to doubling.
+    /// Why a custom backoff failed, so that doubling was used instead.
     pub note: Option<String>,
 }
 
@@ -145,7 +145,7 @@ impl Policy {
         let (at, note) = match rule.and_then(|rule| rule.sleep) {
             Some(sleep) => (failure.ended + sleep, None),
             None if interrupted => (failure.ended, None),
-            // A worker that puts a task off names the whole wait.
+            // A worker that postpones a task sets the whole wait itself.
             None if !failure.count && failure.retry_after.is_some() => (failure.ended, None),
             None => self.next_try(failure),
         };
@@ -154,7 +154,7 @@ impl Policy {
     }
 
     fn next_try(&self, failure: &Failure<'_>) -> (Instant, Option<String>) {
-        // Worked out from the count, so that a reloaded policy takes over at the same step.
+        // The wait is computed from the count, so that a reloaded policy continues at the same step.
         let mut timer = self.timer(failure.born);
         timer.skip(failure.spent);
         let doubled = failure.started + timer.interval().min(Span::LONGEST);

@@ -59,7 +59,7 @@ impl Policy {
             let next = self.step_after(&step);
             steps.push(std::mem::replace(&mut step, next));
         }
-        // Waits that can all be zero would fill the list, so the longest ones end it then.
+        // If the shortest waits are zero they never reach the horizon, so the longest waits decide the length.
         if let (None, None, Some(horizon)) = (wanted, self.max_attempts, self.max_total_wait)
             && steps.len() == MAX_STEPS as usize
         {
@@ -95,7 +95,7 @@ impl Policy {
             (at - now, note)
         });
         let wait = [short.min(long), short.max(long)];
-        // Far short of saturation, where a wait would be measured as zero.
+        // Times are capped well below saturation, where a wait would be measured as zero.
         let at = [0, 1].map(|side| (step.at[side] + wait[side]).min(Span::LONGEST.times(1000)));
         Step { n: step.n + 1, wait, at, note: note.or(other_note) }
     }

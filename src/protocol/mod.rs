@@ -3,7 +3,6 @@
 mod event;
 mod reply;
 mod request;
-mod status;
 
 use std::sync::Arc;
 
@@ -12,17 +11,16 @@ use serde::{Deserialize, Serialize};
 use crate::problem::Problem;
 use crate::time::Timestamp;
 
+pub use crate::job::Receipt;
+pub use crate::status::{GateState, NodeStatus, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers};
 pub use event::{Event, Happening};
 pub use reply::{
-    Chunk, Counted, Done, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply, Output, Page, Receipt,
-    Receipts, Reloaded,
+    Chunk, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply,
+    Output, Page, Receipts, Reloaded,
 };
 pub use request::{
     Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,
     Upload,
-};
-pub use status::{
-    FailureGroup, Failures, GateState, NodeStatus, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers,
 };
 
 /// The longest request, without its line break.

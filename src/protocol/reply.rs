@@ -2,23 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Bytes, Job, JobId, Json, State};
+use crate::job::{Bytes, Job, JobId, Json, Receipt, State};
+use crate::outcome::Outcome;
+use crate::policy::Cause;
+use crate::time::Timestamp;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Done {}
-
-/// What became of one submitted job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Receipt {
-    /// The job's id, or that of the job that it duplicates.
-    pub id: JobId,
-    /// Whether a `unique` key or a resent token meant that nothing new was queued.
-    pub duplicate: bool,
-    /// Where that job stands. A resent submit gets none for a job that has since been removed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<State>,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Receipts {
@@ -121,4 +111,21 @@ pub struct Imported {
 pub struct Chunk {
     pub data: Bytes,
     pub size: u64,
+}
+
+/// The failed or expired jobs that share a queue, a target, a cause and an outcome.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FailureGroup {
+    pub queue: String,
+    pub target: Option<String>,
+    pub cause: Cause,
+    /// That of the last attempt, if there was one.
+    pub outcome: Option<Outcome>,
+    pub count: u64,
+    pub latest: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failures {
+    pub groups: Vec<FailureGroup>,
 }

@@ -25,7 +25,7 @@ impl Limits {
     }
 }
 
-/// So many starts in so much time, spaced evenly.
+/// A limit on the number of starts in a period. The starts are spaced evenly.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rate {
     starts: f64,

@@ -36,7 +36,7 @@ const RESERVED_WORKERS: u32 = 64;
 /// A section that mixes job fields with keys of its own.
 pub type Table = serde_json::Map<String, serde_json::Value>;
 
-/// The sections that jobs name. The store keeps the last of each, for jobs that outlive theirs.
+/// The sections that jobs refer to. The store keeps the last version of each, since a job can outlive its section.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Definitions {
     pub policy: BTreeMap<String, PolicySpec>,
@@ -114,7 +114,7 @@ pub struct Rules {
     pub schedules: BTreeMap<String, Arc<Schedule>>,
     /// What the config defines now. New jobs can name nothing else.
     current: Definitions,
-    /// That, and the last definition of all that has been removed.
+    /// The current definitions, and the last version of each that has been removed.
     known: Definitions,
     has_own_default: bool,
     pub is_cluster: bool,
@@ -187,10 +187,10 @@ impl Rules {
         Policy::compile(policy, &self.catalog).map(Arc::new)
     }
 
-    /// Takes over what `earlier` defined and these rules do not, for the jobs that still name it.
+    /// Keeps the sections that `earlier` defined and these rules do not, for the jobs that still name them.
     pub fn remembering(mut self, earlier: &Definitions) -> Self {
         for (name, spec) in earlier.policy.iter().filter(|(name, _)| !self.current.policy.contains_key(*name)) {
-            // If its script has gone too, the policy says so on each job and doubles.
+            // If its script is gone too, the policy falls back to doubling, and notes that on each job.
             if let Ok(policy) = self.compile(spec).or_else(|_| Policy::compile(spec, &self.catalog).map(Arc::new)) {
                 self.policies.insert(name.clone(), policy);
                 self.known.policy.insert(name.clone(), spec.clone());
@@ -214,7 +214,7 @@ impl Rules {
         Self { schedules: BTreeMap::new(), is_cluster: false, ..self.clone() }
     }
 
-    /// For a simulation: every gate on or off, and no jobs but its own.
+    /// A copy for a simulation, with every gate on or off, and with no schedules or hooks to add jobs.
     pub fn with_gates(&self, gate: bool) -> Self {
         let mut rules = self.without_schedules();
         rules.targets.values_mut().chain([&mut rules.default_target]).for_each(|target| target.gate = gate);
@@ -293,7 +293,7 @@ impl Rules {
         profile.timeout.or(self.queue(&profile.queue).timeout).or((profile.kind == Kind::Http).then_some(HTTP_TIMEOUT))
     }
 
-    /// The template that follows a job's failure.
+    /// The template that is queued when a job fails.
     pub fn hook(&self, profile: &Profile) -> Option<&Arc<Template>> {
         match &profile.hook {
             Some(Hook::Never) => None,

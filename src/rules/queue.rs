@@ -19,7 +19,7 @@ keys! {
     }
 }
 
-/// `"any"`, or names.
+/// The nodes that may run a queue's commands: `"any"`, or a list of names.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
 pub struct Nodes(pub List<String>);

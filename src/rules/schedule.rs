@@ -51,15 +51,15 @@ struct OwnKeys {
     missed: Option<Missed>,
 }
 
-enum Beat {
+enum Recurrence {
     Cron { cron: Box<Cron>, fixed_time: bool },
     Every(Span),
 }
 
 pub struct Schedule {
-    beat: Beat,
+    recurrence: Recurrence,
     pub zone: TimeZone,
-    /// The beat and the zone, as people read them.
+    /// The recurrence and the time zone, as text for people.
     pub when: String,
     pub overlap: Overlap,
     pub missed: Missed,
@@ -71,9 +71,9 @@ impl Schedule {
         let (own, mut job): (OwnKeys, _) = split(table, &["cron", "every", "timezone", "overlap", "missed"])?;
         let zone = own.timezone.as_deref().map_or_else(local_zone, named_zone);
         let zone = zone.map_err(|message| Problem::invalid("timezone", message))?;
-        let (beat, when) = match (&own.cron, own.every) {
+        let (recurrence, when) = match (&own.cron, own.every) {
             (Some(text), None) => (cron(text)?, text.trim().to_owned()),
-            (None, Some(every)) if every >= SHORTEST => (Beat::Every(every), format!("every {every}")),
+            (None, Some(every)) if every >= SHORTEST => (Recurrence::Every(every), format!("every {every}")),
             (None, Some(_)) => return Err(Problem::invalid("every", format!("every must be at least {SHORTEST}"))),
             _ => return Err(Problem::invalid("cron", "a schedule needs either cron or every")),
         };
@@ -92,41 +92,41 @@ impl Schedule {
             job.order.get_or_insert_with(|| format!("schedule:{name}"));
         }
         let when = format!("{when} ({})", zone.iana_name().unwrap_or("local time"));
-        let schedule = Self { beat, zone, when, overlap, missed, job: Admitted::trusted(job, None, false) };
+        let schedule = Self { recurrence, zone, when, overlap, missed, job: Admitted::trusted(job, None, false) };
         match schedule.next_after(Timestamp::default()) {
             Some(_) => Ok(schedule),
             None => Err(Problem::invalid("cron", "cron names a day that never comes, so it would never fire")),
         }
     }
 
-    /// Whether a run that has failed is retried only until the next beat. That holds unless the
-    /// schedule or its template has chosen a policy, since no other policy knows of the beat.
+    /// Whether a run that has failed is retried only until the schedule next falls due. That holds unless the schedule
+    /// or its template has chosen a policy, whose own limits then apply.
     pub fn expires_runs(&self) -> bool {
         self.job.profile.policy.is_none() && self.job.profile.retry.is_none()
     }
 
     /// Whether it names times of day, which must not come twice when a clock is set back.
     pub fn is_fixed_time(&self) -> bool {
-        matches!(self.beat, Beat::Cron { fixed_time: true, .. })
+        matches!(self.recurrence, Recurrence::Cron { fixed_time: true, .. })
     }
 
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         let local = |time: Timestamp| jiff::Timestamp::from(time).to_zoned_datetime(self.zone.clone());
-        match &self.beat {
-            Beat::Cron { cron, .. } => {
+        match &self.recurrence {
+            Recurrence::Cron { cron, .. } => {
                 let whole_second = Timestamp::from_micros(time.as_micros().div_euclid(1_000_000) * 1_000_000);
                 Some(cron.find_next_occurrence(&local(whole_second), false).ok()?.timestamp().into())
             }
             // Whole days keep to local midnight, also when clocks change.
-            Beat::Every(every) if every.as_micros() % DAY == 0 => {
+            Recurrence::Every(every) if every.as_micros() % DAY == 0 => {
                 let (epoch, days) = (date(1970, 1, 1), every.as_micros() / DAY);
                 let today = i64::from(local(time).date().since(epoch).ok()?.get_days());
                 let next =
                     epoch.checked_add(jiff::Span::new().try_days((today.div_euclid(days) + 1) * days).ok()?).ok()?;
                 Some(next.to_zoned_datetime(self.zone.clone()).ok()?.timestamp().into())
             }
-            // Anything else keeps an even beat, counted from a midnight of the zone's standard time.
-            Beat::Every(every) => {
+            // Other intervals are spaced evenly, counted from a midnight of the zone's standard time.
+            Recurrence::Every(every) => {
                 let offsets = [1, 7].map(|month| {
                     date(2025, month, 1).to_zoned_datetime(self.zone.clone()).map_or(0, |at| at.offset().seconds())
                 });
@@ -137,7 +137,7 @@ impl Schedule {
     }
 }
 
-fn cron(text: &str) -> Result<Beat, Problem> {
+fn cron(text: &str) -> Result<Recurrence, Problem> {
     let wrong = |cause: String| Problem::invalid("cron", format!("'{}' {cause}", shorten(text, 64)));
     let lower = text.trim().to_lowercase();
     let fields: Vec<&str> = match lower.as_str() {
@@ -154,7 +154,7 @@ fn cron(text: &str) -> Result<Beat, Problem> {
         let fix = "give five fields (minute hour day month weekday), or a name such as @daily";
         return Err(wrong(format!("is not cron; {fix}")));
     };
-    // Vixie cron tells both of these by a field's first character.
+    // As in Vixie cron, the first character of a field decides both of these.
     let fixed_time = !minute.starts_with('*') && !hour.starts_with('*');
     let parser = CronParser::builder()
         .seconds(Seconds::Disallowed)
@@ -172,5 +172,5 @@ fn cron(text: &str) -> Result<Beat, Problem> {
         }
     }
     let cron = parser.parse(&fields.join(" ")).map_err(|error| wrong(format!("is not cron: {error}")))?;
-    Ok(Beat::Cron { cron: Box::new(cron), fixed_time })
+    Ok(Recurrence::Cron { cron: Box::new(cron), fixed_time })
 }

@@ -55,7 +55,7 @@ pub struct Failed {
     pub output: String,
 }
 
-/// Parts a section into the keys named in `own` and a job.
+/// Splits a section into the keys named in `own` and a job.
 pub(super) fn split<T: for<'de> Deserialize<'de>>(table: &Table, own: &[&str]) -> Result<(T, JobSpec), Problem> {
     if let Some(key) = table.keys().find(|key| !own.contains(&key.as_str()) && !JobSpec::KEYS.contains(&key.as_str())) {
         let hint = hint(key, own.iter().chain(JobSpec::KEYS).copied());
@@ -79,7 +79,7 @@ impl Rule {
             Value::String(pattern) => RuleSpec { pattern, ..RuleSpec::default() },
             table => explain(Code::Invalid, table)?,
         };
-        // Alone first: inside the group, `a)|(b` would compile and lose its anchors.
+        // The pattern is compiled alone first. Inside the group, `a)|(b` would compile and escape the anchors.
         let build = |pattern: &str| RegexBuilder::new(pattern).build();
         let whole = build(&spec.pattern).and_then(|_| build(&format!(r"\A(?:{})\z", spec.pattern)));
         let rule = Self { whole: whole.map_err(|error| bad_regex(name, &error))?, spec };
@@ -131,7 +131,7 @@ impl Template {
         self.job.unique.is_some()
     }
 
-    /// A job's name becomes a param of its hook, so one from a stranger is checked as a param is.
+    /// Checks a name from an unprivileged user as a param is checked, since a job's name becomes a param of its hook.
     pub fn check_name(&self, name: &str, rules: &Rules) -> Result<(), Problem> {
         let rule = rules.hook(&Profile::of(&self.job, None, false)).and_then(|hook| hook.params.get("name"));
         let cause = match rule {
@@ -249,7 +249,7 @@ impl Template {
 
     /// Checks that the template can be a hook.
     ///
-    /// The scheduler places a hook knowing only the failed job's id, so no more may decide where.
+    /// The scheduler queues a hook knowing only the failed job's id, so no other param may affect its scheduling.
     pub(super) fn check_hook(&self) -> Result<(), Problem> {
         if self.job.on_failure.is_some() {
             let message = format!(

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Attempt, Grant, JobId, JobSpec, KeyHash, Kind, Profile, Record, StoredOutput, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
-use crate::protocol::GateState;
 use crate::rules::{Admitted, Template};
+use crate::status::GateState;
 use crate::time::{Anchor, Instant, Span, Timestamp};
 
 /// The changes that one call makes belong in one commit.
@@ -43,7 +43,7 @@ pub enum Change {
     /// An attempt ended. `Moved` or `Finished` follows.
     Tried(Box<Tried>),
     Finished(Ending),
-    /// A job that failed for one parent stays failed for another.
+    /// A retried job stays failed, but now because of this other parent.
     CulpritChanged {
         id: JobId,
         culprit: JobId,
@@ -58,7 +58,7 @@ pub enum Change {
     },
     /// The wall clock has stepped.
     Anchored(Anchor),
-    /// Something to tell that needs no storing.
+    /// An event for subscribers, which is not stored.
     Event(SchedulerEvent),
 }
 
@@ -129,7 +129,7 @@ impl StoredState {
         }
     }
 
-    /// Whether it says no more than having no memo would.
+    /// Whether it holds only defaults, so that it need not be stored.
     pub fn is_blank(&self) -> bool {
         matches!(
             self,
@@ -140,7 +140,7 @@ impl StoredState {
     }
 }
 
-/// What a gate that is not open knows.
+/// The state of a gate that is not open.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     pub since: Instant,
@@ -152,13 +152,13 @@ pub struct Outage {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScheduleMark {
-    /// The beat that the rest refers to.
+    /// The schedule's recurrence and time zone. If these change, `seen` no longer applies.
     pub when: String,
     /// Every run up to this time has been queued or skipped.
     pub seen: Timestamp,
     pub last_job: Option<JobId>,
     pub skipped: u64,
-    /// The runs whose attempt has been under way since before the latest beat.
+    /// The runs whose attempt has been under way since before the schedule last fell due.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overdue: Vec<JobId>,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::dispatch::LaneId;
+use super::due::LaneId;
 use crate::job::Profile;
 use crate::policy::Policy;
 use crate::rules::Rules;
@@ -14,7 +14,7 @@ use crate::rules::Rules;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ProfileId(u32);
 
-pub struct Shared {
+pub struct SharedProfile {
     pub profile: Arc<Profile>,
     pub policy: Arc<Policy>,
     pub lane: LaneId,
@@ -23,7 +23,7 @@ pub struct Shared {
 
 #[derive(Default)]
 pub struct Profiles {
-    slots: Slab<Shared>,
+    slots: Slab<SharedProfile>,
     ids: HashMap<Arc<Profile>, ProfileId>,
 }
 
@@ -33,7 +33,7 @@ impl Profiles {
         let id = self.ids.get(profile).copied().unwrap_or_else(|| {
             let profile = Arc::new(profile.clone());
             let shared =
-                Shared { policy: rules.policy(&profile), profile: Arc::clone(&profile), lane: lane(), jobs: 0 };
+                SharedProfile { policy: rules.policy(&profile), profile: Arc::clone(&profile), lane: lane(), jobs: 0 };
             let id = ProfileId(self.slots.insert(shared) as u32);
             self.ids.insert(profile, id);
             id
@@ -42,7 +42,7 @@ impl Profiles {
         id
     }
 
-    /// Counts one job less, and says whether that was the last.
+    /// Counts one job less, and returns whether that was the last.
     pub fn leave(&mut self, id: ProfileId) -> bool {
         let shared = &mut self.slots[id.0 as usize];
         shared.jobs -= 1;
@@ -71,9 +71,9 @@ impl Profiles {
 }
 
 impl std::ops::Index<ProfileId> for Profiles {
-    type Output = Shared;
+    type Output = SharedProfile;
 
-    fn index(&self, id: ProfileId) -> &Shared {
+    fn index(&self, id: ProfileId) -> &SharedProfile {
         &self.slots[id.0 as usize]
     }
 }

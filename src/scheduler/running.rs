@@ -4,23 +4,23 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::dispatch::Ordinal;
+use super::due::AttemptSeq;
 use crate::job::{Grant, JobId};
 use crate::outcome::Outcome;
 use crate::time::Instant;
 use crate::timer::ExponentialTimer;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Run {
+pub struct RunningAttempt {
     pub grant: Grant,
-    pub ordinal: Ordinal,
+    pub seq: AttemptSeq,
     /// The timer as it was before the tick, in case the attempt never begins.
     pub before: ExponentialTimer,
 }
 
 #[derive(Default)]
 pub struct Running {
-    runs: HashMap<JobId, Run>,
+    runs: HashMap<JobId, RunningAttempt>,
     deadlines: BTreeSet<(Instant, JobId)>,
 }
 
@@ -29,23 +29,23 @@ fn deadline(grant: &Grant) -> Option<Instant> {
 }
 
 impl Running {
-    pub fn get(&self, id: JobId) -> Option<&Run> {
+    pub fn get(&self, id: JobId) -> Option<&RunningAttempt> {
         self.runs.get(&id)
     }
 
-    /// In order, so that a seed replays.
+    /// The grants, sorted by id so that the same seed gives the same run.
     pub fn grants(&self) -> Vec<(JobId, Grant)> {
         let mut grants: Vec<_> = self.runs.iter().map(|(id, run)| (*id, run.grant)).collect();
         grants.sort_unstable_by_key(|(id, _)| *id);
         grants
     }
 
-    pub fn insert(&mut self, id: JobId, run: Run) {
+    pub fn insert(&mut self, id: JobId, run: RunningAttempt) {
         self.deadlines.extend(deadline(&run.grant).map(|at| (at, id)));
         self.runs.insert(id, run);
     }
 
-    pub fn remove(&mut self, id: JobId) -> Option<Run> {
+    pub fn remove(&mut self, id: JobId) -> Option<RunningAttempt> {
         let run = self.runs.remove(&id)?;
         if let Some(at) = deadline(&run.grant) {
             self.deadlines.remove(&(at, id));
@@ -64,7 +64,7 @@ impl Running {
         self.deadlines.first().map_or(Instant::NEVER, |(at, _)| *at)
     }
 
-    /// A lease that has run out, and what that makes of its attempt.
+    /// A job whose lease has run out, and the outcome that its attempt gets.
     pub fn lapsed(&self, now: Instant) -> Option<(JobId, Outcome)> {
         let (_, id) = self.deadlines.first().filter(|(at, _)| *at <= now)?;
         let lease = self.runs[id].grant.lease?;

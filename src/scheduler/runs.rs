@@ -7,7 +7,7 @@ use crate::job::JobId;
 #[derive(Default)]
 struct OfSchedule {
     all: BTreeSet<JobId>,
-    /// A beat looks only at these, so it costs nothing for runs that have piled up unstarted.
+    /// Only these can expire when the schedule falls due, so runs that have piled up unstarted cost nothing then.
     started: BTreeSet<JobId>,
 }
 
@@ -39,7 +39,7 @@ impl Runs {
         self.0.get(schedule).into_iter().flat_map(|runs| &runs.all).copied()
     }
 
-    /// Those that have had an attempt.
+    /// The schedule's runs that have had an attempt.
     pub fn started(&self, schedule: &str) -> Vec<JobId> {
         self.0.get(schedule).into_iter().flat_map(|runs| &runs.started).copied().collect()
     }

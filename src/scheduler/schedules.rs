@@ -1,31 +1,31 @@
-//! When each schedule falls due, and what it has to remember of its past beats.
+//! When each schedule falls due, and what it has to remember of its past occurrences.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::change::ScheduleMark;
 use super::{Change, SchedulerEvent, StoredState};
-use crate::job::JobId;
-use crate::protocol::{Receipt, ScheduleStatus};
+use crate::job::{JobId, Receipt};
 use crate::rules::{Missed, Rules, Schedule};
+use crate::status::ScheduleStatus;
 use crate::time::{Span, Timestamp};
 
 /// A run that is later than this was missed.
 const LATE: Span = Span::from_secs(60);
-/// A larger step back corrects a clock that was wrong, so times of day may come again.
+/// A larger step back is taken as the correction of a wrong clock, so a time of day may fall due again.
 const CORRECTION: Span = Span::from_secs(3 * 3600);
 /// The most runs that `missed = "all"` makes up for.
 const MAX_MISSED: u32 = 1000;
 
 /// A time at which a schedule has fallen due.
-pub struct Beat {
+pub struct Occurrence {
     pub name: String,
     pub schedule: Arc<Schedule>,
     /// Whether it is too late for `missed = "skip"`, and so gets no run.
     pub is_dropped: bool,
 }
 
-struct Slot {
+struct ScheduleState {
     schedule: Arc<Schedule>,
     mark: ScheduleMark,
     next: Option<Timestamp>,
@@ -35,8 +35,8 @@ struct Slot {
 
 #[derive(Default)]
 pub struct Schedules {
-    slots: BTreeMap<String, Slot>,
-    agenda: BTreeSet<(Timestamp, String)>,
+    slots: BTreeMap<String, ScheduleState>,
+    by_due_time: BTreeSet<(Timestamp, String)>,
     restored: BTreeMap<String, ScheduleMark>,
     /// When the daemon started. Whatever fell due before then was missed.
     up_since: Option<Timestamp>,
@@ -52,7 +52,7 @@ impl Schedules {
         self.up_since = Some(self.up_since.map_or(now, |since| since.min(now)));
         let mut marks = std::mem::take(&mut self.restored);
         marks.extend(std::mem::take(&mut self.slots).into_iter().map(|(name, slot)| (name, slot.mark)));
-        self.agenda.clear();
+        self.by_due_time.clear();
         for (name, schedule) in &rules.schedules {
             let old = marks.remove(name);
             let mut mark = old.clone().unwrap_or(ScheduleMark {
@@ -66,18 +66,19 @@ impl Schedules {
             if mark.when != schedule.when || stepped_back {
                 (mark.when, mark.seen) = (schedule.when.clone(), now);
             }
-            let slot = Slot { next: schedule.next_after(mark.seen), schedule: Arc::clone(schedule), mark, behind: 0 };
+            let slot =
+                ScheduleState { next: schedule.next_after(mark.seen), schedule: Arc::clone(schedule), mark, behind: 0 };
             if old.as_ref() != Some(&slot.mark) {
-                slot.note(name, changes);
+                slot.store(name, changes);
             }
-            self.agenda.extend(slot.next.map(|at| (at, name.clone())));
+            self.by_due_time.extend(slot.next.map(|at| (at, name.clone())));
             self.slots.insert(name.clone(), slot);
         }
         changes.extend(marks.into_keys().map(|name| Change::StateSet(StoredState::Schedule { name, mark: None })));
     }
 
     pub fn next(&self) -> Option<Timestamp> {
-        self.agenda.first().map(|(at, _)| *at)
+        self.by_due_time.first().map(|(at, _)| *at)
     }
 
     /// When a schedule next falls due.
@@ -85,11 +86,11 @@ impl Schedules {
         self.slots.get(name)?.next
     }
 
-    /// The next beat that is due. Follow it with [`queued`](Self::queued) or [`skip`](Self::skip),
-    /// which store the mark.
-    pub fn due(&mut self, now: Timestamp) -> Option<Beat> {
+    /// The next occurrence that is due. Follow it with [`queued`](Self::queued) or [`skip`](Self::skip), which store
+    /// the mark.
+    pub fn due(&mut self, now: Timestamp) -> Option<Occurrence> {
         self.next().filter(|at| *at <= now)?;
-        let (at, name) = self.agenda.pop_first()?;
+        let (at, name) = self.by_due_time.pop_first()?;
         let slot = self.slots.get_mut(&name)?;
         let schedule = Arc::clone(&slot.schedule);
         let following = schedule.next_after(at).filter(|next| *next <= now);
@@ -106,8 +107,8 @@ impl Schedules {
             now
         };
         slot.next = schedule.next_after(slot.mark.seen);
-        self.agenda.extend(slot.next.map(|next| (next, name.clone())));
-        Some(Beat { name, schedule, is_dropped })
+        self.by_due_time.extend(slot.next.map(|next| (next, name.clone())));
+        Some(Occurrence { name, schedule, is_dropped })
     }
 
     pub fn queued(&mut self, name: &str, receipt: Receipt, changes: &mut Vec<Change>) {
@@ -115,29 +116,29 @@ impl Schedules {
             self.skip(name, format!("job {} holds its unique key", receipt.id), changes);
         } else if let Some(slot) = self.slots.get_mut(name) {
             slot.mark.last_job = Some(receipt.id);
-            slot.note(name, changes);
+            slot.store(name, changes);
         }
     }
 
     pub fn skip(&mut self, name: &str, why: String, changes: &mut Vec<Change>) {
         let Some(slot) = self.slots.get_mut(name) else { return };
         slot.mark.skipped += 1;
-        slot.note(name, changes);
+        slot.store(name, changes);
         changes.push(Change::Event(SchedulerEvent::Skipped { schedule: name.to_owned(), why }));
     }
 
-    /// Remembers the runs whose attempts are under way at a beat.
+    /// Remembers the runs whose attempts are under way when the schedule falls due.
     pub fn set_overdue(&mut self, name: &str, running: Vec<JobId>) {
         if let Some(slot) = self.slots.get_mut(name) {
             slot.mark.overdue = running;
         }
     }
 
-    /// Says whether a beat passed during the attempt of this run that has just ended.
+    /// Returns whether the schedule fell due during the attempt of this run that has just ended.
     pub fn take_overdue(&mut self, name: &str, id: JobId, changes: &mut Vec<Change>) -> bool {
         let Some(slot) = self.slots.get_mut(name).filter(|slot| slot.mark.overdue.contains(&id)) else { return false };
         slot.mark.overdue.retain(|other| *other != id);
-        slot.note(name, changes);
+        slot.store(name, changes);
         true
     }
 
@@ -147,7 +148,7 @@ impl Schedules {
     }
 
     pub fn status(&self) -> Vec<ScheduleStatus> {
-        let status = |(name, Slot { mark, next, .. }): (&String, &Slot)| ScheduleStatus {
+        let status = |(name, ScheduleState { mark, next, .. }): (&String, &ScheduleState)| ScheduleStatus {
             name: name.clone(),
             when: mark.when.clone(),
             next_at: *next,
@@ -158,8 +159,8 @@ impl Schedules {
     }
 }
 
-impl Slot {
-    fn note(&self, name: &str, changes: &mut Vec<Change>) {
+impl ScheduleState {
+    fn store(&self, name: &str, changes: &mut Vec<Change>) {
         changes.push(Change::StateSet(StoredState::Schedule { name: name.to_owned(), mark: Some(self.mark.clone()) }));
     }
 }

@@ -7,7 +7,7 @@ use crate::job::JobId;
 use crate::time::{Instant, Span};
 use crate::timer::ExponentialTimer;
 
-/// All that a job costs in memory, beside its place in one queue.
+/// All that is kept in memory for a job, apart from its place in one queue.
 #[derive(Debug, Clone, Copy)]
 pub struct Entry {
     /// Its events are the job's attempts.
@@ -37,8 +37,8 @@ impl Entry {
     }
 }
 
-/// Jobs by id. Ids come in runs, so they are kept in pages of 64, which costs next to nothing for
-/// each job and never stops to rehash.
+/// Jobs by id. Ids are mostly consecutive, so jobs are kept in pages of 64. That has almost no overhead for each job,
+/// and never pauses to rehash.
 #[derive(Default)]
 pub struct Table {
     pages: BTreeMap<u64, Page>,

@@ -1,7 +1,7 @@
 //! Drives the real scheduler through an outage, in virtual time.
 
+mod bench;
 mod tally;
-mod treadmill;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,8 +18,8 @@ use crate::rules::{Admitted, Rate, Rules};
 use crate::scheduler::{Change, FinalStates, Scheduler, Start};
 use crate::time::{Anchor, Instant, Span};
 
+pub use bench::SchedulerBench;
 pub use tally::{Slice, Tally};
-pub use treadmill::Treadmill;
 
 const MAX_JOBS: u64 = 2_000_000;
 /// A policy that never gives up would otherwise run for ever.
@@ -61,7 +61,7 @@ impl Scenario {
         ((self.before + self.outage + self.after).as_micros() / self.rate.gap().as_micros().max(1)).unsigned_abs()
     }
 
-    /// The stretch that a chart shows.
+    /// The period that a chart shows.
     pub fn window(&self) -> Span {
         let clearing = self.latency.times((self.jobs() / u64::from(self.capacity.max(1))) as i64);
         (self.before + self.outage + self.after.max(self.outage).max(clearing.times(3))).max(Span::from_secs(60))
@@ -86,10 +86,10 @@ impl Scenario {
     }
 }
 
-/// The far end of the calls.
+/// The simulated server that takes the calls.
 struct Target<'a> {
     scenario: &'a Scenario,
-    jitter_sample: StdRng,
+    rng: StdRng,
     /// How many calls it has taken and not yet answered.
     serving: u32,
     /// When each call ends, and whether it was taken.
@@ -111,7 +111,7 @@ impl Target<'_> {
             () if start.id.0 <= self.scenario.bad_jobs.into() => refuse(&self.scenario.bad_outcome),
             () if self.serving >= self.scenario.capacity => refuse(&OVERLOADED),
             () if latency > timeout => (timeout, Outcome::Timeout, true),
-            () if self.jitter_sample.random_bool(self.scenario.error_rate) => (latency, STRAY_ERROR, true),
+            () if self.rng.random_bool(self.scenario.error_rate) => (latency, STRAY_ERROR, true),
             () => (latency, Outcome::Ok, true),
         };
         self.serving += u32::from(is_taken);
@@ -136,12 +136,12 @@ pub fn simulate(scenario: &Scenario, rules: Arc<Rules>, job: &Admitted) -> Tally
     let mut scheduler = Scheduler::new(rules, Anchor::default(), seeds.random());
     let mut target = Target {
         scenario,
-        jitter_sample: StdRng::from_seed(seeds.random()),
+        rng: StdRng::from_seed(seeds.random()),
         serving: 0,
         calls: BinaryHeap::new(),
         outcomes: Default::default(),
     };
-    // Each job comes at some moment of its own slot, so the count is exact and the beat is not.
+    // Each job arrives at a random moment of its own slot, so the count is exact but the spacing is uneven.
     let gap = scenario.rate.gap().as_micros().max(1);
     let slots =
         (0..scenario.arrivals() as i64).map(|slot| Instant::from_micros(slot * gap + seeds.random_range(0..gap)));

@@ -1,7 +1,7 @@
-//! Who is let in.
+//! Decides which HTTP requests are allowed.
 //!
-//! A token travels in `Authorization`, and never in a cookie: a browser would send that to every
-//! port of the host, and so to any local user who listens on one.
+//! A token travels in `Authorization`, and never in a cookie: a browser would send that to every port of the host, and
+//! so to any local user who listens on one.
 
 use std::net::IpAddr;
 
@@ -14,7 +14,7 @@ use super::reply::Refusal;
 
 const SHORTEST_TOKEN: usize = 16;
 
-/// It has no `Debug` or `Display`, so that it cannot slip into a log.
+/// A secret. It has no `Debug` or `Display`, so that it cannot be logged by accident.
 pub struct Token(String);
 
 impl Token {
@@ -66,8 +66,8 @@ impl Guard {
         Self { dashboard, metrics, hosts }
     }
 
-    /// Any port will do, since a tunnel may change it. A name that others control will not, since
-    /// they could point it here.
+    /// Whether `authority` names this server. Any port is accepted, since a tunnel may change it. A name that others
+    /// control is not, since they could point it here (DNS rebinding).
     fn is_own(&self, authority: &str, local: IpAddr) -> bool {
         let Ok(host) = host_name(authority) else { return false };
         let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();

@@ -13,10 +13,10 @@ const LONGEST: Span = Span::from_secs(24 * 3600);
 const SAMPLES: usize = (LONGEST.as_micros() / PERIOD.as_micros()) as usize;
 const POINTS: usize = 60;
 
-/// One look at the metrics, summed over the queues.
+/// One reading of the metrics, summed over the queues.
 #[derive(Debug, Clone, Copy, Default)]
 struct Reading {
-    /// Tells one run of the daemon from the next.
+    /// The daemon's start time, which changes when it restarts.
     started: f64,
     succeeded: f64,
     failed: f64,
@@ -30,7 +30,7 @@ impl Reading {
         for line in metrics.lines() {
             let Some((name, rest)) = line.split_once('{') else { continue };
             let Some((labels, value)) = rest.rsplit_once("} ") else { continue };
-            // Quotes inside a value are escaped, so a queue's name cannot pass for a label.
+            // Quotes inside a value are escaped, so a queue's name cannot be mistaken for a label.
             let has = |label| labels.contains(label);
             let sum = match name {
                 "retryd_start_time_seconds" => &mut reading.started,
@@ -50,7 +50,7 @@ impl Reading {
 /// A stretch of time: the attempts that ended in it, and its highest backlog.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 struct Point {
-    /// How much of it was watched.
+    /// How many seconds of it were sampled.
     seconds: f64,
     succeeded: f64,
     failed: f64,

@@ -33,7 +33,7 @@ const CONNECTIONS: usize = 256;
 const MAX_HEAD: usize = 64 << 10;
 /// How long a client has for a request's head, and again for its body.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// Ends a connection whatever it does. The slowest honest one waits for a change to a million jobs.
+/// The time limit of a connection. The slowest valid request is a change to a million jobs.
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -49,7 +49,7 @@ impl Dashboard {
     }
 }
 
-/// What a browser on this machine opens.
+/// The link that a browser on this machine opens.
 pub fn link(mut address: SocketAddr, token: &Token) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
@@ -62,15 +62,15 @@ pub fn serve(listener: std::net::TcpListener, guard: Guard, connect: Connect) ->
     let dashboard = Arc::new(Dashboard { guard, upstream: Upstream::new(connect), history: Mutex::default() });
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (listener, room) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(CONNECTIONS)));
+        let (listener, permits) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(CONNECTIONS)));
         tokio::spawn(sample(Arc::clone(&dashboard)));
-        while let Ok(seat) = Arc::clone(&room).acquire_owned().await {
+        while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
             match listener.accept().await.and_then(|(stream, _)| Ok((stream.local_addr()?.ip(), stream))) {
                 Ok((local, stream)) => {
                     let dashboard = Arc::clone(&dashboard);
                     tokio::spawn(async move {
                         converse(&dashboard, stream, local).await;
-                        drop(seat);
+                        drop(permit);
                     });
                 }
                 Err(error) => {
@@ -87,7 +87,7 @@ async fn converse(dashboard: &Dashboard, stream: TcpStream, local: IpAddr) {
     let service =
         service_fn(|request| async move { Ok::<_, Infallible>(routes::answer(dashboard, request, local).await) });
     let mut http = http1::Builder::new();
-    // With one request a connection, nobody without a token can keep a seat past the read timeouts.
+    // With one request a connection, a client with no token cannot hold one past the read timeouts.
     http.keep_alive(false).half_close(true);
     http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD);
     if let Ok(Err(error)) = timeout(LIFETIME, http.serve_connection(TokioIo::new(stream), service)).await {
@@ -95,13 +95,13 @@ async fn converse(dashboard: &Dashboard, stream: TcpStream, local: IpAddr) {
     }
 }
 
-/// Feeds the charts whether or not anyone is looking, so that they reach back to before a page is opened.
+/// Samples the metrics even while no page is open, so that the charts have a history.
 async fn sample(dashboard: Arc<Dashboard>) {
-    let mut beat = tokio::time::interval(history::PERIOD.into());
-    beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticker = tokio::time::interval(history::PERIOD.into());
+    ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut was_away = false;
     loop {
-        beat.tick().await;
+        ticker.tick().await;
         let metrics = dashboard.upstream.metrics().await;
         match &metrics {
             Err(refusal) if !was_away => log::warn!("{}", refusal.message),

@@ -23,7 +23,8 @@ pub async fn answer(dashboard: &Dashboard, request: http::Request<Incoming>, loc
 
 async fn route(dashboard: &Dashboard, request: http::Request<Incoming>, local: IpAddr) -> Result<Response, Refusal> {
     let (Dashboard { guard, upstream, .. }, (head, body)) = (dashboard, request.into_parts());
-    // Even for a refusal: closing on unread bytes would reset the connection, and could lose the answer.
+    // The body is read even for a refusal, since closing with unread bytes could reset the connection before the
+    // answer.
     let body = read(body).await?;
     guard.check_site(&head.headers, local)?;
     let method = if head.method == Method::HEAD { Method::GET } else { head.method };

@@ -1,5 +1,5 @@
-//! The way to the daemon. Each request has a connection and a thread of its own, so that a restart
-//! needs no handling and a slow request holds up no other.
+//! Sends requests to the daemon. Each has a connection and a thread of its own, so that a restart needs no handling and
+//! a slow request delays no other.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use super::reply::Refusal;
 use crate::client::{Client, ClientError};
 use crate::protocol::{MetricsReply, Request};
 
-/// Under Prometheus's default of 10 s, so that a scrape of a stuck daemon gets a reason.
-const READ_PATIENCE: Duration = Duration::from_secs(8);
+/// This is under Prometheus's default timeout of 10 s, so that a scrape of a stuck daemon gets a reason.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(8);
 const READS_AT_ONCE: usize = 8;
 const CHANGES_AT_ONCE: usize = 4;
 
@@ -47,19 +47,19 @@ impl Upstream {
     }
 
     async fn promptly<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Result<T, Refusal> {
-        let reply = tokio::time::timeout(READ_PATIENCE, self.call(&self.reads, request)).await;
-        reply.map_err(|_| Refusal::away(format!("the daemon has not answered within {READ_PATIENCE:?}")))?
+        let reply = tokio::time::timeout(REPLY_TIMEOUT, self.call(&self.reads, request)).await;
+        reply.map_err(|_| Refusal::away(format!("the daemon has not answered within {REPLY_TIMEOUT:?}")))?
     }
 
     async fn call<T: DeserializeOwned + Send + 'static>(
         &self,
-        room: &Arc<Semaphore>,
+        permits: &Arc<Semaphore>,
         request: Request,
     ) -> Result<T, Refusal> {
-        let (connect, seat) = (Arc::clone(&self.connect), Arc::clone(room).acquire_owned().await);
+        let (connect, permit) = (Arc::clone(&self.connect), Arc::clone(permits).acquire_owned().await);
         let called = tokio::task::spawn_blocking(move || {
-            // The thread keeps the seat, since it goes on after a timeout.
-            let _seat = seat;
+            // The thread keeps the permit, since it goes on after a timeout.
+            let _seat = permit;
             connect().map_err(Refusal::away)?.with_patience(Duration::ZERO).call(&request).map_err(
                 |error| match error {
                     ClientError::Refused(problem) => problem.into(),

@@ -15,20 +15,20 @@ use serde::{Deserialize, Serialize};
 use super::process::{Launch, Watcher, explain, run_process};
 use super::relay::discard;
 use super::tree::{GroupLeader, MARK_VARIABLE, Tree};
-use super::{Trouble, Work};
+use super::{CannotStart, Work};
 use crate::job::{Attempt, JobId, JobSpec, Mark, Report, Stream};
 use crate::outcome::Outcome;
 use crate::store::{Logs, Recorder};
 
 pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// What every command gets of the daemon.
+/// The facts about the daemon and its machine that every command needs.
 #[derive(Clone)]
 pub struct Host {
     home: PathBuf,
     user: OsString,
     socket: PathBuf,
-    slots: PathBuf,
+    pid_folder: PathBuf,
     boot: String,
     logs: Logs,
     pub output_limit: u64,
@@ -44,7 +44,7 @@ impl Host {
             home,
             user,
             socket: socket.to_owned(),
-            slots: state_dir.join("running"),
+            pid_folder: state_dir.join("running"),
             boot: boot.to_owned(),
             logs,
             output_limit,
@@ -52,29 +52,33 @@ impl Host {
     }
 }
 
-/// What a worker writes down of its latest command, for the next daemon. The mark alone would miss
-/// a command that has cleared its environment.
+/// Identifies a worker's latest command, so that the next daemon can find it after a crash. The mark alone would miss a
+/// command that has cleared its environment.
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct PidRecord {
     boot: String,
     mark: Mark,
     leader: GroupLeader,
 }
 
-/// One worker's file for its [`Note`]. It needs no sync: a power cut ends the command too.
+/// One worker's file for its [`PidRecord`]. It needs no sync, since a power cut ends the command too.
 #[derive(Default)]
-pub struct Slot(Option<File>);
+pub struct PidFile(Option<File>);
 
-impl Slot {
-    fn write(&mut self, folder: &Path, note: &Note) -> io::Result<()> {
+impl PidFile {
+    fn write(&mut self, folder: &Path, record: &PidRecord) -> io::Result<()> {
         let file = match self.0.take() {
             Some(file) => file,
             None => {
                 DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(folder.join(note.mark.to_string()))?
+                OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(folder.join(record.mark.to_string()))?
             }
         };
-        self.0.insert(file).write_all_at(format!("{:200}", serde_json::to_string(note)?).as_bytes(), 0)
+        self.0.insert(file).write_all_at(format!("{:200}", serde_json::to_string(record)?).as_bytes(), 0)
     }
 }
 
@@ -82,14 +86,14 @@ impl Slot {
 pub struct Leftovers(BTreeMap<Mark, GroupLeader>);
 
 impl Leftovers {
-    /// Reads the notes on attempts that are `unfinished`, and removes all others.
+    /// Reads the pid files of attempts that are `unfinished`, and removes all others.
     pub fn read(host: &Host, unfinished: impl Fn(Mark) -> bool) -> Self {
         let mut leaders = BTreeMap::new();
-        let entries = fs::read_dir(&host.slots).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&host.pid_folder).into_iter().flatten().flatten();
         for path in entries.filter(|entry| entry.file_name().len() == 32).map(|entry| entry.path()) {
-            let note = fs::read(&path).ok().and_then(|note| serde_json::from_slice::<Note>(&note).ok());
-            match note.filter(|note| note.boot == host.boot && unfinished(note.mark)) {
-                Some(note) => drop(leaders.insert(note.mark, note.leader)),
+            let record = fs::read(&path).ok().and_then(|record| serde_json::from_slice::<PidRecord>(&record).ok());
+            match record.filter(|record| record.boot == host.boot && unfinished(record.mark)) {
+                Some(record) => drop(leaders.insert(record.mark, record.leader)),
                 None => drop(fs::remove_file(path)),
             }
         }
@@ -101,18 +105,18 @@ impl Leftovers {
     }
 }
 
-struct Keeper<'a> {
+struct DaemonWatcher<'a> {
     host: &'a Host,
     id: JobId,
     mark: Mark,
-    slot: &'a mut Slot,
+    pid_file: &'a mut PidFile,
     recorder: Recorder,
 }
 
-impl Watcher for Keeper<'_> {
+impl Watcher for DaemonWatcher<'_> {
     fn spawned(&mut self, _: &mut Child, leader: Option<GroupLeader>) {
-        let note = leader.map(|leader| Note { boot: self.host.boot.clone(), mark: self.mark, leader });
-        if let Some(Err(error)) = note.map(|note| self.slot.write(&self.host.slots, &note)) {
+        let record = leader.map(|leader| PidRecord { boot: self.host.boot.clone(), mark: self.mark, leader });
+        if let Some(Err(error)) = record.map(|record| self.pid_file.write(&self.host.pid_folder, &record)) {
             log::debug!("cannot note a command's pid, so after a crash only its mark will find it: {error}");
         }
     }
@@ -127,7 +131,7 @@ impl Watcher for Keeper<'_> {
     }
 }
 
-pub fn run(work: &Work, spec: &JobSpec, slot: &mut Slot) -> Result<Report, Trouble> {
+pub fn run(work: &Work, spec: &JobSpec, pid_file: &mut PidFile) -> Result<Report, CannotStart> {
     let (host, start) = (&work.setup.host, &work.start);
     let defaults = [("PATH", STANDARD_PATH.into()), ("HOME", host.home.clone().into()), ("USER", host.user.clone())];
     let own = spec.env.iter().flatten().map(|(name, value)| (name.as_str(), value.as_os_str().to_owned()));
@@ -149,30 +153,30 @@ pub fn run(work: &Work, spec: &JobSpec, slot: &mut Slot) -> Result<Report, Troub
         own_group: true,
         timeout: start.timeout,
     };
-    let mut keeper = Keeper {
+    let mut watcher = DaemonWatcher {
         host,
         id: start.id,
         mark: start.grant.mark,
-        slot,
+        pid_file,
         recorder: host.logs.recorder(start.id, start.n, host.output_limit),
     };
-    let (mut report, exited) = run_process(launch, &work.stop, &mut keeper)?;
+    let (mut report, exited) = run_process(launch, &work.stop, &mut watcher)?;
     if let Some(mut exited) = exited {
         if report.outcome != Outcome::Ok {
-            exited.end_leftovers(&mut keeper);
+            exited.end_leftovers(&mut watcher);
         }
         for (_, pipe) in exited.release() {
             report.message.get_or_insert_with(|| "it left processes running, whose later output is not kept".into());
             if let Err(error) = discard(pipe) {
-                keeper.warn(&format!("a process that it left running will get SIGPIPE if it prints: {error}"));
+                watcher.warn(&format!("a process that it left running will get SIGPIPE if it prints: {error}"));
             }
         }
     }
-    if let Some(error) = keeper.recorder.trouble() {
+    if let Some(error) = watcher.recorder.trouble() {
         let lost = format!("{}{}", Attempt::OUTPUT_LOST, explain(error));
         report.message = Some(report.message.map_or(lost.clone(), |message| format!("{message}; {lost}")));
     }
-    Ok(Report { output: keeper.recorder.finish(), ..report })
+    Ok(Report { output: watcher.recorder.finish(), ..report })
 }
 
 fn in_memory(bytes: &[u8]) -> io::Result<Stdio> {
@@ -187,7 +191,7 @@ pub fn reap(work: &Work, leader: Option<GroupLeader>, report: Report) -> Report 
     Report { output: work.setup.host.logs.size(work.start.id, work.start.n), ..report }
 }
 
-/// Ends what is left of these attempts, side by side.
+/// Ends the remaining processes of these attempts, in parallel.
 pub fn end_leftovers(marks: &[Mark], leftovers: &Leftovers) -> io::Result<()> {
     let end = |mark: Mark| move || Tree::new(mark, leftovers.leader(mark), None).end();
     std::thread::scope(|scope| {

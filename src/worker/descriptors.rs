@@ -6,7 +6,7 @@ use std::sync::{PoisonError, RwLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Written while the limit is raised, and read while a command is started.
+/// Locked for writing while the limit is raised, and for reading while a command is started.
 static LIMIT: RwLock<()> = RwLock::new(());
 
 pub(super) fn with_own_limit<T>(spawn: impl FnOnce() -> T) -> T {
@@ -16,7 +16,7 @@ pub(super) fn with_own_limit<T>(spawn: impl FnOnce() -> T) -> T {
 
 /// Moves a descriptor above the soft limit, where it takes no room from attempts. The limit only
 /// bars new descriptors, so it is raised for just that moment.
-pub fn set_aside(fd: &OwnedFd) -> Option<OwnedFd> {
+pub fn move_above_limit(fd: &OwnedFd) -> Option<OwnedFd> {
     let _held = LIMIT.write().unwrap_or_else(PoisonError::into_inner);
     let limit = getrlimit(Resource::Nofile);
     let floor = i32::try_from(limit.current?).ok()?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Assignment, Done, Leftovers, Pool, Setup, Stop, Trouble, Work};
+use super::{Assignment, CannotStart, Done, Leftovers, Pool, Setup, Stop, Work};
 use crate::config::Config;
 use crate::engine::{Capacity, FromWorkers, ToWorkers};
 use crate::job::{JobId, Kind, Mark, Report};
@@ -13,12 +13,12 @@ use crate::scheduler::Start;
 use crate::time::{Instant, Span};
 use crate::wake::{Inbox, Waker};
 
-/// How long no attempt of a kind starts after one could not.
+/// After an attempt could not start, no other of its kind is started for this long.
 const STALL: Span = Span::from_secs(1);
 
 enum Progress {
     Running(Arc<Stop>),
-    /// With no report, it never began.
+    /// The attempt is over. If it has no report, it never began.
     Ended(Option<Box<Report>>),
 }
 
@@ -28,10 +28,10 @@ struct Attempt {
     progress: Progress,
 }
 
-/// Commands and calls have their own, so that neither holds up the other.
+/// The workers of one kind. Commands and calls each have their own, so that neither delays the other.
 struct Workers {
     pool: Pool,
-    /// A call that was given up still has its thread.
+    /// How many threads are busy. This includes those of calls that were reported as interrupted.
     in_use: u32,
     stalled_until: Option<Instant>,
 }
@@ -44,10 +44,10 @@ pub struct Executor {
     attempts: BTreeMap<Mark, Attempt>,
     running: usize,
     done: Inbox<Done>,
-    /// What the machine was last short of, and until when that is not news.
+    /// The machine's last shortage, and the time until which the same one is not logged again.
     shortage: (String, Instant),
     is_stopping: bool,
-    /// What the engine was last told.
+    /// The capacity that was last reported to the engine.
     offered: Option<Capacity>,
     outbox: Vec<FromWorkers>,
 }
@@ -82,7 +82,7 @@ impl Executor {
         match message {
             ToWorkers::Start { start, .. } if self.is_stopping => self.give_back(&start),
             ToWorkers::Start { start, spec, nonce } => {
-                if let Err(Trouble(cause)) = self.begin(*start, Assignment::Attempt { spec, nonce }) {
+                if let Err(CannotStart(cause)) = self.begin(*start, Assignment::Attempt { spec, nonce }) {
                     self.refuse(&start, cause, now);
                 }
             }
@@ -104,9 +104,9 @@ impl Executor {
         }
     }
 
-    fn begin(&mut self, start: Start, assignment: Assignment) -> Result<(), Trouble> {
+    fn begin(&mut self, start: Start, assignment: Assignment) -> Result<(), CannotStart> {
         let workers = &mut self.workers[start.kind as usize];
-        workers.pool.staff(workers.in_use + 1)?;
+        workers.pool.ensure_threads(workers.in_use + 1)?;
         workers.in_use += 1;
         self.running += 1;
         let stop = Arc::<Stop>::default();
@@ -117,12 +117,12 @@ impl Executor {
     }
 
     /// Ends what these attempts left running when the last daemon died.
-    pub fn reap(&mut self, left: Vec<Start>) -> Result<(), Trouble> {
+    pub fn reap(&mut self, left: Vec<Start>) -> Result<(), CannotStart> {
         let leftovers = Leftovers::read(&self.setup.host, |mark| left.iter().any(|start| start.grant.mark == mark));
         left.into_iter().try_for_each(|start| self.begin(start, Assignment::Reap(leftovers.leader(start.grant.mark))))
     }
 
-    /// Gives back an attempt that the machine is too short of something to begin.
+    /// Returns an attempt to the engine, because the machine lacks the resources to begin it.
     pub fn refuse(&mut self, start: &Start, cause: String, now: Instant) {
         self.stall(start, cause, now);
         self.give_back(start);
@@ -155,7 +155,7 @@ impl Executor {
     pub fn receive(&mut self, now: Instant) {
         for Done { start, result } in self.done.take() {
             self.workers[start.kind as usize].in_use -= 1;
-            if let Err(Trouble(cause)) = &result {
+            if let Err(CannotStart(cause)) = &result {
                 self.stall(&start, cause.clone(), now);
             }
             self.end(start.grant.mark, result.ok());
@@ -180,7 +180,7 @@ impl Executor {
         self.is_stopping = true;
     }
 
-    /// What the engine has yet to hear.
+    /// Takes the messages that have not yet been sent to the engine.
     pub fn take_messages(&mut self, now: Instant) -> Vec<FromWorkers> {
         let mut kinds = Vec::new();
         for (kind, workers) in Kind::ALL.iter().zip(&mut self.workers) {

@@ -20,29 +20,29 @@ use crate::config::Config;
 use crate::job::{JobSpec, Kind, Mark, Report};
 use crate::outcome::Outcome;
 use crate::scheduler::Start;
-use command::Slot;
+use command::PidFile;
 
 pub use call::HttpClient;
 pub use command::{Host, Leftovers, end_leftovers};
-pub use descriptors::set_aside;
+pub use descriptors::move_above_limit;
 pub use executor::Executor;
 pub use process::{Exited, Launch, Watcher, run_process};
 pub use relay::relay;
 pub use stop::Stop;
 pub use tree::{GroupLeader, MARK_VARIABLE};
 
-/// The daemon's machine kept an attempt from beginning. That is not the job's fault.
+/// Why the daemon's machine could not begin an attempt. This does not count against the job.
 #[derive(Debug, Clone)]
-pub struct Trouble(pub String);
+pub struct CannotStart(pub String);
 
-impl Trouble {
+impl CannotStart {
     /// Whether an error says that the machine is short of something.
     fn is_shortage(error: &std::io::Error) -> bool {
         matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ENOBUFS))
     }
 }
 
-impl From<std::io::Error> for Trouble {
+impl From<std::io::Error> for CannotStart {
     fn from(error: std::io::Error) -> Self {
         Self(error.to_string())
     }
@@ -80,10 +80,10 @@ pub struct Work {
 
 pub struct Done {
     pub start: Start,
-    pub result: Result<Report, Trouble>,
+    pub result: Result<Report, CannotStart>,
 }
 
-type Tell = Arc<dyn Fn(Done) + Send + Sync>;
+type OnDone = Arc<dyn Fn(Done) + Send + Sync>;
 
 /// The workers of one kind. Threads are made as they are needed, and then stay.
 pub struct Pool {
@@ -91,28 +91,28 @@ pub struct Pool {
     inbox: Sender<Work>,
     work: Receiver<Work>,
     threads: u32,
-    tell: Tell,
+    on_done: OnDone,
 }
 
 impl Pool {
-    pub fn new(kind: Kind, tell: impl Fn(Done) + Send + Sync + 'static) -> Self {
+    pub fn new(kind: Kind, on_done: impl Fn(Done) + Send + Sync + 'static) -> Self {
         let (inbox, work) = crossbeam_channel::unbounded();
-        Self { kind, inbox, work, threads: 0, tell: Arc::new(tell) }
+        Self { kind, inbox, work, threads: 0, on_done: Arc::new(on_done) }
     }
 
-    /// The scheduler bounds what is sent here, by granting no more than there are workers.
+    /// Queues an attempt. The channel needs no bound, since the scheduler grants no more than there are workers.
     pub fn send(&self, work: Work) {
-        // The pool itself holds the other end.
+        // This cannot fail, since the pool itself holds the receiver.
         drop(self.inbox.send(work));
     }
 
-    /// Sees to it that `busy` attempts can run at once.
-    pub fn staff(&mut self, busy: u32) -> Result<(), Trouble> {
+    /// Starts threads until `busy` attempts can run at once.
+    pub fn ensure_threads(&mut self, busy: u32) -> Result<(), CannotStart> {
         while self.threads < busy {
-            let (work, tell) = (self.work.clone(), Arc::clone(&self.tell));
+            let (work, on_done) = (self.work.clone(), Arc::clone(&self.on_done));
             std::thread::Builder::new().name(self.kind.to_string()).spawn(move || {
-                let mut slot = Slot::default();
-                work.iter().for_each(|work| tell(survive(&work, |work| carry_out(work, &mut slot))));
+                let mut pid_file = PidFile::default();
+                work.iter().for_each(|work| on_done(catch_panic(&work, |work| carry_out(work, &mut pid_file))));
             })?;
             self.threads += 1;
         }
@@ -120,32 +120,32 @@ impl Pool {
     }
 }
 
-fn carry_out(work: &Work, slot: &mut Slot) -> Result<Report, Trouble> {
+fn carry_out(work: &Work, pid_file: &mut PidFile) -> Result<Report, CannotStart> {
     match &work.assignment {
         Assignment::Reap(leader) => {
             Ok(command::reap(work, *leader, Report::saying(Outcome::Lost, "the daemon died during this attempt")))
         }
         Assignment::Attempt { spec, nonce } => match (&spec.http, nonce) {
             (Some(http), Some(nonce)) => {
-                work.setup.http_client.call(http, *nonce, work.start.timeout, &work.stop).and_then(unless_starved)
+                work.setup.http_client.call(http, *nonce, work.start.timeout, &work.stop).and_then(check_descriptors)
             }
-            _ => command::run(work, spec, slot),
+            _ => command::run(work, spec, pid_file),
         },
     }
 }
 
-/// With no descriptor to read its settings through, the C library says that a name is not known.
-/// Nothing was sent then, so the attempt can be taken back.
-fn unless_starved(report: Report) -> Result<Report, Trouble> {
+/// When descriptors run out, the C library reports a host as unknown. This turns such a report into an error, so that
+/// the attempt is taken back. That is safe, since nothing was sent.
+fn check_descriptors(report: Report) -> Result<Report, CannotStart> {
     if report.message.as_ref().is_some_and(|message| message.starts_with("failed to lookup address")) {
-        // As many as the call held, and as many again for the look-up itself.
+        // Checks for four free descriptors: the two that the call held, and two for the look-up.
         drop((std::io::pipe()?, std::io::pipe()?));
     }
     Ok(report)
 }
 
 /// A panic is retryd's own bug, so it costs the job no attempt, and leaves nothing running.
-fn survive(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, Trouble>) -> Done {
+fn catch_panic(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, CannotStart>) -> Done {
     let result = catch_unwind(AssertUnwindSafe(|| carry_out(work))).unwrap_or_else(|_| {
         let report = Report::saying(Outcome::Interrupted, "retryd's worker panicked, which is a bug");
         Ok(command::reap(work, None, Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }))
@@ -188,7 +188,7 @@ mod tests {
         let mut child = command.stdin(piped()).stdout(piped()).spawn().unwrap();
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
 
-        let done = survive(&work, |_| panic!("a bug in the worker"));
+        let done = catch_panic(&work, |_| panic!("a bug in the worker"));
         assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
         let report = done.result.unwrap();
         assert_eq!((done.start.grant.mark, report.outcome), (mark, Outcome::Interrupted));

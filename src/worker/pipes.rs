@@ -17,7 +17,7 @@ const TAIL: usize = 4096;
 const CHUNK: usize = 64 << 10;
 
 pub struct Pipes {
-    /// By stream, until it ends.
+    /// Each stream's pipe, until that has ended.
     open: [Option<File>; 2],
     pub tails: [Vec<u8>; 2],
 }
@@ -33,7 +33,7 @@ impl Pipes {
         let pipes = self.open.iter().flatten().map(AsFd::as_fd);
         let mut fds: Vec<_> =
             pipes.chain(others.iter().copied()).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        // An interrupted wait looks like an idle one, and the caller comes again.
+        // An interrupted wait is treated as one with no output, since the caller loops.
         let _ = poll(&mut fds, wait.and_then(|wait| wait.try_into().ok()).as_ref());
         let mut events = fds.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
         for &stream in Stream::ALL {
@@ -83,15 +83,15 @@ impl Pipes {
 
     /// The pipe must be ready, or this blocks.
     fn read(&mut self, stream: Stream, most: usize, watcher: &mut impl Watcher) {
-        let slot = &mut self.open[stream as usize];
-        let Some(pipe) = slot else { return };
+        let pid_file = &mut self.open[stream as usize];
+        let Some(pipe) = pid_file else { return };
         let mut buffer = vec![0; most];
         match pipe.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => *slot = None,
+            Ok(0) | Err(_) => *pid_file = None,
             Ok(len) => {
                 if !watcher.output(stream, &buffer[..len]) {
-                    *slot = None;
+                    *pid_file = None;
                 }
                 let tail = &mut self.tails[stream as usize];
                 tail.extend(&buffer[len.saturating_sub(TAIL)..len]);

@@ -16,13 +16,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::pipes::Pipes;
 use super::tree::{Ending, GroupLeader, OwnChild, Tree};
 use super::umask::{self, ThreadUmask};
-use super::{Stop, Trouble};
+use super::{CannotStart, Stop};
 use crate::job::{Bytes, Mark, Report, Stream, Umask};
 use crate::outcome::Outcome;
 use crate::text::shorten;
 use crate::time::Span;
 
-/// How long what a command leaves behind gets to finish by itself, as a `tee` of its output does.
+/// How long the processes that a command leaves behind, such as a `tee` of its output, get to finish by themselves.
 const GRACE: Duration = Duration::from_secs(1);
 const NO_INTERPRETER: &str = "its interpreter is missing; check its #! line, also for a Windows line end";
 
@@ -43,7 +43,7 @@ pub struct Launch<'a> {
 
 pub trait Watcher {
     fn spawned(&mut self, child: &mut Child, leader: Option<GroupLeader>);
-    /// With `false`, nobody reads that stream any more, and the command's pipe is closed.
+    /// Takes a piece of output. Returning `false` closes the command's pipe, for a stream that has lost its reader.
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool;
     /// Says why the attempt is taking longer than it should.
     fn warn(&mut self, warning: &str);
@@ -64,7 +64,7 @@ impl Exited {
         self.pipes.finish(Instant::now(), watcher);
     }
 
-    /// Lets the processes that are left run on. Gives the pipes that they hold, which need a reader.
+    /// Lets the processes that are left run on. Returns the pipes that they hold, which need a reader.
     pub fn release(mut self) -> Vec<(Stream, File)> {
         drop(self.child.wait());
         self.pipes.into_open()
@@ -94,15 +94,15 @@ pub fn run_process(
     launch: Launch<'_>,
     stop: &Stop,
     watcher: &mut impl Watcher,
-) -> Result<(Report, Option<Exited>), Trouble> {
-    let bell = stop.bell()?;
+) -> Result<(Report, Option<Exited>), CannotStart> {
+    let stop_fd = stop.stop_fd()?;
     if let Some(outcome) = stop.asked() {
         return Ok((Report::new(outcome), None));
     }
     let (mark, has_group, timeout) = (launch.mark, launch.own_group, launch.timeout);
     let mut child = match spawn(launch) {
         Ok(child) => child,
-        Err((_, error)) if Trouble::is_shortage(&error) => return Err(error.into()),
+        Err((_, error)) if CannotStart::is_shortage(&error) => return Err(error.into()),
         Err((what, error)) => {
             return Ok((Report::saying(Outcome::Spawn, format!("{}: {}", shorten(&what, 200), explain(&error))), None));
         }
@@ -113,11 +113,11 @@ pub fn run_process(
     let leader = GroupLeader::of(child.id());
     watcher.spawned(&mut child, leader);
     let handle = pidfd_open(own.pid, PidfdFlags::empty()).ok();
-    let wakers: Vec<_> = handle.iter().map(AsFd::as_fd).chain([bell.as_fd()]).collect();
+    let wakers: Vec<_> = handle.iter().map(AsFd::as_fd).chain([stop_fd.as_fd()]).collect();
     let mut pipes = Pipes::of(&mut child);
     let outcome = loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        // With no pidfd to wait on, look for the exit now and then.
+        // With no pidfd to wait on, the exit has to be polled for.
         let wait = left.into_iter().chain(handle.is_none().then_some(Duration::from_millis(20))).min();
         pipes.pump(&wakers, wait, watcher);
         if let Some(outcome) =
@@ -129,7 +129,7 @@ pub fn run_process(
     let mut exited = Exited { child, tree: Tree::new(mark, leader, Some(own)), pipes };
     let grace = Instant::now() + GRACE;
     let message = match outcome {
-        // A success is spared the search through /proc, so only its pipes tell of what is left.
+        // After a success /proc is not searched, so only open pipes show that processes remain.
         Outcome::Ok => {
             exited.pipes.finish(grace, watcher);
             None
@@ -155,13 +155,13 @@ pub fn run_process(
     Ok((report, Some(exited)))
 }
 
-/// On failure, also gives what could not be used.
+/// An error comes with the name of what could not be used.
 fn spawn(launch: Launch<'_>) -> Result<Child, (String, io::Error)> {
     let name = launch.argv.first().map(Bytes::as_os_str).unwrap_or_default();
     // Under `sudo -u`, we may be in a directory that we could not enter.
     let moves = launch.cwd != Path::new(".");
     let blame = |error: io::Error| match access(launch.cwd.join("."), Access::EXEC_OK) {
-        Err(cause) if moves && !Trouble::is_shortage(&error) => {
+        Err(cause) if moves && !CannotStart::is_shortage(&error) => {
             (format!("cannot enter {}", launch.cwd.display()), cause.into())
         }
         _ => (format!("cannot run {}", name.display()), error),

@@ -14,7 +14,7 @@ pub struct Stop(Mutex<Inner>);
 #[derive(Default)]
 struct Inner {
     asked: Option<Outcome>,
-    bell: Option<Arc<OwnedFd>>,
+    stop_fd: Option<Arc<OwnedFd>>,
 }
 
 impl Stop {
@@ -22,13 +22,13 @@ impl Stop {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The first outcome that is asked for stands.
+    /// Asks the attempt to end with `outcome`. If this is called again, the first outcome is kept.
     pub fn ask(&self, outcome: Outcome) {
         let mut inner = self.lock();
         inner.asked.get_or_insert(outcome);
-        if let Some(bell) = &inner.bell {
-            // It fails only when the count is about to overflow, and then it is ringing anyway.
-            let _ = rustix::io::write(bell, &1_u64.to_ne_bytes());
+        if let Some(stop_fd) = &inner.stop_fd {
+            // The write fails only if the counter would overflow, and then the descriptor is already readable.
+            let _ = rustix::io::write(stop_fd, &1_u64.to_ne_bytes());
         }
     }
 
@@ -37,9 +37,9 @@ impl Stop {
     }
 
     /// A descriptor that any later [`ask`](Self::ask) makes readable.
-    pub(super) fn bell(&self) -> io::Result<Arc<OwnedFd>> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        self.lock().bell = Some(Arc::clone(&bell));
-        Ok(bell)
+    pub(super) fn stop_fd(&self) -> io::Result<Arc<OwnedFd>> {
+        let stop_fd = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        self.lock().stop_fd = Some(Arc::clone(&stop_fd));
+        Ok(stop_fd)
     }
 }

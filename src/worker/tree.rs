@@ -17,13 +17,13 @@ use rustix::process::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Trouble;
+use super::CannotStart;
 use crate::job::Mark;
 use crate::outcome::Outcome;
 
 pub const MARK_VARIABLE: &str = "RETRYD_MARK";
-/// From `SIGTERM` to `SIGKILL`.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long processes get between `SIGTERM` and `SIGKILL`.
+const KILL_DELAY: Duration = Duration::from_secs(5);
 /// How long a process that we may signal gets to pass `SIGTERM` on to one that we may not.
 const FORWARDING: Duration = Duration::from_secs(1);
 /// The pause between two scans doubles from the first of these to the second.
@@ -31,7 +31,7 @@ const FIRST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-/// One process, for as long as the machine is up.
+/// Identifies one process until the machine reboots, even if its pid is reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GroupLeader {
     pid: i32,
@@ -83,7 +83,7 @@ impl OwnChild {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Signalled,
-    /// We are not permitted to signal this process, so it runs for as long as it likes.
+    /// We are not permitted to signal this process, so we can only wait for it to exit.
     Refused(Pid),
 }
 
@@ -115,7 +115,7 @@ fn stat(pid: i32) -> io::Result<Stat> {
 /// A process that has gone, or is not ours to read, is no error. A shortage of descriptors is.
 fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     match read {
-        Err(error) if Trouble::is_shortage(&error) => Err(error),
+        Err(error) if CannotStart::is_shortage(&error) => Err(error),
         read => Ok(read.ok()),
     }
 }
@@ -124,29 +124,36 @@ pub struct Tree {
     mark: String,
     leader: Option<GroupLeader>,
     child: Option<OwnChild>,
-    /// A process stays the attempt's when the parent that proved it has gone.
+    /// The processes known to be the attempt's. They stay so after the parent that proved it has exited.
     proven: BTreeSet<GroupLeader>,
     /// How many scans in a row have found nothing, but could not be sure.
-    doubts: u32,
+    unsure_scans: u32,
     /// Once no process is left, none can appear, so there are no more scans.
     is_empty: bool,
 }
 
 struct Scan {
-    living: Vec<GroupLeader>,
+    find_processes: Vec<GroupLeader>,
     /// False if a process was caught between a fork, an exec and an exit.
     settled: bool,
 }
 
 impl Tree {
     pub fn new(mark: Mark, leader: Option<GroupLeader>, child: Option<OwnChild>) -> Self {
-        Self { mark: mark.to_string(), leader, child, proven: leader.into_iter().collect(), doubts: 0, is_empty: false }
+        Self {
+            mark: mark.to_string(),
+            leader,
+            child,
+            proven: leader.into_iter().collect(),
+            unsure_scans: 0,
+            is_empty: false,
+        }
     }
 
     /// Sends no signal, and returns once no process is left or at `deadline`. `pause` must wait about that long.
     pub fn wait(&mut self, deadline: Instant, mut pause: impl FnMut(Duration)) {
         let mut wait = FIRST_PAUSE;
-        while self.living().is_some()
+        while self.find_processes().is_some()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             pause(wait.min(left));
@@ -166,31 +173,31 @@ impl Tree {
         let mut wait = FIRST_PAUSE;
         let mut has_asked = false;
         let mut has_warned = false;
-        while let Some(living) = self.living() {
-            if began.elapsed() >= PATIENCE {
-                self.signal(&living, Signal::KILL);
-            } else if !has_asked && !living.is_empty() {
-                // Only once: what a process starts in order to clean up must be let be.
+        while let Some(find_processes) = self.find_processes() {
+            if began.elapsed() >= KILL_DELAY {
+                self.signal(&find_processes, Signal::KILL);
+            } else if !has_asked && !find_processes.is_empty() {
+                // `SIGTERM` is sent only once, so that it misses what a process starts in order to clean up.
                 has_asked = true;
-                self.signal(&living, Signal::TERM);
-                self.signal(&living, Signal::CONT);
+                self.signal(&find_processes, Signal::TERM);
+                self.signal(&find_processes, Signal::CONT);
             }
-            let pids = living.iter().filter_map(|process| Pid::from_raw(process.pid));
+            let pids = find_processes.iter().filter_map(|process| Pid::from_raw(process.pid));
             let refusing: Vec<_> = pids.filter(|pid| test_kill_process(*pid) == Err(Errno::PERM)).collect();
             if let Some(pid) = refusing.first()
                 && ending == Ending::Signalled
-                && (refusing.len() == living.len() || began.elapsed() >= FORWARDING)
+                && (refusing.len() == find_processes.len() || began.elapsed() >= FORWARDING)
             {
                 ending = Ending::Refused(*pid);
             }
-            if began.elapsed() > PATIENCE * 3 && !has_warned {
+            if began.elapsed() > KILL_DELAY * 3 && !has_warned {
                 has_warned = true;
                 log::warn!(
                     "an attempt has processes that cannot be ended; its job waits for them ({MARK_VARIABLE}={})",
                     self.mark
                 );
             }
-            let until_kill = PATIENCE.checked_sub(began.elapsed());
+            let until_kill = KILL_DELAY.checked_sub(began.elapsed());
             pause(until_kill.map_or(wait, |left| left.min(wait)), ending);
             wait = (wait * 2).min(if has_warned { Duration::from_secs(1) } else { LONGEST_PAUSE });
         }
@@ -203,34 +210,34 @@ impl Tree {
         self.child.filter(|child| child.has_group).map(|child| child.pid)
     }
 
-    /// The processes that one scan finds, or nothing once it is sure that none is left.
-    fn living(&mut self) -> Option<Vec<GroupLeader>> {
+    /// Scans for the attempt's processes. Returns `None` once it is certain that none is left.
+    fn find_processes(&mut self) -> Option<Vec<GroupLeader>> {
         if self.is_empty {
             return None;
         }
-        let Ok(Scan { mut living, settled }) = self.scan() else { return Some(Vec::new()) };
+        let Ok(Scan { mut find_processes, settled }) = self.scan() else { return Some(Vec::new()) };
         // /proc may be missing, or may hide a command that has become another user's.
         if let Some(child) = self.child.filter(|child| child.outcome().is_none())
-            && !living.iter().any(|process| process.pid == child.pid.as_raw_pid())
+            && !find_processes.iter().any(|process| process.pid == child.pid.as_raw_pid())
         {
-            living.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
+            find_processes.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
         }
-        if living.is_empty() {
-            self.is_empty = settled || self.doubts >= 3;
-            self.doubts += 1;
+        if find_processes.is_empty() {
+            self.is_empty = settled || self.unsure_scans >= 3;
+            self.unsure_scans += 1;
         } else {
-            self.doubts = 0;
+            self.unsure_scans = 0;
         }
-        (!self.is_empty).then_some(living)
+        (!self.is_empty).then_some(find_processes)
     }
 
-    fn signal(&self, living: &[GroupLeader], signal: Signal) {
+    fn signal(&self, find_processes: &[GroupLeader], signal: Signal) {
         // A signal to the group also reaches what was forked since the scan.
         let group = self.own_group();
         if let Some(group) = group {
             let _ = kill_process_group(group, signal);
         }
-        for process in living {
+        for process in find_processes {
             let Some(pid) = Pid::from_raw(process.pid) else { continue };
             if group.is_some() && getpgid(Some(pid)).ok() == group {
                 continue;
@@ -283,7 +290,10 @@ impl Tree {
             }
         }
         self.proven = ours.iter().map(|process| process.id).collect();
-        Ok(Scan { living: ours.iter().filter(|process| !process.is_dead).map(|process| process.id).collect(), settled })
+        Ok(Scan {
+            find_processes: ours.iter().filter(|process| !process.is_dead).map(|process| process.id).collect(),
+            settled,
+        })
     }
 
     /// `retryd run` inside a job adds its own mark to the job's, so the variable is a list.

@@ -19,7 +19,7 @@ pub struct ThreadUmask {
 }
 
 impl ThreadUmask {
-    /// Gives nothing where `unshare` is refused, as it is by Docker's default seccomp profile.
+    /// Returns `None` where `unshare` is refused, as it is by Docker's default seccomp profile.
     pub fn set(mask: Umask) -> Option<Self> {
         // SAFETY: it takes no pointer, and `CLONE_FS` copies only the thread's root, directory and umask.
         let is_private = unsafe { libc::unshare(libc::CLONE_FS) } == 0;

@@ -38,7 +38,7 @@ pub fn line(text: impl Display) -> io::Result<()> {
     anstream::stdout().write_all(format!("{text}\n").as_bytes())
 }
 
-/// JSON has no need of the characters that steer a terminal, since it can escape any.
+/// One line of JSON, with every character that could control a terminal escaped.
 pub fn json_line(value: &impl Serialize) -> io::Result<String> {
     let mut line = String::new();
     for c in serde_json::to_string(value)?.chars() {
@@ -55,7 +55,7 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     io::stdout().write_all(json_line(value)?.as_bytes())
 }
 
-/// Says something beside the result, on stderr. If nobody can be told, the command goes on.
+/// Prints a note on stderr. A failure to write it is ignored.
 pub fn note(message: &str) {
     drop(anstream::stderr().write_all(format!("{DIM}retryd:{DIM:#} {}\n", printable(message)).as_bytes()));
 }
@@ -64,7 +64,7 @@ pub fn complain(message: &str) {
     drop(anstream::stderr().write_all(format!("{BAD}retryd:{BAD:#} {}\n", printable(message)).as_bytes()));
 }
 
-/// Text that may be anyone's, made safe and styled.
+/// Escapes untrusted text, and styles it.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", printable(&text.to_string()))
 }

@@ -10,7 +10,7 @@ use super::{BOLD, PLAIN};
 use crate::text::printable;
 
 const GAP: usize = 2;
-/// A column gives way down to this before others do.
+/// No column is narrowed below this width while another is wider.
 const NARROW: usize = 12;
 
 pub struct Cell(String, Style);

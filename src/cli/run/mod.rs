@@ -23,7 +23,7 @@ use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, FinalStates, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
-use crate::worker::{Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Trouble, Watcher, run_process};
+use crate::worker::{CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, run_process};
 use output::Stdout;
 use replay::{Feed, Replay};
 use signals::Signals;
@@ -145,9 +145,9 @@ impl Runner {
             while let Some(change) = changes.pop_front() {
                 match change {
                     Change::Started(start) => {
-                        let (report, rest) = self
-                            .attempt(&start)
-                            .map_err(|Trouble(cause)| Failure::Refused(format!("cannot start the attempt: {cause}")))?;
+                        let (report, rest) = self.attempt(&start).map_err(|CannotStart(cause)| {
+                            Failure::Refused(format!("cannot start the attempt: {cause}"))
+                        })?;
                         ended = Some(rest);
                         scheduler.report(start.id, report, clock.now());
                         changes.extend(scheduler.take_changes());
@@ -163,12 +163,12 @@ impl Runner {
                 }
             }
             if scheduler.unfinished() > 0 {
-                self.signals.obey();
+                self.signals.exit_if_signalled();
             }
         }
     }
 
-    fn attempt(&self, start: &Start) -> std::result::Result<(Report, Ended<'_>), Trouble> {
+    fn attempt(&self, start: &Start) -> std::result::Result<(Report, Ended<'_>), CannotStart> {
         static KEY: std::sync::LazyLock<Mark> = std::sync::LazyLock::new(|| Mark(rand::random()));
         let stop = self.signals.new_stop();
         let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
@@ -207,7 +207,7 @@ impl Runner {
         let delivered = self.signals.at_once(|| streams.stdout.deliver());
         output::pass_on(pipes, true);
         if outcome != Outcome::Ok {
-            self.signals.obey();
+            self.signals.exit_if_signalled();
         }
         input?;
         match delivered {
@@ -230,7 +230,7 @@ impl Runner {
         start: &Start,
         stop: &Stop,
         streams: &mut Streams<'_>,
-    ) -> std::result::Result<(Report, Option<Exited>), Trouble> {
+    ) -> std::result::Result<(Report, Option<Exited>), CannotStart> {
         let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         env.extend(self.spec.env.iter().flatten().map(|(name, value)| (name.into(), value.as_os_str().to_owned())));
         env.insert("RETRYD_ATTEMPT".into(), start.n.to_string().into());
@@ -251,7 +251,7 @@ impl Runner {
         run_process(launch, stop, streams)
     }
 
-    /// Gives the outcome, with its message if the user has not seen that go by.
+    /// Reports a failed attempt. Returns its outcome, and a description with any message that the user has not seen.
     fn tell(&self, Tried { attempt, next_at, .. }: Tried, goes_on: bool) -> (Outcome, String) {
         let outcome = attempt.outcome.unwrap_or(Outcome::Lost);
         let message = attempt.message.filter(|_| !matches!(outcome, Outcome::Exit(_) | Outcome::Signal(_)));

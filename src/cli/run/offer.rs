@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, tee};
 
-/// The command's pipe, and how many bytes were copied into it, until that is settled.
+/// The command's pipe, and how many bytes were copied into it, until [`settle`](Self::settle) takes them.
 #[derive(Default)]
 pub struct Offer(Mutex<Option<(OwnedFd, usize)>>);
 
@@ -22,7 +22,7 @@ impl Offer {
     }
 
     /// Copies the first bytes of `source` to `pipe`, and waits until they are read or never will be.
-    /// Gives how many they were, 0 if the command has gone first, and nothing if `source` has ended
+    /// Returns how many they were, 0 if the command has gone first, and nothing if `source` has ended
     /// or cannot be copied from.
     pub fn make(&self, source: &File, pipe: &ChildStdin) -> Option<usize> {
         let (size, own) = (fcntl_getpipe_size(pipe).ok()?, pipe.as_fd().try_clone_to_owned().ok()?);

@@ -34,18 +34,18 @@ pub fn has_lost_its_reader() -> bool {
 
 /// Where one attempt's stdout goes.
 pub enum Stdout {
-    /// To ours, as it comes.
+    /// It is written to our stdout as it comes.
     Live,
-    /// To the spool, until it is known whether another attempt follows.
+    /// It is held in the spool, until it is known whether another attempt follows.
     Held(Spool),
-    /// To ours, since the spool had no room. No attempt may follow, or the reader would get both.
+    /// It is written to our stdout, since the spool was full. No attempt may follow, or the reader would get both.
     Overflowed,
-    /// Nowhere, since ours has failed. No attempt may follow.
+    /// It is discarded, since writing to our stdout has failed. No attempt may follow.
     Failed(io::Error),
 }
 
 impl Stdout {
-    /// Gives whether it can take more.
+    /// Returns whether it can take more.
     pub fn write(&mut self, bytes: &[u8]) -> bool {
         if let Self::Held(spool) = self {
             if has_lost_its_reader() {
@@ -104,7 +104,7 @@ impl Stdout {
     }
 }
 
-/// Gives whether stderr still has a reader. Any other error has nowhere to be reported.
+/// Returns whether stderr still has a reader. Any other error has nowhere to be reported.
 pub fn write_stderr(bytes: &[u8]) -> bool {
     !write_all(io::stderr(), bytes).is_err_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

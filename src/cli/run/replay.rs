@@ -22,11 +22,11 @@ pub enum Replay {
 /// What has been read of a pipe so far. It is read only once an attempt reads it, and only as fast,
 /// so a pipe that never ends holds nothing up.
 pub struct Spool {
-    /// The source, if it can be looked into without taking from it.
+    /// The source, if it is a pipe, whose bytes can be copied without consuming them.
     fifo: Option<File>,
-    /// With none, it has ended.
+    /// This is `None` once the source has ended.
     source: Mutex<Option<Box<dyn Read + Send>>>,
-    /// It has no name, and is made when the first byte comes.
+    /// A temporary file with no name, which is made when the first byte comes.
     file: OnceLock<File>,
     len: AtomicU64,
     trouble: OnceLock<String>,
@@ -35,7 +35,7 @@ pub struct Spool {
 impl Spool {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if offset == self.len.load(Ordering::Acquire) {
-            // The feeder of an earlier attempt may be in here, and then gets the bytes for us.
+            // An earlier attempt's feeder may hold this lock. The bytes that it reads then serve us too.
             let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(reader) = source.as_mut().filter(|_| offset == self.len.load(Ordering::Acquire)) {
                 match reader.read(buffer)? {
@@ -83,7 +83,7 @@ impl Spool {
     }
 }
 
-/// One attempt's feeding. It must be dropped when the attempt has ended.
+/// Feeds stdin to one attempt. It must be dropped when the attempt has ended.
 pub struct Feed(Arc<Spool>, Arc<Offer>);
 
 impl Drop for Feed {
@@ -132,7 +132,7 @@ impl Replay {
         Some(feed)
     }
 
-    /// An attempt that got only part of its input must not pass for a success.
+    /// Fails if stdin could not be replayed, so that an attempt with partial input is not taken for a success.
     pub fn check(&self) -> io::Result<()> {
         match self {
             Self::Spool(spool) => spool.trouble.get().map_or(Ok(()), |cause| {

@@ -14,7 +14,7 @@ use crate::worker::Stop;
 struct State {
     caught: Option<i32>,
     stop: Arc<Stop>,
-    /// Whether there is nothing to clean up, and no way to interrupt.
+    /// Whether a signal ends `run` at once, because there is nothing to clean up and no way to interrupt.
     at_once: bool,
 }
 
@@ -81,8 +81,8 @@ impl Signals {
         self.lock().caught.is_some()
     }
 
-    /// Dies of the signal that has come, so that a calling shell stops too.
-    pub fn obey(&self) {
+    /// Ends the process with the signal that it has received, so that a calling shell stops too.
+    pub fn exit_if_signalled(&self) {
         if let Some(signal) = self.lock().caught {
             die_of(signal);
         }

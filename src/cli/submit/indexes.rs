@@ -26,7 +26,7 @@ pub fn translate(job: &mut JobSpec, place: usize, chunk_start: usize, receipts: 
             match receipts.get(index) {
                 // A dry run has checked that job already, and has no id for it.
                 None => {}
-                // A success that holds its key needs no waiting for, and may have been removed.
+                // The parent has already succeeded, and may have been removed, so it is left out.
                 Some(Receipt { duplicate: true, state: Some(State::Succeeded), .. }) => {}
                 Some(receipt) => parents.0.push(receipt.id),
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Left;
+use super::Affected;
 use crate::job::{JobId, Parent};
 
 #[derive(Default)]
@@ -29,10 +29,10 @@ impl After {
         }
     }
 
-    pub fn remove(&mut self, id: JobId, succeeded: bool) -> Left {
-        let mut left = Left::default();
+    pub fn remove(&mut self, id: JobId, succeeded: bool) -> Affected {
+        let mut affected = Affected::default();
         if self.open.is_empty() {
-            return left;
+            return affected;
         }
         self.open.remove(&id);
         for (_, parent) in self.parents.extract_if(all_of(id), |_| true) {
@@ -41,16 +41,16 @@ impl After {
         for ((_, child), any) in self.children.extract_if(all_of(id), |_, _| true) {
             if !(succeeded || any) {
                 // It stays blocked until it is ended too.
-                left.doomed.push(child);
+                affected.cannot_run.push(child);
                 continue;
             }
             self.parents.remove(&(child, id));
             match self.open.get_mut(&child) {
                 Some(open) if *open > 1 => *open -= 1,
-                _ => left.freed.extend(self.open.remove(&child).map(|_| child)),
+                _ => affected.freed.extend(self.open.remove(&child).map(|_| child)),
             }
         }
-        left
+        affected
     }
 
     /// The first parent that `child` waits for, and how many there are.

@@ -25,11 +25,11 @@ pub enum Blocker {
 
 /// What a job's ending means for others.
 #[derive(Default)]
-pub struct Left {
-    /// Those that may now be free.
+pub struct Affected {
+    /// The jobs that may no longer be blocked.
     pub freed: Vec<JobId>,
-    /// Those that needed it to succeed.
-    pub doomed: Vec<JobId>,
+    /// The jobs that needed it to succeed.
+    pub cannot_run: Vec<JobId>,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub struct Relations {
 }
 
 impl Relations {
-    /// Gives the job that has lost the first place of its `order` key to this one.
+    /// Returns the job that has lost the first place of its `order` key to this one.
     pub fn insert(&mut self, id: JobId, links: Option<&Links>, parents: &[Parent]) -> Option<JobId> {
         self.after.insert(id, parents);
         self.link(id, links?)
@@ -55,19 +55,19 @@ impl Relations {
         self.order.insert(links.order?, id)
     }
 
-    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Left {
-        let mut left = self.after.remove(id, succeeded);
+    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Affected {
+        let mut affected = self.after.remove(id, succeeded);
         let kept = self.links.get(&id).filter(|_| succeeded).and_then(|links| links.unique.zip(links.unique_for));
-        left.freed.extend(self.unlink(id, now));
+        affected.freed.extend(self.unlink(id, now));
         if let Some((key, span)) = kept {
             let until = now + span;
             self.unique.keep(key, id, until);
             changes.push(Change::KeyKept { key, id, until, now });
         }
-        left
+        affected
     }
 
-    /// Takes a job's keys from it, and gives the job that is now first of its `order` key.
+    /// Takes a job's keys from it, and returns the job that is now first of its `order` key.
     fn unlink(&mut self, id: JobId, now: Instant) -> Option<JobId> {
         let links = self.links.remove(&id)?;
         if let Some(key) = links.unique {
@@ -76,7 +76,7 @@ impl Relations {
         self.order.remove(links.order?, id)
     }
 
-    /// Replaces a waiting job's keys, and gives the jobs that this may have freed or blocked.
+    /// Replaces a waiting job's keys, and returns the jobs that this may have freed or blocked.
     pub fn relink(&mut self, id: JobId, links: Option<&Links>, now: Instant) -> Vec<JobId> {
         let freed = self.unlink(id, now);
         let displaced = links.and_then(|links| self.link(id, links));
@@ -89,7 +89,7 @@ impl Relations {
 
     /// A job that is retried is no longer a success, so it gives up a key that it has kept as one.
     pub fn release_kept(&mut self, key: KeyHash, id: JobId, now: Instant, changes: &mut Vec<Change>) {
-        if self.unique.keeper(key, now) == Some(id) {
+        if self.unique.kept_by(key, now) == Some(id) {
             self.unique.keep(key, id, now);
             changes.push(Change::KeyKept { key, id, until: now, now });
         }
@@ -97,11 +97,11 @@ impl Relations {
 
     pub fn holder(&self, key: KeyHash, running: &Running, now: Instant) -> Option<JobId> {
         // A cancelled attempt may take long to end, and a duplicate of its job would never run.
-        let has_let_go = |id: &JobId| {
+        let has_released = |id: &JobId| {
             let until = self.links[id].unique_until;
             running.get(*id).is_some_and(|run| run.grant.cancelled || until == Some(UniqueUntil::Started))
         };
-        self.unique.holders(key).find(|id| !has_let_go(id)).or_else(|| self.unique.keeper(key, now))
+        self.unique.holders(key).find(|id| !has_released(id)).or_else(|| self.unique.kept_by(key, now))
     }
 
     fn order_key(&self, id: JobId) -> Option<KeyHash> {
@@ -114,7 +114,7 @@ impl Relations {
         }
     }
 
-    /// A job's attempt has ended, and it waits again. Gives the job that goes first instead.
+    /// A job's attempt has ended, and it waits again. Returns the job that goes first instead.
     pub fn stopped(&mut self, id: JobId) -> Option<JobId> {
         self.order.stopped(self.order_key(id)?).filter(|first| *first != id)
     }
@@ -128,7 +128,7 @@ impl Relations {
         self.blocker(id).is_some()
     }
 
-    /// Whether other jobs have a say in when this one runs.
+    /// Whether other jobs can affect when this one runs.
     pub fn knows(&self, id: JobId) -> bool {
         self.order_key(id).is_some() || self.after.awaited_by(id).is_some()
     }

@@ -16,14 +16,14 @@ impl Order {
         self.lines.range((key, JobId::FIRST)..=(key, JobId::LAST)).next().map(|(_, id)| *id)
     }
 
-    /// Gives the job that was first until now.
+    /// Returns the job that was first until now.
     pub fn insert(&mut self, key: KeyHash, id: JobId) -> Option<JobId> {
         let displaced = self.first(key).filter(|first| id < *first);
         self.lines.insert((key, id));
         displaced
     }
 
-    /// Gives the job that is first now.
+    /// Returns the job that is first now.
     pub fn remove(&mut self, key: KeyHash, id: JobId) -> Option<JobId> {
         self.lines.remove(&(key, id));
         if self.running.get(&key) == Some(&id) {
@@ -37,7 +37,7 @@ impl Order {
         debug_assert_eq!(other, None, "a key runs one job at a time");
     }
 
-    /// Gives the job that is first.
+    /// Returns the job that is first.
     pub fn stopped(&mut self, key: KeyHash) -> Option<JobId> {
         self.running.remove(&key);
         self.first(key)

@@ -7,7 +7,7 @@ use crate::time::Instant;
 
 #[derive(Default)]
 pub struct Unique {
-    /// A key has several holders once a running job has let go of it and then failed.
+    /// A key has several holders if a running job has released it, and has then failed and waits again.
     holders: BTreeSet<(KeyHash, JobId)>,
     /// Keys that outlive a job that succeeded.
     kept: BTreeMap<KeyHash, (JobId, Instant)>,
@@ -21,7 +21,7 @@ impl Unique {
 
     pub fn remove(&mut self, key: KeyHash, id: JobId, now: Instant) {
         self.holders.remove(&(key, id));
-        // More go than can have come, so old keys need no wake-up of their own.
+        // Each call drops more expired keys than it can add, so expiry needs no timer of its own.
         for _ in 0..4 {
             let Some(&(until, old)) = self.expiries.first().filter(|(until, _)| *until <= now) else { break };
             self.expiries.remove(&(until, old));
@@ -40,7 +40,7 @@ impl Unique {
         self.holders.range((key, JobId::FIRST)..=(key, JobId::LAST)).map(|(_, id)| *id)
     }
 
-    pub fn keeper(&self, key: KeyHash, now: Instant) -> Option<JobId> {
+    pub fn kept_by(&self, key: KeyHash, now: Instant) -> Option<JobId> {
         self.kept.get(&key).filter(|(_, until)| now < *until).map(|(id, _)| *id)
     }
 }

@@ -10,9 +10,9 @@ fn calls(config: &str, count: u32) -> Rig {
 }
 
 fn states(rig: &Rig) -> Vec<GateState> {
-    rig.news
+    rig.events
         .iter()
-        .filter_map(|news| if let SchedulerEvent::Gate { state, .. } = news { Some(*state) } else { None })
+        .filter_map(|events| if let SchedulerEvent::Gate { state, .. } = events { Some(*state) } else { None })
         .collect()
 }
 
@@ -111,12 +111,12 @@ fn a_restart_during_recovery_goes_on_recovering_and_expires_nothing() {
     first.run(0.0, |_, _| Some("connect"));
     first.wait(1.0);
     first.scheduler.report(JobId(100), Report::new("ok".parse().unwrap()), first.now);
-    let memos = first.scheduler.take_changes().into_iter();
-    let memos = memos.filter_map(|change| if let Change::StateSet(memo) = change { Some(memo) } else { None });
+    let states = first.scheduler.take_changes().into_iter();
+    let states = states.filter_map(|change| if let Change::StateSet(stored) = change { Some(stored) } else { None });
 
     let mut second = calls(config, 100);
     second.now = at(120.0);
-    memos.for_each(|memo| second.scheduler.restore_state(memo, second.now));
+    states.for_each(|stored| second.scheduler.restore_state(stored, second.now));
     second.turn();
     assert_eq!((second.scheduler.status(second.now).targets[0].state, second.starts.len()), (Recovering, 2));
     second.run(121.0, |_, _| Some("ok"));
@@ -151,10 +151,11 @@ fn a_target_that_puts_off_every_first_call_still_gets_its_jobs() {
     for second in 0..60 {
         rig.wait(second.into());
         while let Some((id, _)) = rig.scheduler.grants().pop() {
-            let put_off = Report { retry_after: Some(Span::from_secs(1)), ..Report::new("http:429".parse().unwrap()) };
+            let postpone_probe =
+                Report { retry_after: Some(Span::from_secs(1)), ..Report::new("http:429".parse().unwrap()) };
             rig.scheduler.report(
                 id,
-                if rig.scheduler.attempts(id) == 1 { put_off } else { Report::new(Outcome::Ok) },
+                if rig.scheduler.attempts(id) == 1 { postpone_probe } else { Report::new(Outcome::Ok) },
                 rig.now,
             );
             rig.turn();

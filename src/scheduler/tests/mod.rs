@@ -13,18 +13,22 @@ use serde_json::Value;
 
 use super::*;
 use crate::config::Config;
-use crate::job::{State, WaitsFor};
-use crate::protocol::Receipt;
+use crate::job::{Receipt, State, Timing, WaitsFor};
+use crate::time::Timestamp;
 
 impl Scheduler {
+    pub fn why(&self, id: JobId, now: Instant) -> Option<(WaitsFor, String)> {
+        self.view().why(id, now)
+    }
+
     /// All that a restart must leave as it is.
     pub fn snapshot(&self) -> String {
         let mut text = String::new();
         for id in (1..=self.last_id.0).map(JobId).filter(|id| self.jobs.get(*id).is_some()) {
             // What a running job's timer says is replaced when the attempt ends.
-            let next_event = self.running.get(id).map_or(self.jobs[id].timer, |run| run.before).next_event();
-            let timing = Timing { next_event, ..self.timing(id) };
-            let (priority, blocker) = (self.jobs[id].priority, self.relations.blocker(id));
+            let next_event = self.jobs.running.get(id).map_or(self.jobs.table[id].timer, |run| run.before).next_event();
+            let timing = Timing { next_event, ..self.jobs.timing(id) };
+            let (priority, blocker) = (self.jobs.table[id].priority, self.jobs.relations.blocker(id));
             writeln!(text, "{id} {:?} {:?} {priority} {blocker:?} {:?}", timing, self.grant(id), self.profile(id))
                 .unwrap();
         }
@@ -42,13 +46,13 @@ impl Scheduler {
     /// With no jobs, nothing of any job is left.
     pub fn assert_empty(&self) {
         assert!(
-            self.sleepers.is_empty()
-                && self.pinned.is_empty()
+            self.jobs.sleepers.is_empty()
+                && self.jobs.wall_clock_starts.is_empty()
                 && self.grants().is_empty()
-                && self.runs.all().is_empty()
-                && self.relations.ids().is_empty()
+                && self.jobs.runs.all().is_empty()
+                && self.jobs.relations.ids().is_empty()
         );
-        assert_eq!((self.profiles.len(), self.dispatch.len(), self.next_wake()), (0, 0, Instant::NEVER));
+        assert_eq!((self.jobs.profiles.len(), self.jobs.due.len(), self.next_wake()), (0, 0, Instant::NEVER));
     }
 }
 
@@ -60,7 +64,7 @@ struct Rig {
     /// Each start: the job, and the seconds since the beginning.
     starts: Vec<(u64, f64)>,
     endings: Vec<(u64, Cause, f64)>,
-    news: Vec<SchedulerEvent>,
+    events: Vec<SchedulerEvent>,
 }
 
 fn at(secs: f64) -> Instant {
@@ -79,7 +83,7 @@ impl Rig {
             [7; 32],
         );
         scheduler.resume(JobId::FIRST, Instant::ZERO);
-        Self { scheduler, now: Instant::ZERO, starts: Vec::new(), endings: Vec::new(), news: Vec::new() }
+        Self { scheduler, now: Instant::ZERO, starts: Vec::new(), endings: Vec::new(), events: Vec::new() }
     }
 
     fn receipt(&mut self, job: Value) -> Receipt {
@@ -103,7 +107,7 @@ impl Rig {
             match change {
                 Change::Started(start) => self.starts.push((start.id.0, secs)),
                 Change::Finished(ending) => self.endings.push((ending.id.0, ending.cause, secs)),
-                Change::Event(event) => self.news.push(event),
+                Change::Event(event) => self.events.push(event),
                 _ => {}
             }
         }

@@ -6,7 +6,7 @@ use super::*;
 use crate::job::{Holder, Kind, NodeId};
 use crate::rules::Slots;
 
-/// A schedule with a beat of 100 s, whose failures wait 30 s unless `keys` say otherwise.
+/// A schedule with a period of 100 s, whose failures wait 30 s unless `keys` say otherwise.
 fn config(keys: &str) -> String {
     format!(
         "policy.default.sleep = 30\npolicy.own.sleep = 30\nqueue.other.policy = 'own'
@@ -19,7 +19,7 @@ fn reserved(rig: &Rig) -> u32 {
 }
 
 #[test]
-fn a_failing_run_expires_at_the_next_beat_unless_its_schedule_has_a_policy() {
+fn a_failing_run_expires_when_the_next_is_due_unless_its_schedule_has_a_policy() {
     for keys in ["", "overlap = 'queue'", "overlap = 'allow'", "queue = 'other'"] {
         let mut rig = Rig::new(&config(keys));
         rig.run(200.0, |_, _| Some("exit:1"));
@@ -42,7 +42,7 @@ fn a_run_says_that_it_will_expire_before_its_next_attempt() {
 }
 
 #[test]
-fn an_attempt_that_outlasts_the_beat_goes_on_and_is_the_last() {
+fn an_attempt_that_outlasts_the_period_goes_on_and_is_the_last() {
     for (keys, outcome, cause, second) in [
         ("", "exit:1", Cause::Superseded, 250.0),
         ("", "ok", Cause::Ok, 300.0),
@@ -100,7 +100,7 @@ fn a_deleted_schedules_attempt_may_end_and_has_no_other_after_it() {
 }
 
 #[test]
-fn a_cancelled_run_costs_no_beat_and_is_not_overlapped() {
+fn a_cancelled_run_causes_no_skip_and_is_not_overlapped() {
     let mut rig = Rig::new(&config(""));
     rig.wait(150.0);
     rig.scheduler.cancel(JobId(1), rig.now);

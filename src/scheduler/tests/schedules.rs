@@ -18,7 +18,7 @@ fn runs_do_not_pile_up_behind_a_slow_one() {
         rig.end(1, "ok");
         rig.wait(11.0);
         assert_eq!(
-            (times(&rig), rig.news.len(), rig.scheduler.status(rig.now).schedules[0].skipped),
+            (times(&rig), rig.events.len(), rig.scheduler.status(rig.now).schedules[0].skipped),
             (starts, skips, skips as u64),
             "{overlap}"
         );
@@ -66,5 +66,5 @@ fn runs_are_skipped_at_the_limit_on_jobs() {
     let mut rig = every("every = 1\noverlap = 'allow'");
     rig.scheduler.most_jobs = 3;
     rig.wait(10.0);
-    assert_eq!((rig.scheduler.unfinished(), rig.news.len()), (3, 7));
+    assert_eq!((rig.scheduler.unfinished(), rig.events.len()), (3, 7));
 }

@@ -71,11 +71,11 @@ fn a_clock_step_moves_at_and_nothing_else() {
     for (step, fires_at) in [(86_400, 1.0), (-86_400, 86_500.0)] {
         let mut rig = Rig::new("");
         let delayed = rig.submit(json!({"delay": 10, "retry": {"max_total_wait": 5}}));
-        let pinned = rig.submit(json!({"at": "2027-01-01T00:01:40Z", "retry": {"max_total_wait": 5}}));
+        let wall_clock_starts = rig.submit(json!({"at": "2027-01-01T00:01:40Z", "retry": {"max_total_wait": 5}}));
         rig.wait(1.0);
         rig.step_clock(step);
         rig.run(100_000.0, |_, _| Some("ok"));
-        assert_eq!((rig.times(delayed), rig.times(pinned)), (vec![10.0], vec![fires_at]));
+        assert_eq!((rig.times(delayed), rig.times(wall_clock_starts)), (vec![10.0], vec![fires_at]));
     }
 }
 

@@ -79,8 +79,8 @@ function draw() {
   main.removeAttribute("aria-busy");
   // Moving or removing a node drops its focus, which would send the keyboard back to the top.
   if (document.activeElement === focused) return;
-  const heir = focused.isConnected ? focused : (document.getElementsByName(focused.name)[0] ?? main);
-  heir.focus({ preventScroll: true });
+  const next = focused.isConnected ? focused : (document.getElementsByName(focused.name)[0] ?? main);
+  next.focus({ preventScroll: true });
 }
 
 async function refresh(isAsked) {

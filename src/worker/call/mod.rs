@@ -13,7 +13,7 @@ use rustls_native_certs::ErrorKind;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, ProxyProtocol};
 
-use super::{Stop, Trouble};
+use super::{CannotStart, Stop};
 use crate::config::{Config, Http};
 use crate::job::{HttpSpec, Mark, Report};
 use crate::outcome::Outcome;
@@ -27,8 +27,8 @@ pub struct HttpClient {
     settings: Http,
     signers: BTreeMap<String, Signer>,
     workers: usize,
-    /// Without TLS and with it. Reading the system's roots takes a while, so that waits for the
-    /// first call that needs them.
+    /// One agent without TLS and one with it. Each is made on first use, since reading the system's root certificates
+    /// is slow.
     agents: [Mutex<Option<Agent>>; 2],
 }
 
@@ -43,8 +43,14 @@ impl HttpClient {
     }
 
     /// `nonce` is the same for all of a job's attempts.
-    pub fn call(&self, spec: &HttpSpec, nonce: Mark, timeout: Option<Span>, stop: &Stop) -> Result<Report, Trouble> {
-        let bell = stop.bell()?;
+    pub fn call(
+        &self,
+        spec: &HttpSpec,
+        nonce: Mark,
+        timeout: Option<Span>,
+        stop: &Stop,
+    ) -> Result<Report, CannotStart> {
+        let stop_fd = stop.stop_fd()?;
         if let Some(outcome) = stop.asked() {
             return Ok(Report::new(outcome));
         }
@@ -57,7 +63,7 @@ impl HttpClient {
             Some(outcome) => Ok(Report::new(outcome)),
             None => reply::failure(error, timeout),
         };
-        wire::within(timeout.map(Into::into), bell, || {
+        wire::within(timeout.map(Into::into), stop_fd, || {
             let sent = match (&spec.body, request.method().as_str()) {
                 (Some(body), _) => agent.run(request.map(|()| body.0.0.as_slice())),
                 (None, "POST" | "PUT" | "PATCH" | "QUERY") => agent.run(request.map(|()| &b""[..])),
@@ -67,7 +73,7 @@ impl HttpClient {
         })
     }
 
-    fn agent(&self, uri: &Uri) -> Result<Agent, Trouble> {
+    fn agent(&self, uri: &Uri) -> Result<Agent, CannotStart> {
         let needs_tls = uri.scheme_str() == Some("https")
             || self.settings.proxy.as_ref().is_some_and(|proxy| proxy.protocol() == ProxyProtocol::Https);
         let mut agent = self.agents[usize::from(needs_tls)].lock().unwrap_or_else(PoisonError::into_inner);
@@ -87,11 +93,11 @@ impl HttpClient {
         Ok(agent.insert(wire::agent(config.build(), self.workers)).clone())
     }
 
-    fn tls(&self) -> Result<TlsConfig, Trouble> {
+    fn tls(&self) -> Result<TlsConfig, CannotStart> {
         let system = rustls_native_certs::load_native_certs();
         for error in &system.errors {
-            if matches!(&error.kind, ErrorKind::Io { inner, .. } if Trouble::is_shortage(inner)) {
-                return Err(Trouble(error.to_string()));
+            if matches!(&error.kind, ErrorKind::Io { inner, .. } if CannotStart::is_shortage(inner)) {
+                return Err(CannotStart(error.to_string()));
             }
         }
         let roots = system.certs.iter().chain(&self.settings.authorities);

@@ -1,4 +1,4 @@
-//! What a reply, or the lack of one, makes of an attempt.
+//! Turns an HTTP reply, or the failure to get one, into an attempt's report.
 
 use std::io::{ErrorKind, Read, Write};
 use std::time::SystemTime;
@@ -12,16 +12,16 @@ use crate::job::{Attempt, Bytes, Report, StoredOutput, hide_secrets};
 use crate::outcome::Outcome;
 use crate::text::shorten;
 use crate::time::Span;
-use crate::worker::Trouble;
+use crate::worker::CannotStart;
 
 /// How much of a reply's body is read. A connection that has more is closed.
 const BODY: u64 = 64 << 10;
 
-/// A 2xx whose body breaks off goes to `failure`. Any other status stands as it is.
+/// If the body of a 2xx breaks off, `failure` decides the outcome. Any other status is the outcome regardless.
 pub fn read(
     reply: Response<ureq::Body>,
     max_retry_after: Span,
-    failure: impl FnOnce(Error) -> Result<Report, Trouble>,
+    failure: impl FnOnce(Error) -> Result<Report, CannotStart>,
 ) -> Report {
     let (head, body) = reply.into_parts();
     let mut log = shown(&head);
@@ -40,7 +40,9 @@ pub fn read(
         },
         Ok(_) => Report::new(Outcome::Ok),
         // The server has acted, so this is an attempt even if the fault is our machine's.
-        Err(error) => failure(error.into()).unwrap_or_else(|Trouble(cause)| Report::saying(Outcome::Connect, cause)),
+        Err(error) => {
+            failure(error.into()).unwrap_or_else(|CannotStart(cause)| Report::saying(Outcome::Connect, cause))
+        }
     };
     Report { output: StoredOutput::Inline(Bytes(log)), ..report }
 }
@@ -69,9 +71,9 @@ fn message(head: &Parts) -> Option<String> {
     Some(format!("Location: {}; redirects are not followed", shorten(&to, 500)))
 }
 
-/// The longest, if the header comes more than once.
+/// The wait that `Retry-After` asks for. If the header comes more than once, the longest wait is used.
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Span> {
-    // The server's clock may be behind ours or ahead. The longer wait is early by neither.
+    // The server's clock may differ from ours, so the wait is measured on both and the longer one is used.
     let theirs = headers.get(header::DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     let earlier = theirs.map_or(now, |date| date.min(now));
     let waits = headers.get_all(header::RETRY_AFTER).iter().filter_map(|value| {
@@ -85,10 +87,10 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Span> {
 }
 
 /// No message repeats the URL, which may hold a secret.
-pub fn failure(error: Error, timeout: Option<Span>) -> Result<Report, Trouble> {
+pub fn failure(error: Error, timeout: Option<Span>) -> Result<Report, CannotStart> {
     let (outcome, message) = match error {
         Error::Timeout(_) => (Outcome::Timeout, format!("no whole reply within {}", timeout.unwrap_or_default())),
-        Error::Io(error) if Trouble::is_shortage(&error) => return Err(error.into()),
+        Error::Io(error) if CannotStart::is_shortage(&error) => return Err(error.into()),
         Error::Io(error) if error.kind() == ErrorKind::UnexpectedEof => {
             (Outcome::Connect, "the connection was closed before a whole reply came".to_owned())
         }

@@ -22,39 +22,40 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Error, Timeout};
 
-use crate::worker::Trouble;
+use crate::worker::CannotStart;
 
-/// How long one of a host's addresses has to itself before the next is tried too.
+/// How long one of a host's addresses is tried alone before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
-/// How many look-ups may outlive their calls, since none can be ended.
+/// How many DNS look-ups may outlive their calls. A look-up cannot be interrupted.
 const MAX_ABANDONED: usize = 256;
 
 thread_local! {
-    /// The deadline and the stop bell of this thread's call. A pooled connection serves many calls.
+    /// The deadline and stop descriptor of this thread's call. A pooled connection outlives a call, so cannot hold
+    /// them.
     static CALL: RefCell<(Option<Instant>, Option<Arc<OwnedFd>>)> = RefCell::default();
 }
 
 pub fn agent(config: Config, workers: usize) -> Agent {
     let dialer = Dialer { look_ups: Arc::default(), max_look_ups: workers + MAX_ABANDONED };
     let connector = ().chain(ConnectProxyConnector::default()).chain(dialer).chain(RustlsConnector::default());
-    Agent::with_parts(config, connector, LeftToDialer)
+    Agent::with_parts(config, connector, NoResolver)
 }
 
-/// Runs `call`, whose waits fail once `timeout` has passed or `bell` is readable.
-pub fn within<T>(timeout: Option<Duration>, bell: Arc<OwnedFd>, call: impl FnOnce() -> T) -> T {
-    CALL.set((timeout.and_then(|timeout| Instant::now().checked_add(timeout)), Some(bell)));
+/// Runs `call`, whose waits fail once `timeout` has passed or `stop_fd` is readable.
+pub fn within<T>(timeout: Option<Duration>, stop_fd: Arc<OwnedFd>, call: impl FnOnce() -> T) -> T {
+    CALL.set((timeout.and_then(|timeout| Instant::now().checked_add(timeout)), Some(stop_fd)));
     let ended = call();
     CALL.take();
     ended
 }
 
-/// Gives the first of `fds` that is ready, or nothing after `patience`.
+/// Returns the first of `fds` that is ready, or nothing after `patience`.
 fn wait(fds: &[BorrowedFd<'_>], flags: PollFlags, patience: Option<Duration>) -> Result<Option<usize>, Error> {
-    let (deadline, bell) = CALL.with_borrow(Clone::clone);
+    let (deadline, stop_fd) = CALL.with_borrow(Clone::clone);
     let until = patience.and_then(|patience| Instant::now().checked_add(patience));
     let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, flags)).collect();
-    polled.extend(bell.as_ref().map(|bell| PollFd::new(bell, PollFlags::IN)));
+    polled.extend(stop_fd.as_ref().map(|stop_fd| PollFd::new(stop_fd, PollFlags::IN)));
     loop {
         let now = Instant::now();
         if deadline.is_some_and(|deadline| deadline <= now) {
@@ -67,7 +68,7 @@ fn wait(fds: &[BorrowedFd<'_>], flags: PollFlags, patience: Option<Duration>) ->
         match poll(&mut polled, left.as_ref()) {
             Ok(0) | Err(Errno::INTR) => {}
             Err(error) => return Err(Error::Io(error.into())),
-            Ok(_) if polled[fds.len()..].iter().any(|bell| !bell.revents().is_empty()) => {
+            Ok(_) if polled[fds.len()..].iter().any(|stop_fd| !stop_fd.revents().is_empty()) => {
                 return Err(Error::Io(io::Error::other("the call was stopped")));
             }
             Ok(_) => return Ok(polled.iter().position(|fd| !fd.revents().is_empty())),
@@ -75,11 +76,11 @@ fn wait(fds: &[BorrowedFd<'_>], flags: PollFlags, patience: Option<Duration>) ->
     }
 }
 
-/// ureq resolves before it looks in its pool. Only a new connection needs an address.
+/// A resolver that does nothing. ureq resolves before it checks its pool, but only a new connection needs an address.
 #[derive(Debug)]
-struct LeftToDialer;
+struct NoResolver;
 
-impl Resolver for LeftToDialer {
+impl Resolver for NoResolver {
     fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
         Ok(self.empty())
     }
@@ -87,7 +88,7 @@ impl Resolver for LeftToDialer {
 
 #[derive(Debug)]
 struct Dialer {
-    /// Each look-up's thread holds a clone.
+    /// Each look-up's thread holds a clone, so the reference count tells how many are running.
     look_ups: Arc<()>,
     max_look_ups: usize,
 }
@@ -113,13 +114,13 @@ impl Dialer {
     }
 }
 
-/// The first to answer wins, so an address that drops packets costs little.
+/// Uses the first address that accepts the connection, so one that drops packets costs little.
 fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
     let (mut untried, mut pending, mut last) = (addresses.iter(), Vec::new(), Error::HostNotFound);
     loop {
         match untried.next().map(|address| TcpStream::connect(*address)) {
             Some(Ok(stream)) => pending.push(stream),
-            Some(Err(error)) if Trouble::is_shortage(&error) => return Err(error.into()),
+            Some(Err(error)) if CannotStart::is_shortage(&error) => return Err(error.into()),
             Some(Err(error)) => {
                 last = error.into();
                 continue;
@@ -139,7 +140,7 @@ fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
 }
 
 impl<In: Transport> Connector<In> for Dialer {
-    type Out = Either<In, Wire>;
+    type Out = Either<In, Connection>;
 
     fn connect(&self, details: &ConnectionDetails<'_>, proxied: Option<In>) -> Result<Option<Self::Out>, Error> {
         if let Some(proxied) = proxied {
@@ -148,17 +149,17 @@ impl<In: Transport> Connector<In> for Dialer {
         let stream = dial(&self.addresses(details.uri)?)?;
         stream.set_nodelay(true)?;
         let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Either::B(Wire { stream, buffers })))
+        Ok(Some(Either::B(Connection { stream, buffers })))
     }
 }
 
 #[derive(Debug)]
-struct Wire {
+struct Connection {
     stream: TcpStream,
     buffers: LazyBuffers,
 }
 
-impl Transport for Wire {
+impl Transport for Connection {
     fn buffers(&mut self) -> &mut dyn Buffers {
         &mut self.buffers
     }
@@ -171,7 +172,7 @@ impl Transport for Wire {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     wait(&[self.stream.as_fd()], PollFlags::OUT, None)?;
                 }
-                // A server may answer, say with 413, and hang up unheard. Reading finds that or the fault.
+                // A server may reply, say with 413, and close without reading. The next read gets the reply or error.
                 Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => break,
                 Err(error) => return Err(error.into()),
             }
@@ -210,7 +211,7 @@ mod tests {
     fn an_address_that_refuses_gives_way_to_the_next() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let open = listener.local_addr().unwrap();
-        // It holds a port, and does not listen.
+        // This socket reserves a port without listening on it.
         let holder = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
         net::bind(&holder, &SocketAddr::new(open.ip(), 0)).unwrap();
         let shut: SocketAddr = net::getsockname(&holder).unwrap().try_into().unwrap();

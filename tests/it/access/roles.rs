@@ -100,7 +100,7 @@ fn admins_are_named_by_user_or_by_any_of_their_groups() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_submits_only_the_templates_that_allow_them() {
+fn an_unprivileged_user_submits_only_the_templates_that_allow_them() {
     let machine = Machine::new(&format!("{TEMPLATES}[template.open]\ntask = 1\nallow = '*'"));
     let _daemon = machine.serve();
     let id = machine.run(ANN, &["submit", "--wait", "--template", "greet", "who=hello"]).ok();
@@ -123,7 +123,7 @@ fn a_stranger_submits_only_the_templates_that_allow_them() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_gives_only_params_name_delay_at_and_unique() {
+fn an_unprivileged_user_gives_only_params_name_delay_at_and_unique() {
     let machine = Machine::new(TEMPLATES);
     let _daemon = machine.serve();
     let mut ann = machine.link(ANN);
@@ -145,7 +145,7 @@ fn a_stranger_gives_only_params_name_delay_at_and_unique() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_strangers_name_is_checked_before_a_hook_can_get_it() {
+fn an_unprivileged_users_name_is_checked_before_a_hook_can_get_it() {
     let machine = Machine::new(
         "queue.default.on_failure = 'mark'
          template.mark = { command = ['touch', '{name}'], params.name = '[a-z-]+' }
@@ -176,7 +176,7 @@ fn unique_keys_and_tokens_are_each_users_own() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
+fn an_unprivileged_user_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
     let machine = Machine::new(TEMPLATES);
     let daemon = machine.serve();
     let [roots, anns, bobs] = [0, ANN, BOB].map(|uid| {
@@ -207,7 +207,7 @@ fn a_stranger_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_is_not_shown_what_a_template_does() {
+fn an_unprivileged_user_is_not_shown_what_a_template_does() {
     let machine = Machine::new(TEMPLATES);
     let _daemon = machine.serve();
     let ids = machine.link(ANN).submit_all([greet(json!({})), json!({"template": "anns"})]);
@@ -265,7 +265,7 @@ fn a_reload_takes_the_rights_of_requests_that_are_blocked() {
 
 #[test]
 #[ignore = "needs root"]
-fn strangers_leave_connections_and_room_for_admins() {
+fn unprivileged_users_leave_connections_and_room_for_admins() {
     let machine = Machine::new(&format!("limits = {{ connections = 16, jobs = 10 }}\n{TEMPLATES}"));
     let _daemon = machine.serve();
     let list = json!({"request": "list"});

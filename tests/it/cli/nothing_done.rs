@@ -12,7 +12,7 @@ fn waiting_for_a_name_that_no_job_has_fails() {
 }
 
 #[test]
-fn jobs_that_are_named_must_be_found_but_a_sweep_may_find_none() {
+fn jobs_that_are_named_must_be_found_but_a_filter_may_find_none() {
     let site = Site::new("[queue.mail]");
     let _daemon = site.serve();
     for verb in ["wait", "cancel", "retry", "remove"] {

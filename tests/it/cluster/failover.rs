@@ -214,7 +214,7 @@ fn a_dead_nodes_worker_is_passed_over_and_its_mail_is_dropped() {
     });
     let id = a.site.link().submit(json!({"task": 1}));
     assert_eq!(living.read()["leases"][0]["id"], id);
-    // A node that froze as it took a letter has it locked.
+    // A node that froze as it took a message has it locked.
     let rows = || database.sql("SELECT count(*) FROM retryd.mail");
     database.hold("PERFORM FROM retryd.mail LIMIT 1 FOR UPDATE", || {
         database.sql("UPDATE retryd.nodes SET until = now() WHERE name = 'b'");

@@ -36,7 +36,7 @@ fn a_submit_a_lease_and_a_finish_whose_commit_replies_were_lost_are_found_out() 
     with_lost_commit(&nodes, "Replied", json!({"request": "finish", "lease": lease["lease"], "outcome": "ok"}));
     assert_eq!(outcomes(&nodes[0].site.show(1)), ["ok"]);
     assert_eq!(database.sql("SELECT count(*) FROM retryd.jobs"), "1");
-    until("the ledger is empty again", || database.sql("SELECT count(*) FROM retryd.ledger") == "0");
+    until("the deduplication log is empty again", || database.sql("SELECT count(*) FROM retryd.ledger") == "0");
 }
 
 #[test]
@@ -249,7 +249,7 @@ fn a_leader_that_reconnects_does_not_lead_again_beside_its_own_last_commit() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn all_goes_on_when_no_letter_is_announced() {
+fn all_goes_on_when_no_message_is_announced() {
     let database = Database::start();
     database.sql(
         "ALTER FUNCTION pg_notify RENAME TO unused;

@@ -11,7 +11,7 @@ use crate::support::{Call, PATIENCE, Reply, Site, Web, outcomes};
 
 /// Never answers. It tells `true` when a request has come, and `false` when its caller has hung up.
 fn silent() -> (Web, mpsc::Receiver<bool>) {
-    let (web, (tell, news)) = (Web::down(), mpsc::channel());
+    let (web, (tell, events)) = (Web::down(), mpsc::channel());
     web.start_raw(move |stream, connection| {
         let mut stream = BufReader::new(stream);
         while Call::read(&mut stream, connection).is_some() {
@@ -19,7 +19,7 @@ fn silent() -> (Web, mpsc::Receiver<bool>) {
         }
         let _ = tell.send(false);
     });
-    (web, news)
+    (web, events)
 }
 
 #[test]
@@ -107,19 +107,19 @@ fn a_proxy_in_the_environment_is_ignored() {
 
 #[test]
 fn a_cancel_hangs_up() {
-    let (site, (web, news)) = (Site::new(""), silent());
+    let (site, (web, events)) = (Site::new(""), silent());
     let _daemon = site.serve();
     let id = site.submit(&["--url", &web.url("/"), "--timeout", "1h"]);
-    assert_eq!(news.recv_timeout(PATIENCE), Ok(true));
+    assert_eq!(events.recv_timeout(PATIENCE), Ok(true));
     site.run(&["cancel", &id.to_string()]).ok();
-    assert_eq!(news.recv_timeout(PATIENCE), Ok(false));
+    assert_eq!(events.recv_timeout(PATIENCE), Ok(false));
     assert_eq!(outcomes(&site.wait(id)), ["cancelled"]);
 }
 
 #[test]
 fn a_call_that_a_stop_or_a_crash_cuts_off_is_made_again() {
-    let (site, (web, news)) = (Site::new("[workers]\ngrace = 0"), silent());
-    let heard = || while !news.recv_timeout(PATIENCE).unwrap() {};
+    let (site, (web, events)) = (Site::new("[workers]\ngrace = 0"), silent());
+    let heard = || while !events.recv_timeout(PATIENCE).unwrap() {};
     let daemon = site.serve();
     let id = site.submit(&["--url", &web.url("/"), "--timeout", "1h", "--sleep", "0"]);
     heard();
@@ -134,11 +134,11 @@ fn a_call_that_a_stop_or_a_crash_cuts_off_is_made_again() {
 
 #[test]
 fn commands_and_calls_never_hold_each_other_up() {
-    let (site, (slow, news)) = (Site::new("[workers]\ncommands = 1\nhttp = 1"), silent());
+    let (site, (slow, events)) = (Site::new("[workers]\ncommands = 1\nhttp = 1"), silent());
     let (_daemon, quick) = (site.serve(), Web::new(|_| Reply::new(200)));
     let mut link = site.link();
     let call = link.submit(json!({"http": {"url": slow.url("/")}, "timeout": "1h"}));
-    assert_eq!(news.recv_timeout(PATIENCE), Ok(true));
+    assert_eq!(events.recv_timeout(PATIENCE), Ok(true));
     assert_eq!(attempt(&site, json!({"command": ["true"]}))["outcome"], "ok");
     link.ok(json!({"request": "cancel", "ids": [call]}));
 

@@ -52,7 +52,7 @@ fn concurrency_holds_across_reloads() {
 #[track_caller]
 fn assert_paced(calls: &[Call], from: Instant, gap: Duration) {
     for (n, call) in (0..).zip(calls) {
-        // The daemon lets a start that is up to 1 ms late keep the beat.
+        // The daemon lets a start that is up to 1 ms late count as on time.
         assert!(call.at + Duration::from_millis(1) >= from + gap * n, "call {n} came after {:?}", call.at - from);
     }
 }

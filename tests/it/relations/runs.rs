@@ -57,7 +57,7 @@ fn a_batch_that_fills_the_workers_holds_up_no_run_and_no_hook() {
 }
 
 #[test]
-fn a_run_that_keeps_failing_expires_at_the_next_beat() {
+fn a_run_that_keeps_failing_expires_when_the_next_is_due() {
     let site = Site::new(
         "template.alert.command = ['echo', '{id}', '{outcome}']
          schedule.s = { every = 0.3, command = ['false'], on_failure = 'alert' }",
@@ -78,7 +78,7 @@ fn a_run_that_a_crash_cut_off_gives_way_to_the_next() {
     until("a run has started", || count(&site, json!({"state": "running"})) == 1);
     let skipped = || site.link().status()["schedules"][0]["skipped"].take();
     let before = skipped();
-    until("a beat has passed during the run", || skipped() != before);
+    until("the schedule has fallen due during the run", || skipped() != before);
     daemon.kill();
     let _daemon = site.serve();
     let first = site.wait(1);

@@ -92,7 +92,7 @@ fn runs_do_not_pile_up_behind_a_slow_one_and_the_skips_show() {
 
 #[test]
 fn runs_that_were_missed_become_one_unless_the_schedule_says_otherwise() {
-    const BEAT: i64 = 200;
+    const PERIOD: i64 = 200;
     let section =
         |missed| format!("[schedule.{missed}]\nevery = 0.2\ntask = {{}}\noverlap = 'allow'\nmissed = '{missed}'\n");
     let site = Site::new(&["once", "skip", "all"].map(section).concat());
@@ -100,7 +100,7 @@ fn runs_that_were_missed_become_one_unless_the_schedule_says_otherwise() {
     until("a run is queued", || !list(&mut site.link(), json!({"name": "all"})).is_empty());
     daemon.kill();
     let (killed, down_since) = (Instant::now(), retryd::Timestamp::now().as_micros() / 1000);
-    until("five runs have been missed", || killed.elapsed() > Duration::from_millis(5 * BEAT as u64));
+    until("five runs have been missed", || killed.elapsed() > Duration::from_millis(5 * PERIOD as u64));
 
     let (_daemon, mut link) = (site.serve(), site.link());
     let [once, skip, all] = ["once", "skip", "all"].map(|name| {

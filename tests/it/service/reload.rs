@@ -21,7 +21,7 @@ fn wait_after(site: &Site, id: u64, n: usize) -> i64 {
     (millis(&job["next_at"]) - millis(&job["attempts"][n - 1]["ended_at"]) + 500) / 1000
 }
 
-fn hurry(site: &Site, id: u64) {
+fn retry_now(site: &Site, id: u64) {
     site.link().ok(json!({"request": "retry", "ids": [id]}));
 }
 
@@ -76,7 +76,7 @@ fn a_waiting_job_follows_the_new_policy_from_its_next_failure() {
     assert_eq!(wait_after(&site, id, 1), 1000);
     reload(&site, "policy.p.sleep = 2000");
     assert_eq!(wait_after(&site, id, 1), 1000);
-    hurry(&site, id);
+    retry_now(&site, id);
     assert_eq!(wait_after(&site, id, 2), 2000);
 }
 
@@ -89,7 +89,7 @@ fn a_script_changes_only_with_a_reload_that_succeeds() {
     let next_waits = |n| {
         let waits = ids.iter().map(|id| {
             wait_after(&site, *id, n - 1);
-            hurry(&site, *id);
+            retry_now(&site, *id);
             wait_after(&site, *id, n)
         });
         waits.collect::<Vec<_>>()
@@ -133,9 +133,9 @@ fn jobs_finish_under_what_was_removed_even_after_a_restart() {
 
     let _daemon = site.serve();
     refuses_new_jobs();
-    hurry(&site, id);
+    retry_now(&site, id);
     assert_eq!(wait_after(&site, id, 2), 1000);
-    hurry(&site, id);
+    retry_now(&site, id);
     assert_eq!(outcomes(&site.wait(id)).len(), 3);
     until("the hook has run", || site.path(&format!("alarm-{id}")).exists());
 }

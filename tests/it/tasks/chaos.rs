@@ -29,11 +29,11 @@ struct Held {
     succeeded: bool,
 }
 
-type Ledger = Mutex<BTreeMap<u64, Vec<Held>>>;
+type LeaseLog = Mutex<BTreeMap<u64, Vec<Held>>>;
 
 /// Works through one batch. All that the daemon sees of a worker's death is a connection that
 /// ends, so giving nothing here, at any step, is one.
-fn work(link: &mut Link, rng: &mut StdRng, ledger: &Ledger) -> Option<()> {
+fn work(link: &mut Link, rng: &mut StdRng, lease_log: &LeaseLog) -> Option<()> {
     let (asked, request) = (Instant::now(), lease(json!({"max": 50, "wait": "50ms", "duration": LEASE.as_secs()})));
     if rng.random_bool(0.02) {
         link.0.get_mut().write_all(format!("{request}\n").as_bytes()).ok()?;
@@ -48,9 +48,9 @@ fn work(link: &mut Link, rng: &mut StdRng, ledger: &Ledger) -> Option<()> {
     let sent = Instant::now();
     drop(link.0.get_mut().write_all(lines.as_bytes()));
     let replies: Vec<_> = (0..done).map_while(|_| link.try_read()).collect();
-    let mut ledger = ledger.lock().unwrap();
+    let mut lease_log = lease_log.lock().unwrap();
     for (n, leased) in leases.iter().enumerate() {
-        ledger.entry(leased["task"].as_u64().unwrap()).or_default().push(Held {
+        lease_log.entry(leased["task"].as_u64().unwrap()).or_default().push(Held {
             attempt: leased["attempt"].as_u64().unwrap(),
             received,
             until: if n < done { sent.min(asked + LEASE) } else { asked + LEASE },
@@ -74,18 +74,18 @@ fn ten_thousand_tasks_succeed_and_none_is_leased_twice_at_once() {
     let site = Site::new("[policy.default]\nsleep = 0");
     let mut daemon = Some(site.serve());
     site.link().submit_all((0..TASKS).map(|n| json!({"task": n})));
-    let (ledger, is_over) = (Ledger::default(), AtomicBool::new(false));
+    let (lease_log, is_over) = (LeaseLog::default(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let _over = Over(&is_over);
         for seed in 0..4 {
-            let (site, ledger, is_over, mut rng) = (&site, &ledger, &is_over, StdRng::seed_from_u64(seed));
+            let (site, lease_log, is_over, mut rng) = (&site, &lease_log, &is_over, StdRng::seed_from_u64(seed));
             scope.spawn(move || {
                 let is_over = || is_over.load(Ordering::Relaxed);
                 let connect = || UnixStream::connect(site.socket()).ok().map(Link::over);
                 while let Some(mut link) =
                     until_some("the daemon is back", || if is_over() { Some(None) } else { connect().map(Some) })
                 {
-                    while !is_over() && work(&mut link, &mut rng, ledger).is_some() {}
+                    while !is_over() && work(&mut link, &mut rng, lease_log).is_some() {}
                 }
             });
         }
@@ -103,10 +103,10 @@ fn ten_thousand_tasks_succeed_and_none_is_leased_twice_at_once() {
     });
     assert_eq!(site.link().status()["counts"]["succeeded"], TASKS);
 
-    let mut ledger = ledger.into_inner().unwrap();
-    assert_eq!(ledger.len() as u64, TASKS);
-    assert!(ledger.values().filter(|leases| leases.len() > 1).count() > 100, "too little went wrong");
-    for (task, leases) in &mut ledger {
+    let mut lease_log = lease_log.into_inner().unwrap();
+    assert_eq!(lease_log.len() as u64, TASKS);
+    assert!(lease_log.values().filter(|leases| leases.len() > 1).count() > 100, "too little went wrong");
+    for (task, leases) in &mut lease_log {
         leases.sort_by_key(|held| held.attempt);
         for [earlier, later] in leases.array_windows() {
             let is_apart = earlier.attempt < later.attempt && earlier.until <= later.received + SLACK;

@@ -6,7 +6,7 @@ use super::mutated;
 use crate::config::Config;
 use crate::outcome::{Outcome, Pattern};
 use crate::rules::Rate;
-use crate::testing::cases;
+use crate::tests::cases;
 use crate::text::{decode, printable, steers};
 use crate::time::{Span, Timestamp};
 

@@ -1,30 +1,30 @@
 //! How many attempts a target that has just come back may have at once.
 
-use super::Ordinal;
+use super::AttemptSeq;
 
 const FIRST_SIZE: f64 = 2.0;
 const SHRINK: f64 = 0.8;
 const ROUNDS_PER_SLOT: f64 = 4.0;
 /// A small window tries the size that failed no more often than this.
 const CALLS_PER_TRIAL: f64 = 50.0;
-/// So many of the last eight outcomes must be failures before they are taken for overload.
+/// This many of the last eight outcomes must be failures before they are taken for overload.
 const OVERLOAD: u32 = 4;
-/// The target is down again after so many shrinks with no answer between them.
+/// The target counts as down again after this many shrinks with no answer between them.
 const SHRINKS_TO_RELAPSE: u32 = 5;
 
 pub struct Window {
     size: f64,
     /// Whether it has had to shrink, and so no longer doubles.
-    wary: bool,
+    has_shrunk: bool,
     /// The size at which the target was overloaded. One failure there is enough.
     ceiling: Option<u32>,
     /// A bit for each of the last outcomes, set for a failure.
     recent: u8,
-    /// Attempts up to this one began before the last shrink, so their failures are old news.
-    decided: Ordinal,
+    /// Attempts up to this one began before the last shrink, so their failures are ignored.
+    last_shrink: AttemptSeq,
     shrinks: u32,
     /// The first attempt that began with the window at the target's concurrency.
-    full_from: Option<Ordinal>,
+    full_from: Option<AttemptSeq>,
     pub successes: u32,
     /// Whether the next job should be one that is likely to succeed.
     pub wants_fresh: bool,
@@ -32,14 +32,14 @@ pub struct Window {
 
 impl Window {
     /// `latest` is the probe that got through.
-    pub fn new(latest: Ordinal, succeeded: bool) -> Self {
+    pub fn new(latest: AttemptSeq, succeeded: bool) -> Self {
         let (recent, successes) = (u8::MAX << 1, succeeded.into());
         Self {
             size: FIRST_SIZE,
-            wary: false,
+            has_shrunk: false,
             ceiling: None,
             recent,
-            decided: latest,
+            last_shrink: latest,
             shrinks: 0,
             full_from: None,
             successes,
@@ -51,9 +51,9 @@ impl Window {
         self.size as u32
     }
 
-    /// Says whether the target is down again.
-    pub fn fail(&mut self, ordinal: Ordinal, latest: Ordinal) -> bool {
-        if ordinal <= self.decided {
+    /// Records a failure. Returns whether the target is down again.
+    pub fn fail(&mut self, seq: AttemptSeq, latest: AttemptSeq) -> bool {
+        if seq <= self.last_shrink {
             return false;
         }
         (self.recent, self.wants_fresh) = (self.recent << 1 | 1, true);
@@ -63,21 +63,21 @@ impl Window {
             return false;
         }
         (self.ceiling, self.size) = (Some(self.size()), (self.size * SHRINK).max(1.0));
-        (self.wary, self.decided, self.full_from, self.shrinks) = (true, latest, None, self.shrinks + 1);
+        (self.has_shrunk, self.last_shrink, self.full_from, self.shrinks) = (true, latest, None, self.shrinks + 1);
         self.shrinks >= SHRINKS_TO_RELAPSE
     }
 
-    /// Says whether the target has taken a whole round at its full concurrency.
-    pub fn grow(&mut self, ordinal: Ordinal, latest: Ordinal, succeeded: bool, concurrency: u32) -> bool {
+    /// Records an answer. Returns whether the target has taken a whole round of calls at its full concurrency.
+    pub fn grow(&mut self, seq: AttemptSeq, latest: AttemptSeq, succeeded: bool, concurrency: u32) -> bool {
         (self.recent, self.shrinks) = (self.recent << 1, 0);
         self.successes = self.successes.saturating_add(succeeded.into());
         let is_at_edge = self.ceiling == Some(self.size() + 1);
         let per_slot = (ROUNDS_PER_SLOT * self.size.floor()).max(if is_at_edge { CALLS_PER_TRIAL } else { 0.0 });
-        self.size += if self.wary { 1.0 / per_slot } else { 1.0 };
+        self.size += if self.has_shrunk { 1.0 / per_slot } else { 1.0 };
         if self.size() < concurrency {
             return false;
         }
         self.size = concurrency.into();
-        ordinal.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
+        seq.0 >= self.full_from.get_or_insert(latest).0 + u64::from(concurrency)
     }
 }

@@ -15,7 +15,7 @@ use crate::protocol::{self, Request};
 use crate::rules::Definitions;
 use crate::scheduler::Scheduler;
 use crate::store::{Db, Folder, Import};
-use crate::testing::cases;
+use crate::tests::cases;
 use crate::text::steers;
 use crate::time::{Anchor, Instant, Span, Timestamp};
 
@@ -35,7 +35,7 @@ const CONFIGS: &[&str] = &[
     "[queue.q]\nconcurrency = 2\nrate = \"10/s\"\n[target.\"h:443\"]\nmax_outage = \"3d\"\n[limits]\ntotal_output = \"1GiB\"\n",
     "[template.t]\ncommand = [\"a\", \"{db}\"]\nparams = { db = \"[a-z]+\" }\n[schedule.s]\nevery = \"15m\"\ntemplate = \"t\"\nparams.db = \"x\"\n",
 ];
-const EXPORT: &str = include_str!("../../tests/data/format-1/export.jsonl");
+const EXPORT: &str = include_str!("../../../tests/data/format-1/export.jsonl");
 /// Values that are well-formed JSON, so that an edit gets past the syntax.
 #[rustfmt::skip]
 const VALUES: &[&str] = &[

@@ -3,9 +3,9 @@
 use crate::rules::{Limits, Rate};
 use crate::time::{Instant, Span};
 
-/// A start that is late by no more than this keeps the beat, so that wake-up delays do not add up.
+/// A start that is at most this late counts as on time, so that wake-up delays do not add up.
 const SLACK: Span = Span::from_millis(1);
-/// A shorter gap has passed by the time that a daemon has restarted.
+/// The last start is stored only for gaps this long. A shorter gap has passed by the time that a restart ends.
 const WORTH_STORING: Span = Span::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ impl Meter {
         concurrency.or_else(|| Some(Limit::Rate(self.limits.rate?, self.next_start().filter(|next| now < *next)?)))
     }
 
-    pub fn note_start(&mut self, now: Instant) {
+    pub fn record_start(&mut self, now: Instant) {
         self.last_start = Some(self.next_start().filter(|next| now - *next <= SLACK).unwrap_or(now));
     }
 

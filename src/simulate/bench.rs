@@ -9,12 +9,12 @@ use crate::scheduler::{FinalStates, Scheduler};
 use crate::time::{Anchor, Instant, Span};
 
 /// A scheduler with no store and no workers.
-pub struct Treadmill {
+pub struct SchedulerBench {
     scheduler: Scheduler,
     now: Instant,
 }
 
-impl Treadmill {
+impl SchedulerBench {
     /// With so many jobs that never fall due.
     pub fn new(waiting: u32) -> Self {
         let rules = Config::built_in(&Backoffs::new()).expect("the defaults are valid").rules;
@@ -28,7 +28,7 @@ impl Treadmill {
     }
 
     /// Takes one job from its submit, through a failure, to its success. Counts the changes.
-    pub fn lap(&mut self) -> usize {
+    pub fn run_one_job(&mut self) -> usize {
         let id = self
             .scheduler
             .submit(Admitted::trusted(JobSpec::command(["true"]), None, false), &FinalStates::default(), self.now)

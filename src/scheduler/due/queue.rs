@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::crew::Placing;
 use super::load::Origin;
 use super::meter::{Limit, Meter};
+use super::pools::Requirements;
 use super::{LaneId, Rank};
 use crate::job::Kind;
 use crate::rules::{Nodes, Overlap, Rules};
@@ -22,15 +22,15 @@ pub struct QueueId(usize);
 pub struct Class {
     pub kind: Kind,
     pub origin: Origin,
-    /// In a cluster, the node that took them.
+    /// In a cluster, the node that they were submitted to.
     pub home: Option<Arc<str>>,
 }
 
 impl Class {
     pub const TASKS: Self = Self { kind: Kind::Task, origin: Origin::Submitted, home: None };
 
-    /// Whether these go ahead of other jobs of their priority, so that a backlog at a limit costs a
-    /// schedule no beat. Only runs that skip do, since runs that pile up could starve the others.
+    /// Whether these go ahead of other jobs of their priority, so that a backlog does not make a schedule skip runs.
+    /// This holds only for `overlap = "skip"`, since runs that pile up could starve the other jobs.
     fn goes_first(&self, rules: &Rules) -> bool {
         let Origin::Schedule(name) = &self.origin else { return false };
         rules.schedules.get(&**name).is_some_and(|schedule| schedule.overlap == Overlap::Skip)
@@ -64,8 +64,8 @@ impl Queue {
         if self.paused { Some(Obstacle::Paused) } else { self.meter.reached(now).map(Obstacle::Limit) }
     }
 
-    pub fn placing<'a>(&'a self, Class { kind, origin, home }: &'a Class) -> Placing<'a> {
-        Placing { kind: *kind, origin, home: home.as_deref(), nodes: self.nodes.as_ref() }
+    pub fn requirements<'a>(&'a self, Class { kind, origin, home }: &'a Class) -> Requirements<'a> {
+        Requirements { kind: *kind, origin, home: home.as_deref(), nodes: self.nodes.as_ref() }
     }
 
     pub fn is_live(&self, rules: &Rules) -> bool {
@@ -84,11 +84,11 @@ impl Queue {
 
     pub fn pause(&mut self, paused: bool, changes: &mut Vec<Change>) {
         if std::mem::replace(&mut self.paused, paused) != paused {
-            changes.extend([self.memo(), Change::Event(SchedulerEvent::Paused { queue: self.name.clone(), paused })]);
+            changes.extend([self.stored(), Change::Event(SchedulerEvent::Paused { queue: self.name.clone(), paused })]);
         }
     }
 
-    fn memo(&self) -> Change {
+    fn stored(&self) -> Change {
         Change::StateSet(StoredState::Queue {
             name: self.name.clone(),
             paused: self.paused,
@@ -165,8 +165,8 @@ impl Queues {
         let queue = &mut self.all[id.0];
         queue.served = self.turns;
         queue.enter(kind);
-        queue.meter.note_start(now);
-        changes.extend(queue.meter.start_to_store().map(|_| queue.memo()));
+        queue.meter.record_start(now);
+        changes.extend(queue.meter.start_to_store().map(|_| queue.stored()));
     }
 
     /// When a rate next lets a held job through.

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use super::load::{Load, Origin};
 use crate::job::{Holder, Kind, NodeId};
-use crate::protocol::Workers;
 use crate::rules::{Nodes, Slots};
+use crate::status::Workers;
 
 struct Node {
     name: String,
     holder: Holder,
     slots: Slots,
-    /// Why it has no slots for now, although it is there.
+    /// Why it takes no attempts for now, although it is alive.
     trouble: Option<String>,
     load: Load,
 }
 
-pub struct Crew {
+pub struct WorkerPools {
     load: Load,
     /// How many attempts are running for each schedule that has any.
     schedules: BTreeMap<Arc<str>, u32>,
@@ -25,18 +25,18 @@ pub struct Crew {
     nodes: Option<BTreeMap<NodeId, Node>>,
 }
 
-/// Where a job may run.
+/// What a job requires of the worker that runs it.
 #[derive(Clone, Copy)]
-pub struct Placing<'a> {
+pub struct Requirements<'a> {
     pub kind: Kind,
     pub origin: &'a Origin,
-    /// The node that took it.
+    /// The node that the job was submitted to.
     pub home: Option<&'a str>,
-    /// What its queue says.
+    /// The nodes that its queue allows, which override `home`.
     pub nodes: Option<&'a Nodes>,
 }
 
-impl Placing<'_> {
+impl Requirements<'_> {
     /// A job that any node may run.
     pub fn anywhere(kind: Kind) -> Self {
         Self { kind, origin: &Origin::Submitted, home: None, nodes: None }
@@ -48,7 +48,7 @@ impl Placing<'_> {
     }
 }
 
-impl Crew {
+impl WorkerPools {
     pub fn new(is_cluster: bool) -> Self {
         Self { load: Load::default(), schedules: BTreeMap::new(), nodes: is_cluster.then(BTreeMap::new) }
     }
@@ -68,44 +68,51 @@ impl Crew {
         Some(self.nodes.as_ref()?.get(&holder?.node)?.name.clone()).filter(|name| !name.is_empty())
     }
 
-    fn fit<'a>(&'a self, placing: Placing<'a>) -> impl Iterator<Item = &'a Node> {
-        self.nodes.iter().flat_map(BTreeMap::values).filter(move |node| placing.allows(&node.name))
+    fn fit<'a>(&'a self, requirements: Requirements<'a>) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().flat_map(BTreeMap::values).filter(move |node| requirements.allows(&node.name))
     }
 
     /// The trouble of one of the nodes where it may run.
-    pub fn trouble(&self, placing: Placing<'_>) -> Option<String> {
-        self.fit(placing).find_map(|node| Some(format!("on node '{}', {}", node.name, node.trouble.as_ref()?)))
+    pub fn trouble(&self, requirements: Requirements<'_>) -> Option<String> {
+        self.fit(requirements).find_map(|node| Some(format!("on node '{}', {}", node.name, node.trouble.as_ref()?)))
     }
 
     /// The workers that the job competes for. `own` is what this machine has, if it is alone.
-    pub fn workers(&self, placing: Placing<'_>, own: Slots) -> Workers {
+    pub fn workers(&self, requirements: Requirements<'_>, own: Slots) -> Workers {
         if self.nodes.is_none() {
-            return self.load.workers(placing.kind, placing.origin, own);
+            return self.load.workers(requirements.kind, requirements.origin, own);
         }
-        let each = self.fit(placing).map(|node| node.load.workers(placing.kind, placing.origin, node.slots));
+        let each =
+            self.fit(requirements).map(|node| node.load.workers(requirements.kind, requirements.origin, node.slots));
         each.fold(Workers::default(), |sum, node| Workers {
             busy: sum.busy + node.busy,
             limit: sum.limit.saturating_add(node.limit),
         })
     }
 
-    pub fn has_room(&self, placing: Placing<'_>, own: Slots) -> bool {
-        if self.nodes.is_some() { self.choose(placing).is_some() } else { self.takes(placing, &self.load, own) }
+    pub fn has_room(&self, requirements: Requirements<'_>, own: Slots) -> bool {
+        if self.nodes.is_some() {
+            self.choose(requirements).is_some()
+        } else {
+            self.takes(requirements, &self.load, own)
+        }
     }
 
-    /// Whether a machine has a worker for the job. A schedule with nothing running gets one even if
-    /// others hold all that are reserved, which the number of schedules bounds.
-    fn takes(&self, Placing { kind, origin, .. }: Placing<'_>, load: &Load, slots: Slots) -> bool {
+    /// Whether a machine has a worker for the job. A schedule with nothing running gets one even if all reserved
+    /// workers are busy. The excess is bounded by the number of schedules.
+    fn takes(&self, Requirements { kind, origin, .. }: Requirements<'_>, load: &Load, slots: Slots) -> bool {
         let Workers { busy, limit } = load.workers(kind, origin, slots);
         let is_idle_schedule = || matches!(origin, Origin::Schedule(name) if !self.schedules.contains_key(name));
         busy < limit || (slots.reserved(kind) > 0 && is_idle_schedule())
     }
 
     /// The node with the largest share of its workers free.
-    pub fn choose(&self, placing: Placing<'_>) -> Option<Holder> {
-        let kind = placing.kind;
+    pub fn choose(&self, requirements: Requirements<'_>) -> Option<Holder> {
+        let kind = requirements.kind;
         let share = |node: &Node| f64::from(node.load.total(kind)) / f64::from(node.slots.of(kind));
-        let free = self.fit(placing).filter(|node| kind != Kind::Task && self.takes(placing, &node.load, node.slots));
+        let free = self
+            .fit(requirements)
+            .filter(|node| kind != Kind::Task && self.takes(requirements, &node.load, node.slots));
         free.min_by(|a, b| share(a).total_cmp(&share(b))).map(|node| node.holder)
     }
 

@@ -1,4 +1,6 @@
-//! What the unit tests share.
+//! The tests that span several modules, and the settings that all property tests share.
+
+mod properties;
 
 use proptest::test_runner::{Config, RngSeed};
 

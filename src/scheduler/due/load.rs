@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::job::{Hook, Kind, Profile};
-use crate::protocol::Workers;
 use crate::rules::Slots;
+use crate::status::Workers;
 
 /// What queued a job. Runs and hooks each have reserved workers, so that neither a batch nor each
 /// other can hold them up.

@@ -7,21 +7,21 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::LaneId;
-use super::gate::{Gate, Load, Ordinal, Sign};
+use super::gate::{AttemptSeq, Demand, Gate, HealthSignal};
 use super::meter::{Limit, Meter};
 use crate::job::{JobId, as_host};
-use crate::protocol::GateState;
 use crate::rules::Rules;
 use crate::scheduler::change::Outage;
 use crate::scheduler::{BUDGET, Change, SchedulerEvent, StoredState};
+use crate::status::GateState;
 use crate::time::{Instant, Span};
 
 pub use super::gate::Admit;
 
-/// How long a troubled target is remembered once its jobs are gone.
-const LINGER: Span = Span::from_secs(300);
-/// Looking for outlasted jobs takes a pass over all that are held, so it rests this long for each.
-const REST_PER_JOB: Span = Span::from_micros(20);
+/// How long a target with a recent error is remembered once its jobs are gone.
+const KEEP_AFTER_ERROR: Span = Span::from_secs(300);
+/// Finding the jobs past `max_outage` scans all that are held, so scans are this far apart for each held job.
+const SCAN_PAUSE_PER_JOB: Span = Span::from_micros(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TargetId(usize);
@@ -33,19 +33,19 @@ pub struct Target {
     pub lanes: Vec<LaneId>,
     pub held: u64,
     /// Whether it has refused a job, and nothing has changed for it since.
-    pub shut: bool,
+    pub is_refusing: bool,
     has_gate: bool,
     max_outage: Span,
-    /// Whether the store has a memo of it.
-    noted: bool,
+    /// Whether the store holds any state for it.
+    is_stored: bool,
 }
 
 impl Target {
-    pub fn started(&mut self, now: Instant, changes: &mut Vec<Change>) -> Ordinal {
+    pub fn started(&mut self, now: Instant, changes: &mut Vec<Change>) -> AttemptSeq {
         self.meter.running += 1;
-        self.meter.note_start(now);
+        self.meter.record_start(now);
         if self.meter.start_to_store().is_some() {
-            self.note(changes);
+            self.store(changes);
         }
         self.gate.started()
     }
@@ -63,7 +63,7 @@ impl Target {
         let (state, outage) = (self.gate.state(), self.gate.outage().cloned());
         change(self);
         if self.gate.outage() != outage.as_ref() {
-            self.note(changes);
+            self.store(changes);
         }
         if self.gate.state() != state {
             let error = self.gate.last_error().cloned();
@@ -75,14 +75,14 @@ impl Target {
         }
     }
 
-    fn note(&mut self, changes: &mut Vec<Change>) {
-        let memo = StoredState::Target {
+    fn store(&mut self, changes: &mut Vec<Change>) {
+        let stored = StoredState::Target {
             name: self.name.clone(),
             outage: self.gate.outage().cloned(),
             last_start: self.meter.start_to_store(),
         };
-        self.noted = !memo.is_blank();
-        changes.push(Change::StateSet(memo));
+        self.is_stored = !stored.is_blank();
+        changes.push(Change::StateSet(stored));
     }
 
     fn configure(&mut self, rules: &Rules) {
@@ -90,7 +90,7 @@ impl Target {
         (self.meter.limits, self.has_gate, self.max_outage) = (settings.limits, settings.gate, settings.max_outage);
     }
 
-    /// When a held job whose timer was created at `born` has been outlasted by the outage.
+    /// When a held job whose timer was created at `born` reaches `max_outage`.
     fn expiry(&self, born: Instant) -> Instant {
         let outage = self.gate.outage().filter(|_| self.gate.state() == GateState::Holding);
         outage.map_or(Instant::NEVER, |outage| outage.since.max(born) + self.max_outage)
@@ -130,9 +130,9 @@ impl Alarms {
 pub struct Targets {
     all: Slab<Target>,
     ids: HashMap<String, TargetId>,
-    /// When a shut target may admit a job again.
+    /// When a refusing target may admit a job again.
     alarms: Alarms,
-    /// When an outage may have outlasted a job.
+    /// When a held job may have reached `max_outage`.
     expiries: Alarms,
     /// When a target with no jobs may be forgotten. Nothing wakes up for this.
     idle: Alarms,
@@ -153,10 +153,10 @@ impl Targets {
                 gate,
                 lanes: Vec::new(),
                 held: 0,
-                shut: false,
+                is_refusing: false,
                 has_gate: true,
                 max_outage: Span::FOREVER,
-                noted: false,
+                is_stored: false,
             };
             target.configure(rules);
             TargetId(self.all.insert(target))
@@ -174,14 +174,14 @@ impl Targets {
 
     pub fn detach(&mut self, id: TargetId, lane: LaneId, now: Instant) {
         self[id].lanes.retain(|other| *other != lane);
-        self.rest_if_idle(id, now);
+        self.schedule_removal_if_idle(id, now);
     }
 
-    fn rest_if_idle(&mut self, id: TargetId, now: Instant) {
+    fn schedule_removal_if_idle(&mut self, id: TargetId, now: Instant) {
         let target = &mut self.all[id.0];
         if target.lanes.is_empty() {
-            target.shut = false;
-            let linger = if target.gate.last_error().is_some() { now + LINGER } else { now };
+            target.is_refusing = false;
+            let linger = if target.gate.last_error().is_some() { now + KEEP_AFTER_ERROR } else { now };
             self.idle.set(id, linger.max(target.meter.next_start().unwrap_or(now)));
             self.alarms.set(id, Instant::NEVER);
             self.expiries.set(id, Instant::NEVER);
@@ -194,8 +194,8 @@ impl Targets {
             self.ids.remove(&target.name);
             target.meter.last_start = None;
             target.watch(changes, |target| target.gate.reset());
-            if target.noted {
-                target.note(changes);
+            if target.is_stored {
+                target.store(changes);
             }
         }
     }
@@ -225,9 +225,9 @@ impl Targets {
     pub fn ended(
         &mut self,
         id: TargetId,
-        ordinal: Ordinal,
+        seq: AttemptSeq,
         job: JobId,
-        sign: Sign,
+        health: HealthSignal,
         now: Instant,
         changes: &mut Vec<Change>,
     ) {
@@ -235,8 +235,8 @@ impl Targets {
         target.meter.running -= 1;
         let before = target.expiry(Instant::ZERO);
         if target.has_gate {
-            let load = Load { backlog: target.held, concurrency: target.concurrency() };
-            target.watch(changes, |target| target.gate.ended(ordinal, job, sign, load, now));
+            let demand = Demand { backlog: target.held, concurrency: target.concurrency() };
+            target.watch(changes, |target| target.gate.ended(seq, job, health, demand, now));
         }
         if target.expiry(Instant::ZERO) != before || !self.expiries.times.contains_key(&id) {
             self.expiries.set(id, target.expiry(Instant::ZERO));
@@ -254,10 +254,10 @@ impl Targets {
             .find(|id| self.all[id.0].gate.next_probe().is_some_and(|next| now < next))
     }
 
-    /// Of the held jobs, each with its timer's creation, those that the outage has outlasted.
+    /// Returns the jobs that have reached `max_outage`. `held` has each job with its timer's creation time.
     pub fn outlasted(&mut self, id: TargetId, held: Vec<(JobId, Instant)>, now: Instant) -> Vec<JobId> {
         let target = &self.all[id.0];
-        let rested = now + REST_PER_JOB.times(held.len() as i64);
+        let rested = now + SCAN_PAUSE_PER_JOB.times(held.len() as i64);
         let (over, rest): (Vec<_>, Vec<_>) = held.into_iter().partition(|(_, born)| target.expiry(*born) <= now);
         let next = rest.iter().map(|(_, born)| target.expiry(*born)).min().unwrap_or(Instant::NEVER);
         self.expiries.set(id, next.max(rested));
@@ -268,7 +268,7 @@ impl Targets {
         self.alarms.next().min(self.expiries.next())
     }
 
-    /// Gives every target, since any may admit more now.
+    /// Applies new rules. Returns every target, since any of them may now admit more.
     pub fn reload(&mut self, rules: &Rules, now: Instant, changes: &mut Vec<Change>) -> Vec<TargetId> {
         let ids: Vec<_> = self.all.iter().map(|(id, _)| TargetId(id)).collect();
         for id in ids.iter().copied() {
@@ -277,19 +277,19 @@ impl Targets {
                 self[id].watch(changes, |target| target.gate.reset());
             }
             self.expiries.set(id, self[id].expiry(Instant::ZERO));
-            self.rest_if_idle(id, now);
+            self.schedule_removal_if_idle(id, now);
         }
         ids
     }
 
     pub fn restore(&mut self, id: TargetId, outage: Option<Outage>, last_start: Option<Instant>, now: Instant) {
         let target = &mut self.all[id.0];
-        (target.meter.last_start, target.noted) = (last_start, true);
+        (target.meter.last_start, target.is_stored) = (last_start, true);
         if let Some(outage) = outage.filter(|_| target.has_gate) {
             target.gate = Gate::restored(outage);
         }
         self.expiries.set(id, target.expiry(Instant::ZERO));
-        self.rest_if_idle(id, now);
+        self.schedule_removal_if_idle(id, now);
     }
 }
 

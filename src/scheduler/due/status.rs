@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::crew::Placing;
 use super::meter::Limit;
+use super::pools::Requirements;
 use super::queue::{Obstacle, QueueId};
 use super::target::{Admit, Target};
-use super::{Dispatch, LaneId};
+use super::{DueJobs, LaneId};
 use crate::job::{Counts, Kind, WaitsFor};
-use crate::protocol::{GateState, QueueStatus, TargetStatus, Workers};
+use crate::status::{GateState, QueueStatus, TargetStatus, Workers};
 use crate::text::count;
 use crate::time::{Anchor, Instant};
 
@@ -42,7 +42,7 @@ fn gate(target: &Target, now: Instant) -> Option<(WaitsFor, String)> {
     (target.gate.admit(target.meter.running, now) == Admit::Nothing).then_some((WaitsFor::Gate, why))
 }
 
-impl Dispatch {
+impl DueJobs {
     /// What keeps the due jobs of a lane from starting.
     pub fn obstacle(&self, lane: LaneId, now: Instant) -> (WaitsFor, String) {
         let lane = &self.lanes[lane.0];
@@ -59,14 +59,15 @@ impl Dispatch {
             target.and_then(|target| Some(limit(&format!("target {}", target.name), target.meter.reached(now)?, now)))
         };
         stall.or_else(|| gate(target?, now)).or(of_queue).or_else(of_target).unwrap_or_else(|| {
-            let placing = queue.placing(&lane.class);
-            match (placing.kind, self.crew.workers(placing, self.rules.slots)) {
+            let requirements = queue.requirements(&lane.class);
+            match (requirements.kind, self.pools.workers(requirements, self.rules.slots)) {
                 (Kind::Task, _) => (
                     WaitsFor::Worker,
                     format!("it is due, and waits for a worker to lease from queue '{}'", queue.name),
                 ),
                 (_, Workers { limit: 0, .. }) => {
-                    match (self.crew.trouble(placing), placing.home.filter(|_| placing.nodes.is_none())) {
+                    match (self.pools.trouble(requirements), requirements.home.filter(|_| requirements.nodes.is_none()))
+                    {
                         (Some(trouble), _) => (WaitsFor::Daemon, trouble),
                         (None, Some(home)) => (WaitsFor::Node, format!("it runs on node '{home}', which is away")),
                         (None, None) => (
@@ -83,14 +84,14 @@ impl Dispatch {
         })
     }
 
-    /// Runs and hooks count as busy, so there can be more of those than the limit.
+    /// Runs and hooks count as busy too, so `busy` can exceed the limit.
     pub fn workers(&self, kind: Kind) -> Workers {
-        Workers { busy: self.crew.busy(kind), ..self.crew.workers(Placing::anywhere(kind), self.rules.slots) }
+        Workers { busy: self.pools.busy(kind), ..self.pools.workers(Requirements::anywhere(kind), self.rules.slots) }
     }
 
     pub fn trouble(&self, now: Instant) -> Option<String> {
         let stall = Kind::ALL.iter().find_map(|kind| self.stall_of(*kind, now)).map(|stall| stall.why.clone());
-        stall.or_else(|| self.crew.trouble(Placing::anywhere(Kind::Http)))
+        stall.or_else(|| self.pools.trouble(Requirements::anywhere(Kind::Http)))
     }
 
     pub fn queue_status(&self, anchor: Anchor) -> Vec<QueueStatus> {
@@ -115,9 +116,9 @@ impl Dispatch {
     }
 
     pub fn target_status(&self, anchor: Anchor) -> Vec<TargetStatus> {
-        let is_of_note =
+        let is_active =
             |target: &&Target| target.gate.last_error().is_some() || target.held > 0 || target.meter.running > 0;
-        let mut targets: Vec<_> = self.targets.iter().filter(is_of_note).collect();
+        let mut targets: Vec<_> = self.targets.iter().filter(is_active).collect();
         let urgency = |target: &Target| {
             (target.gate.outage().is_none(), target.gate.last_error().is_none(), Reverse(target.held))
         };

@@ -1,10 +1,9 @@
-//! The reply to `status`.
+//! A summary of the queues, targets, schedules and workers, which is also the reply to `status`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Counts, JobId};
 use crate::outcome::Outcome;
-use crate::policy::Cause;
 use crate::text::words;
 use crate::time::Timestamp;
 
@@ -112,7 +111,7 @@ pub struct TargetStatus {
     pub running: u32,
     /// How many attempts it may have at once now.
     pub window: u32,
-    /// The last failure that spoke of it, unless it has been well since.
+    /// The last failure that counted against it, unless it has answered since.
     pub last_error: Option<Outcome>,
     /// When the outage began.
     pub since: Option<Timestamp>,
@@ -126,7 +125,7 @@ pub struct TargetStatus {
 pub struct ScheduleStatus {
     /// Its name.
     pub name: String,
-    /// Its beat and time zone.
+    /// Its recurrence and time zone.
     pub when: String,
     /// Its next run.
     pub next_at: Option<Timestamp>,
@@ -134,21 +133,4 @@ pub struct ScheduleStatus {
     pub last_job: Option<JobId>,
     /// How many runs it has skipped.
     pub skipped: u64,
-}
-
-/// The failed or expired jobs that have one story.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FailureGroup {
-    pub queue: String,
-    pub target: Option<String>,
-    pub cause: Cause,
-    /// That of the last attempt, if there was one.
-    pub outcome: Option<Outcome>,
-    pub count: u64,
-    pub latest: Timestamp,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Failures {
-    pub groups: Vec<FailureGroup>,
 }

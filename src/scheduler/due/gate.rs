@@ -1,47 +1,48 @@
-//! Learns once, for all of a target's jobs, that it is down, and how much it takes when it is back.
+//! A target's gate, which is a circuit breaker. It learns once, for all of the target's jobs, that the target is down,
+//! and how much load it takes when it is back.
 
 use super::window::Window;
 use crate::job::{JobId, Kind};
 use crate::outcome::Outcome;
-use crate::protocol::GateState;
 use crate::scheduler::change::Outage;
+use crate::status::GateState;
 use crate::time::{Instant, Span};
 
-/// An open gate holds after so many failures in a row, over at least so many jobs.
+/// An open gate starts to hold after this many failures in a row, from at least this many jobs.
 const FAILURES_TO_HOLD: u32 = 20;
 const JOBS_TO_HOLD: usize = 5;
-/// With so many successes since the last probe, a relapse is a new outage.
+/// After this many successes since the last probe, going down again counts as a new outage.
 const SUCCESSES_TO_END_OUTAGE: u32 = 5;
 const FIRST_PROBE: Span = Span::from_secs(1);
 const SLOWEST_PROBE: Span = Span::from_secs(30);
 const LONGEST_RETRY_AFTER: Span = Span::from_secs(300);
 
-/// Numbers a target's attempts, so that an outcome can be told from those that came of older decisions.
+/// Numbers a target's attempts, so that the gate can recognise those that began before its last decision.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ordinal(pub(super) u64);
+pub struct AttemptSeq(pub(super) u64);
 
-/// What an outcome says of the target.
+/// What an outcome says about the target's health.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Sign {
-    Silent,
+pub enum HealthSignal {
+    Unknown,
     Success,
     /// The job failed, but the target is there.
-    Answer,
+    Reachable,
     Failure {
         outcome: Outcome,
         retry_after: Option<Span>,
     },
 }
 
-impl Sign {
+impl HealthSignal {
     pub fn of(kind: Kind, outcome: &Outcome, is_retried: bool, retry_after: Option<Span>) -> Self {
         let counts = match outcome {
             Outcome::Ok => return Self::Success,
-            Outcome::Lost | Outcome::Interrupted | Outcome::Cancelled | Outcome::Spawn => return Self::Silent,
+            Outcome::Lost | Outcome::Interrupted | Outcome::Cancelled | Outcome::Spawn => return Self::Unknown,
             Outcome::Connect | Outcome::Timeout | Outcome::Http(429 | 502..=504) if kind == Kind::Http => true,
             _ => kind != Kind::Http && is_retried,
         };
-        if counts { Self::Failure { outcome: outcome.clone(), retry_after } } else { Self::Answer }
+        if counts { Self::Failure { outcome: outcome.clone(), retry_after } } else { Self::Reachable }
     }
 }
 
@@ -55,7 +56,7 @@ pub enum Admit {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Load {
+pub struct Demand {
     pub backlog: u64,
     pub concurrency: u32,
 }
@@ -68,7 +69,7 @@ enum Phase {
     },
     Holding {
         outage: Outage,
-        probe: Option<Ordinal>,
+        probe: Option<AttemptSeq>,
         wanted: Option<JobId>,
     },
     /// `interval` is the wait between probes that a relapse goes back to.
@@ -81,24 +82,24 @@ enum Phase {
 
 pub struct Gate {
     phase: Phase,
-    latest: Ordinal,
+    latest: AttemptSeq,
 }
 
 const OPEN: Phase = Phase::Open { failures: 0, jobs: Vec::new(), error: None };
 
 impl Default for Gate {
     fn default() -> Self {
-        Self { phase: OPEN, latest: Ordinal::default() }
+        Self { phase: OPEN, latest: AttemptSeq::default() }
     }
 }
 
-fn put_off(outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Outage {
+fn postpone_probe(outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Outage {
     let next_probe = now + outage.interval.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER));
     Outage { error, next_probe, ..outage }
 }
 
 fn holding(outage: Outage, error: Outcome, retry_after: Option<Span>, now: Instant) -> Phase {
-    Phase::Holding { outage: put_off(outage, error, retry_after, now), probe: None, wanted: None }
+    Phase::Holding { outage: postpone_probe(outage, error, retry_after, now), probe: None, wanted: None }
 }
 
 /// Once the target has done a job, its outage is stored with no interval. That tells a restart to
@@ -118,7 +119,7 @@ impl Gate {
     /// Takes up a stored outage.
     pub fn restored(outage: Outage) -> Self {
         let phase = match outage.interval == Span::ZERO {
-            true => recovering(outage, Window::new(Ordinal::default(), true), FIRST_PROBE),
+            true => recovering(outage, Window::new(AttemptSeq::default(), true), FIRST_PROBE),
             false => Phase::Holding { outage, probe: None, wanted: None },
         };
         Self { phase, ..Self::default() }
@@ -150,7 +151,7 @@ impl Gate {
         }
     }
 
-    /// Gives nothing while a probe is under way.
+    /// Returns `None` while a probe is under way.
     pub fn next_probe(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Holding { outage, probe: None, .. } => Some(outage.next_probe),
@@ -177,7 +178,7 @@ impl Gate {
         }
     }
 
-    pub fn started(&mut self) -> Ordinal {
+    pub fn started(&mut self) -> AttemptSeq {
         self.latest.0 += 1;
         match &mut self.phase {
             Phase::Open { .. } => {}
@@ -194,10 +195,10 @@ impl Gate {
         }
     }
 
-    pub fn ended(&mut self, ordinal: Ordinal, job: JobId, sign: Sign, load: Load, now: Instant) {
+    pub fn ended(&mut self, seq: AttemptSeq, job: JobId, health: HealthSignal, demand: Demand, now: Instant) {
         let latest = self.latest;
-        self.phase = match (std::mem::replace(&mut self.phase, OPEN), sign) {
-            (Phase::Open { failures, mut jobs, .. }, Sign::Failure { outcome, retry_after }) => {
+        self.phase = match (std::mem::replace(&mut self.phase, OPEN), health) {
+            (Phase::Open { failures, mut jobs, .. }, HealthSignal::Failure { outcome, retry_after }) => {
                 if jobs.len() < JOBS_TO_HOLD && !jobs.contains(&job) {
                     jobs.push(job);
                 }
@@ -207,32 +208,33 @@ impl Gate {
                     Phase::Open { failures: (failures + 1).min(FAILURES_TO_HOLD), jobs, error: Some(outcome) }
                 }
             }
-            (Phase::Open { .. }, Sign::Success | Sign::Answer) => OPEN,
-            (Phase::Holding { outage, probe, wanted }, sign) if probe == Some(ordinal) => match sign {
-                Sign::Silent => Phase::Holding { outage, probe: None, wanted },
-                Sign::Failure { outcome, retry_after } => {
+            (Phase::Open { .. }, HealthSignal::Success | HealthSignal::Reachable) => OPEN,
+            (Phase::Holding { outage, probe, wanted }, health) if probe == Some(seq) => match health {
+                HealthSignal::Unknown => Phase::Holding { outage, probe: None, wanted },
+                HealthSignal::Failure { outcome, retry_after } => {
                     let outage = Outage { interval: outage.interval.times(2).min(SLOWEST_PROBE), ..outage };
-                    // A target that puts off each job's first call would never let a new one through.
+                    // The same job probes once more, or a target that postpones each job's first call would never
+                    // succeed.
                     let wanted = Some(job).filter(|_| retry_after.is_some() && wanted != Some(job));
-                    Phase::Holding { outage: put_off(outage, outcome, retry_after, now), probe: None, wanted }
+                    Phase::Holding { outage: postpone_probe(outage, outcome, retry_after, now), probe: None, wanted }
                 }
-                Sign::Success if load.backlog == 0 => OPEN,
-                Sign::Success | Sign::Answer => {
+                HealthSignal::Success if demand.backlog == 0 => OPEN,
+                HealthSignal::Success | HealthSignal::Reachable => {
                     let interval = outage.interval;
-                    recovering(outage, Window::new(latest, sign == Sign::Success), interval)
+                    recovering(outage, Window::new(latest, health == HealthSignal::Success), interval)
                 }
             },
-            (Phase::Holding { mut outage, probe, wanted }, Sign::Failure { retry_after: Some(wait), .. }) => {
+            (Phase::Holding { mut outage, probe, wanted }, HealthSignal::Failure { retry_after: Some(wait), .. }) => {
                 outage.next_probe = outage.next_probe.max(now + wait.min(LONGEST_RETRY_AFTER));
                 Phase::Holding { outage, probe, wanted }
             }
-            (Phase::Recovering { outage, mut window, interval }, Sign::Failure { outcome, retry_after }) => {
-                match window.fail(ordinal, latest) {
+            (Phase::Recovering { outage, mut window, interval }, HealthSignal::Failure { outcome, retry_after }) => {
+                match window.fail(seq, latest) {
                     false => recovering(outage, window, interval),
                     true if window.successes >= SUCCESSES_TO_END_OUTAGE => {
                         holding(new_outage(&outcome, now), outcome, retry_after, now)
                     }
-                    // A target that can do even one job is not one that `max_outage` is about.
+                    // One success restarts the `max_outage` clock, since the target is not wholly down.
                     true => holding(
                         Outage { since: if window.successes > 0 { now } else { outage.since }, interval, ..outage },
                         outcome,
@@ -241,9 +243,12 @@ impl Gate {
                     ),
                 }
             }
-            (Phase::Recovering { outage, mut window, interval }, sign @ (Sign::Success | Sign::Answer)) => {
-                let is_whole = window.grow(ordinal, latest, sign == Sign::Success, load.concurrency);
-                if is_whole || load.backlog == 0 { OPEN } else { recovering(outage, window, interval) }
+            (
+                Phase::Recovering { outage, mut window, interval },
+                health @ (HealthSignal::Success | HealthSignal::Reachable),
+            ) => {
+                let is_whole = window.grow(seq, latest, health == HealthSignal::Success, demand.concurrency);
+                if is_whole || demand.backlog == 0 { OPEN } else { recovering(outage, window, interval) }
             }
             (phase, _) => phase,
         };

@@ -5,7 +5,7 @@ use proptest::sample::select;
 
 use crate::backoff::{Backoff, BackoffBase, Builtin};
 use crate::outcome::Outcome;
-use crate::testing::cases;
+use crate::tests::cases;
 use crate::time::{Instant, Span};
 use crate::timer::{ExponentialTimer, Tick};
 

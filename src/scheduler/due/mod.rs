@@ -4,10 +4,10 @@
 //! lane, and only the head of each lane is ever looked at. A target that refuses has its lanes
 //! set aside until something changes for it. So held jobs cost nothing, and block no others.
 
-mod crew;
 mod gate;
 mod load;
 mod meter;
+mod pools;
 mod queue;
 mod status;
 mod target;
@@ -20,20 +20,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::running::Run;
+use super::running::RunningAttempt;
 use super::table::{Entry, Table};
 use super::{Change, StoredState};
 use crate::job::{Holder, JobId, Kind, Profile};
 use crate::rules::Rules;
 use crate::time::{Instant, Span};
-use crew::Crew;
 use load::Origin;
+use pools::WorkerPools;
 use queue::{Class, QueueId, Queues};
 use target::{Admit, TargetId, Targets};
 
-pub use gate::{Ordinal, Sign};
+pub use gate::{AttemptSeq, HealthSignal};
 
-/// How many of a lane's latest jobs are weighed as probes.
+/// How many of a lane's latest jobs are considered as probes.
 const PROBE_CANDIDATES: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,15 +53,15 @@ impl Rank {
     }
 }
 
-/// Who has room for an attempt.
+/// Who the next attempt would be granted to: the daemon's own pools, or an outside worker that asks for a lease.
 #[derive(Debug, Clone, Copy)]
-pub enum Taker {
+pub enum Recipient {
     Pool,
     Worker { queue: QueueId, left: u32, duration: Span },
 }
 
-impl Taker {
-    /// Counts a grant, and gives the length of its lease if it needs one.
+impl Recipient {
+    /// Counts a grant, and returns the length of its lease if it needs one.
     pub fn take(&mut self) -> Option<Span> {
         let Self::Worker { left, duration, .. } = self else { return None };
         *left -= 1;
@@ -76,8 +76,8 @@ struct Lane {
     class: Class,
     target: Option<TargetId>,
     held: BTreeSet<Rank>,
-    /// The head that its queue has on show.
-    shown: Option<Rank>,
+    /// The job that is listed for this lane in its queue's `heads`.
+    listed_head: Option<Rank>,
     profiles: u32,
 }
 
@@ -87,22 +87,22 @@ struct Stall {
     why: String,
 }
 
-pub struct Dispatch {
+pub struct DueJobs {
     rules: Arc<Rules>,
     lanes: Slab<Lane>,
     lane_ids: HashMap<LaneKey, LaneId>,
     queues: Queues,
     targets: Targets,
-    pub crew: Crew,
+    pub pools: WorkerPools,
     /// By kind.
     stalls: [Stall; 3],
 }
 
-impl Dispatch {
+impl DueJobs {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             queues: Queues::new(&rules),
-            crew: Crew::new(rules.is_cluster),
+            pools: WorkerPools::new(rules.is_cluster),
             rules,
             lanes: Slab::new(),
             lane_ids: HashMap::default(),
@@ -119,7 +119,7 @@ impl Dispatch {
         let class =
             Class { kind: profile.kind, origin: Origin::of(profile), home: profile.node.as_deref().map(Arc::from) };
         let id = *self.lane_ids.entry((queue, class.clone(), target)).or_insert_with(|| {
-            let lane = Lane { queue, class, target, held: BTreeSet::new(), shown: None, profiles: 0 };
+            let lane = Lane { queue, class, target, held: BTreeSet::new(), listed_head: None, profiles: 0 };
             let id = LaneId(self.lanes.insert(lane));
             target.into_iter().for_each(|target| self.targets.attach(target, id));
             id
@@ -138,7 +138,7 @@ impl Dispatch {
         lane.profiles -= u32::from(last_of_profile);
         if lane.profiles == 0 {
             let lane = self.lanes.remove(id.0);
-            debug_assert!(lane.held.is_empty() && lane.shown.is_none());
+            debug_assert!(lane.held.is_empty() && lane.listed_head.is_none());
             // Each pick looks at every class of a queue, and there is one for each schedule.
             let heads = &mut self.queues[lane.queue].heads;
             if matches!(lane.class.origin, Origin::Schedule(_))
@@ -156,7 +156,7 @@ impl Dispatch {
         lane.held.insert(Rank::of(job_id, job));
         self.queues[lane.queue].held += 1;
         lane.target.into_iter().for_each(|target| self.targets.hold(target, job.born));
-        self.show_head(id);
+        self.update_head(id);
     }
 
     /// Takes a job out of its lane, if it is there.
@@ -165,39 +165,40 @@ impl Dispatch {
         if lane.held.remove(&Rank::of(job_id, job)) {
             self.queues[lane.queue].held -= 1;
             lane.target.into_iter().for_each(|target| self.targets[target].held -= 1);
-            self.show_head(id);
+            self.update_head(id);
         }
     }
 
-    /// Brings what the lane's queue has on show up to date.
-    fn show_head(&mut self, id: LaneId) {
+    /// Updates the lane's entry in its queue's `heads`. It has none while its target is refusing.
+    fn update_head(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id.0];
-        let head = lane.held.first().copied().filter(|_| lane.target.is_none_or(|target| !self.targets[target].shut));
-        if head != lane.shown {
+        let head =
+            lane.held.first().copied().filter(|_| lane.target.is_none_or(|target| !self.targets[target].is_refusing));
+        if head != lane.listed_head {
             let heads = self.queues[lane.queue].heads.entry(lane.class.clone()).or_default();
-            if let Some(old) = std::mem::replace(&mut lane.shown, head) {
+            if let Some(old) = std::mem::replace(&mut lane.listed_head, head) {
                 heads.remove(&(old, id));
             }
             heads.extend(head.map(|head| (head, id)));
         }
     }
 
-    fn set_shut(&mut self, target: TargetId, shut: bool) {
-        if std::mem::replace(&mut self.targets[target].shut, shut) != shut {
+    fn set_refusing(&mut self, target: TargetId, is_refusing: bool) {
+        if std::mem::replace(&mut self.targets[target].is_refusing, is_refusing) != is_refusing {
             for i in 0..self.targets[target].lanes.len() {
-                self.show_head(self.targets[target].lanes[i]);
+                self.update_head(self.targets[target].lanes[i]);
             }
         }
     }
 
-    /// Whether `taker` has room for this kind of job, and the queue allows one.
-    fn can_start(&self, taker: Taker, queue: QueueId, class: &Class, now: Instant) -> bool {
+    /// Whether `recipient` has room for this kind of job, and the queue allows one.
+    fn can_start(&self, recipient: Recipient, queue: QueueId, class: &Class, now: Instant) -> bool {
         let kind = class.kind;
-        let has_room = match taker {
-            Taker::Pool => {
-                kind != Kind::Task && self.crew.has_room(self.queues[queue].placing(class), self.rules.slots)
+        let has_room = match recipient {
+            Recipient::Pool => {
+                kind != Kind::Task && self.pools.has_room(self.queues[queue].requirements(class), self.rules.slots)
             }
-            Taker::Worker { queue: wanted, left, .. } => kind == Kind::Task && queue == wanted && left > 0,
+            Recipient::Worker { queue: wanted, left, .. } => kind == Kind::Task && queue == wanted && left > 0,
         };
         has_room && self.stall_of(kind, now).is_none() && self.queues[queue].obstacle(now).is_none()
     }
@@ -206,18 +207,18 @@ impl Dispatch {
         Some(&self.stalls[kind as usize]).filter(|stall| stall.until.is_some_and(|until| now < until))
     }
 
-    /// Takes out the job that `taker` should start now, if any may.
-    pub fn pick(&mut self, taker: Taker, now: Instant, jobs: &Table) -> Option<JobId> {
+    /// Takes out the job that `recipient` should start now, if any may start.
+    pub fn pick(&mut self, recipient: Recipient, now: Instant, jobs: &Table) -> Option<JobId> {
         loop {
             let (head, lane) =
-                self.queues.next_turn(&self.rules, |queue, class| self.can_start(taker, queue, class, now))?;
+                self.queues.next_turn(&self.rules, |queue, class| self.can_start(recipient, queue, class, now))?;
             let (id, lane) = match self.lanes[lane.0].target.map(|target| (target, self.targets.admit(target, now))) {
                 None | Some((_, Admit::Head)) => (head.id, lane),
                 Some((target, Admit::Probe(wanted))) => {
-                    self.best_probe(target, wanted, taker, now, jobs).unwrap_or((head.id, lane))
+                    self.best_probe(target, wanted, recipient, now, jobs).unwrap_or((head.id, lane))
                 }
                 Some((target, Admit::Nothing)) => {
-                    self.set_shut(target, true);
+                    self.set_refusing(target, true);
                     continue;
                 }
             };
@@ -226,18 +227,18 @@ impl Dispatch {
         }
     }
 
-    /// The least tried job, newest first, so that bad jobs cannot hold a healthy target shut.
+    /// Picks the least tried job, newest first, so that bad jobs cannot keep a healthy target's gate holding.
     fn best_probe(
         &self,
         target: TargetId,
         wanted: Option<JobId>,
-        taker: Taker,
+        recipient: Recipient,
         now: Instant,
         jobs: &Table,
     ) -> Option<(JobId, LaneId)> {
         let lanes = self.targets[target].lanes.iter().map(|id| (*id, &self.lanes[id.0]));
         let candidates =
-            lanes.filter(|(_, lane)| self.can_start(taker, lane.queue, &lane.class, now)).flat_map(|(id, lane)| {
+            lanes.filter(|(_, lane)| self.can_start(recipient, lane.queue, &lane.class, now)).flat_map(|(id, lane)| {
                 let wanted = wanted.and_then(|wanted| lane.held.get(&Rank::of(wanted, jobs.get(wanted)?)));
                 wanted.into_iter().chain(lane.held.iter().rev().take(PROBE_CANDIDATES)).map(move |rank| (rank.id, id))
             });
@@ -247,40 +248,54 @@ impl Dispatch {
     /// In a cluster, the node that should run the lane's next attempt.
     pub fn node_for(&self, id: LaneId) -> Option<Holder> {
         let lane = &self.lanes[id.0];
-        self.crew.choose(self.queues[lane.queue].placing(&lane.class))
+        self.pools.choose(self.queues[lane.queue].requirements(&lane.class))
     }
 
-    pub fn started(&mut self, id: LaneId, holder: Option<Holder>, now: Instant, changes: &mut Vec<Change>) -> Ordinal {
+    pub fn started(
+        &mut self,
+        id: LaneId,
+        holder: Option<Holder>,
+        now: Instant,
+        changes: &mut Vec<Change>,
+    ) -> AttemptSeq {
         let lane = &self.lanes[id.0];
-        self.crew.enter(lane.class.kind, &lane.class.origin, holder);
+        self.pools.enter(lane.class.kind, &lane.class.origin, holder);
         self.queues.started(lane.queue, lane.class.kind, now, changes);
         lane.target.map(|target| self.targets[target].started(now, changes)).unwrap_or_default()
     }
 
     /// Counts an attempt that began before a restart.
-    pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> Ordinal {
+    pub fn resumed(&mut self, id: LaneId, holder: Option<Holder>) -> AttemptSeq {
         let lane = &self.lanes[id.0];
-        self.crew.enter(lane.class.kind, &lane.class.origin, holder);
+        self.pools.enter(lane.class.kind, &lane.class.origin, holder);
         self.queues[lane.queue].enter(lane.class.kind);
         lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
-        Ordinal::default()
+        AttemptSeq::default()
     }
 
-    pub fn ended(&mut self, id: LaneId, run: &Run, job: JobId, sign: Sign, now: Instant, changes: &mut Vec<Change>) {
+    pub fn ended(
+        &mut self,
+        id: LaneId,
+        run: &RunningAttempt,
+        job: JobId,
+        health: HealthSignal,
+        now: Instant,
+        changes: &mut Vec<Change>,
+    ) {
         let lane = &self.lanes[id.0];
-        self.crew.exit(lane.class.kind, &lane.class.origin, run.grant.holder);
+        self.pools.exit(lane.class.kind, &lane.class.origin, run.grant.holder);
         self.queues[lane.queue].exit(lane.class.kind);
         if let Some(target) = lane.target {
-            self.targets.ended(target, run.ordinal, job, sign, now, changes);
-            self.set_shut(target, false);
+            self.targets.ended(target, run.seq, job, health, now, changes);
+            self.set_refusing(target, false);
         }
     }
 
-    /// Wakes the targets whose time has come, and gives the jobs that an outage has outlasted.
-    pub fn ring(&mut self, now: Instant, jobs: &Table, changes: &mut Vec<Change>) -> Vec<JobId> {
+    /// Looks again at targets whose wait is over, and returns the jobs that have been held for `max_outage`.
+    pub fn poll_targets(&mut self, now: Instant, jobs: &Table, changes: &mut Vec<Change>) -> Vec<JobId> {
         self.targets.forget_idle(now, changes);
         while let Some(target) = self.targets.next_alarm(now) {
-            self.set_shut(target, false);
+            self.set_refusing(target, false);
         }
         let Some(target) = self.targets.next_expiry(now) else { return Vec::new() };
         let held = self.targets[target].lanes.iter().flat_map(|lane| &self.lanes[lane.0].held);
@@ -331,7 +346,7 @@ impl Dispatch {
 
     fn probe_now(&mut self, target: TargetId, job: Option<JobId>, now: Instant, changes: &mut Vec<Change>) {
         self.targets[target].probe(job, now, changes);
-        self.set_shut(target, false);
+        self.set_refusing(target, false);
     }
 
     pub fn stall(&mut self, kind: Kind, until: Instant, why: &str) {
@@ -341,13 +356,13 @@ impl Dispatch {
     pub fn reload(&mut self, rules: Arc<Rules>, now: Instant, changes: &mut Vec<Change>) {
         self.queues.reload(&rules);
         for target in self.targets.reload(&rules, now, changes) {
-            self.set_shut(target, false);
+            self.set_refusing(target, false);
         }
         self.rules = rules;
     }
 
-    pub fn restore(&mut self, memo: StoredState, now: Instant) {
-        match memo {
+    pub fn restore(&mut self, stored: StoredState, now: Instant) {
+        match stored {
             StoredState::Queue { name, paused, last_start } => {
                 let queue = self.queues.find_or_add(&name, &self.rules);
                 (self.queues[queue].paused, self.queues[queue].meter.last_start) = (paused, last_start);

@@ -4,15 +4,15 @@ use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{SPLINTERS, mutated};
+use super::{FRAGMENTS, mutated};
 use crate::job::{JobSpec, Param, fill, hide_secrets, origin};
-use crate::testing::cases;
+use crate::tests::cases;
 
 const URLS: &[&str] = &["https://u:p@h:8443/a/b?k=v&t#f", "http://[::1]:81/{x}?q={x}", "HTTP://h", "/next?to=//a"];
 const TEXTS: &[&str] = &[r#"{"a": {x}, "b": "\"{x}\\"}"#, "echo ${x} {x}", "{x}", "{{x}}{y}", "-ec", "--command"];
 
 fn value() -> impl Strategy<Value = String> {
-    let piece = prop_oneof![8 => prop::sample::select(SPLINTERS), 1 => Just("{x}"), 1 => Just("$(a)")];
+    let piece = prop_oneof![8 => prop::sample::select(FRAGMENTS), 1 => Just("{x}"), 1 => Just("$(a)")];
     prop::collection::vec(piece, 0..6).prop_map(|pieces| pieces.concat())
 }
 

@@ -1,0 +1,290 @@
+//! The scheduler's inputs other than time and outcomes: jobs that are new, retried or restored, the runs
+//! of schedules, and the commands of an operator.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::jobs::placeholder_timer;
+use super::schedules::Occurrence;
+use super::{Body, Change, Scheduler, StoredState};
+use crate::job::{Holder, JobId, JobSpec, KeyHash, Kind, Links, Parent, Profile, Receipt, Record, State};
+use crate::policy::Cause;
+use crate::rules::{Admitted, Overlap, Rules, Schedule, Slots};
+use crate::time::{Anchor, Instant};
+
+/// How jobs that are no longer in the scheduler ended.
+pub type FinalStates = HashMap<JobId, State>;
+
+/// A final job, as the store has it.
+#[derive(Debug, Clone)]
+pub struct Revival {
+    pub id: JobId,
+    pub profile: Profile,
+    pub links: Option<Box<Links>>,
+    pub priority: i32,
+    pub attempts: u32,
+    /// How it ended.
+    pub state: State,
+    /// The parents that had not yet ended in the way that it needs.
+    pub parents: Vec<Parent>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refused {
+    /// This job holds its `unique` key.
+    KeyHeld(JobId),
+    /// It runs after this job, which did not succeed.
+    After(JobId),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cancelled {
+    /// It was waiting, and is final now.
+    AtOnce,
+    /// It will be final when its attempt ends, which its driver should see to.
+    Running(Kind),
+}
+
+impl Scheduler {
+    /// Queues a job. `known` must hold each of its parents that is final.
+    pub fn submit(&mut self, job: Admitted, known: &FinalStates, now: Instant) -> Receipt {
+        let receipt = self.add(job, Body::Given, known, now);
+        self.queue_hooks(now);
+        receipt
+    }
+
+    /// Queues jobs under consecutive ids. Each index among their parents must be that of an earlier one.
+    pub fn submit_all(&mut self, jobs: Vec<Admitted>, known: &FinalStates, now: Instant) -> Vec<Receipt> {
+        let mut known = Cow::Borrowed(known);
+        let mut receipts: Vec<Receipt> = Vec::with_capacity(jobs.len());
+        for mut job in jobs {
+            for id in [&mut job.spec.after, &mut job.spec.after_any].into_iter().flatten().flat_map(|ids| &mut ids.0) {
+                *id = id.batch_index().map_or(*id, |index| receipts[index as usize].id);
+            }
+            let receipt = self.add(job, Body::Given, &known, now);
+            if let Some(state) = receipt.state.filter(|state| state.is_final()) {
+                known.to_mut().insert(receipt.id, state);
+            }
+            receipts.push(receipt);
+        }
+        self.queue_hooks(now);
+        receipts
+    }
+
+    pub(super) fn add(
+        &mut self,
+        job: Admitted,
+        body: impl FnOnce(Box<JobSpec>) -> Body,
+        known: &FinalStates,
+        now: Instant,
+    ) -> Receipt {
+        let Admitted { spec, profile, links } = job;
+        if let Some(id) = self.key_holder(links.as_deref(), now) {
+            // A final job keeps its key only for as long as it stays succeeded.
+            return Receipt { id, duplicate: true, state: self.state(id).or(Some(State::Succeeded)) };
+        }
+        self.last_id.0 += 1;
+        let id = self.last_id;
+        let mut parents: Vec<Parent> = spec.parents().collect();
+        parents.sort_unstable_by_key(|parent| (parent.id, parent.any));
+        parents.dedup_by_key(|parent| parent.id);
+        parents.retain(|parent| {
+            self.jobs.get(parent.id).is_some() || !(parent.any || known.get(&parent.id) == Some(&State::Succeeded))
+        });
+        let start = spec.at.map_or(now + spec.delay.unwrap_or_default(), |at| self.anchor.steady(at).max(now));
+        if let Some(at) = spec.at
+            && start > now
+        {
+            self.jobs.wall_clock_starts.insert(id, at);
+        }
+        let priority = spec.priority.unwrap_or_default();
+        self.jobs.enter(id, &profile, priority, placeholder_timer(0, start), &self.rules);
+        let culprit = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()).map(|parent| parent.id);
+        if culprit.is_none() {
+            self.jobs.relations.insert(id, links.as_deref(), &parents);
+        }
+        self.jobs.place(id, now);
+        let record = self.jobs.record(id, links, parents);
+        self.jobs.changes.push(Change::Added { record, body: body(spec), at: self.anchor.wall(now) });
+        if culprit.is_some() {
+            self.end(id, Cause::After, culprit, now);
+        }
+        Receipt { id, duplicate: false, state: Some(if culprit.is_some() { State::Failed } else { State::Waiting }) }
+    }
+
+    /// Gives a final job a fresh budget. Parents must be revived before their children.
+    pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
+        let Revival { id, mut profile, mut links, mut priority, attempts, mut parents, .. } = job;
+        // A run comes back as its schedule now defines it. If that has gone, it is an ordinary job.
+        let name = profile.schedule().or_else(|| self.schedules.with_last_job(id));
+        let defined = name.and_then(|name| self.rules.schedules.get(name)).map(|schedule| &schedule.job);
+        let redefined = defined.filter(|job| job.profile != profile).cloned();
+        if let Some(job) = &redefined {
+            profile.clone_from(&job.profile);
+            links.clone_from(&job.links);
+            priority = job.spec.priority.unwrap_or_default();
+        } else if defined.is_none() {
+            profile.run_of = None;
+        }
+        parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
+        if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
+            self.jobs.changes.push(Change::CulpritChanged { id, culprit: parent.id });
+            return Err(Refused::After(parent.id));
+        }
+        if let Some(holder) = self.key_holder(links.as_deref(), now).filter(|holder| *holder != id) {
+            return Err(Refused::KeyHeld(holder));
+        }
+        self.jobs.enter(id, &profile, priority, placeholder_timer(attempts, now), &self.rules);
+        if let Some(key) = links.as_ref().and_then(|links| links.unique) {
+            self.jobs.relations.release_kept(key, id, now, &mut self.jobs.changes);
+        }
+        let displaced = self.jobs.relations.insert(id, links.as_deref(), &parents);
+        self.jobs.place(id, now);
+        let record = self.jobs.record(id, links, parents);
+        self.jobs.changes.push(Change::Revived { record });
+        if let Some(job) = redefined {
+            self.jobs.changes.push(Change::Redefined { id, job: Box::new(job) });
+        }
+        if let Some(other) = displaced {
+            self.jobs.place_again(other, now);
+        }
+        Ok(())
+    }
+
+    /// Restores a stored job. Jobs must come in the order of their ids.
+    pub fn restore(&mut self, record: &Record, now: Instant) {
+        self.jobs.restore(record, &self.rules, now);
+    }
+
+    pub fn restore_state(&mut self, stored: StoredState, now: Instant) {
+        match stored {
+            StoredState::Schedule { name, mark } => self.schedules.restore(name, mark),
+            stored => self.jobs.due.restore(stored, now),
+        }
+    }
+
+    pub fn restore_key(&mut self, key: KeyHash, id: JobId, until: Instant) {
+        self.jobs.relations.keep(key, id, until);
+    }
+
+    /// Ends the restoring. `last_id` is the highest id that the store has ever held.
+    pub fn resume(&mut self, last_id: JobId, now: Instant) {
+        self.last_id = last_id;
+        // Only now is it known which job of each `order` key is running.
+        for id in self.jobs.relations.ids() {
+            self.jobs.place_again(id, now);
+        }
+        self.schedules.reload(&self.rules, self.anchor.wall(now), &mut self.jobs.changes);
+        self.follow_schedules(now);
+    }
+
+    /// Expires the schedule's runs that are still failing, and queues or skips the next.
+    pub(super) fn on_occurrence(&mut self, Occurrence { name, schedule, is_dropped }: &Occurrence, now: Instant) {
+        let started = if schedule.expires_runs() { self.jobs.runs.started(name) } else { Vec::new() };
+        let (running, waiting): (Vec<_>, Vec<_>) =
+            started.into_iter().partition(|id| self.jobs.running.get(*id).is_some());
+        self.schedules.set_overdue(name, running);
+        for id in waiting {
+            if self.jobs.has_failed(id) {
+                self.finish(id, Cause::Superseded, None, now);
+            }
+        }
+        if *is_dropped {
+            self.schedules.skip(name, "its time was missed".to_owned(), &mut self.jobs.changes);
+        } else if let Err(why) = self.queue_run(name, schedule, now) {
+            self.schedules.skip(name, why, &mut self.jobs.changes);
+        }
+    }
+
+    /// Queues a run of the schedule, or returns the reason why it must be skipped.
+    pub(super) fn queue_run(&mut self, name: &str, schedule: &Schedule, now: Instant) -> Result<(), String> {
+        // A cancelled run is no reason to skip. The new one waits for its end, by their `order` key.
+        let is_wanted = |id: &JobId| self.grant(*id).is_none_or(|grant| !grant.cancelled);
+        if schedule.overlap == Overlap::Skip
+            && let Some(other) = self.jobs.runs.of(name).find(is_wanted)
+        {
+            return Err(format!("job {other} is unfinished"));
+        }
+        if self.jobs.len() >= self.most_jobs {
+            return Err("the daemon is at limits.jobs".to_owned());
+        }
+        let receipt = self.submit(schedule.job.clone(), &FinalStates::default(), now);
+        self.schedules.queued(name, receipt, &mut self.jobs.changes);
+        Ok(())
+    }
+
+    fn follow_schedules(&mut self, now: Instant) {
+        for id in self.jobs.runs.all() {
+            self.follow_schedule(id, now);
+        }
+    }
+
+    /// Gives a waiting run what the config now defines, or cancels it if its schedule has gone.
+    /// A running one is left alone until its attempt has ended.
+    pub(super) fn follow_schedule(&mut self, id: JobId, now: Instant) {
+        let Some(profile) = self.profile(id).filter(|_| self.jobs.running.get(id).is_none()) else { return };
+        let Some(name) = profile.schedule() else { return };
+        match self.rules.schedules.get(name) {
+            None => self.finish(id, Cause::Cancelled, None, now),
+            Some(schedule) if schedule.job.profile != *profile => {
+                self.jobs.redefine(id, schedule.job.clone(), &self.rules, now)
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Returns `None` for a job that is final or unknown.
+    pub fn cancel(&mut self, id: JobId, now: Instant) -> Option<Cancelled> {
+        let kind = self.profile(id)?.kind;
+        if self.jobs.running.get(id).is_some() {
+            self.jobs.regrant(id, |grant| grant.cancelled = true);
+            return Some(Cancelled::Running(kind));
+        }
+        self.finish(id, Cause::Cancelled, None, now);
+        Some(Cancelled::AtOnce)
+    }
+
+    /// Makes a waiting job due now, and has its target probed. Returns whether it was waiting.
+    pub fn hurry(&mut self, id: JobId, now: Instant) -> bool {
+        self.jobs.hurry(id, now)
+    }
+
+    /// Pauses or resumes a queue. Returns whether there is such a queue.
+    pub fn pause(&mut self, queue: &str, paused: bool) -> bool {
+        self.jobs.due.pause(queue, paused, &mut self.jobs.changes)
+    }
+
+    /// Lets a held target's next probe go now. Returns whether there is such a target.
+    pub fn probe(&mut self, target: &str, now: Instant) -> bool {
+        self.jobs.due.probe(target, now, &mut self.jobs.changes) || self.rules.has_target(target)
+    }
+
+    /// Sets how many attempts a node of the cluster takes from now on, and what keeps it from taking any.
+    pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots, trouble: Option<String>) {
+        self.jobs.due.pools.set_node(holder, name, slots, trouble);
+    }
+
+    /// Starts no attempt of `kind` before `until`.
+    pub fn stall(&mut self, kind: Kind, until: Instant, why: &str) {
+        self.jobs.due.stall(kind, until, why);
+    }
+
+    /// Limits and the definitions of waiting runs apply at once, and policies from each job's next failure.
+    pub fn reload(&mut self, rules: Arc<Rules>, now: Instant) {
+        self.jobs.profiles.reload(&rules);
+        self.jobs.due.reload(Arc::clone(&rules), now, &mut self.jobs.changes);
+        self.schedules.reload(&rules, self.anchor.wall(now), &mut self.jobs.changes);
+        self.rules = rules;
+        self.follow_schedules(now);
+    }
+
+    /// Follows a step of the wall clock. Only `at` and schedules move with it.
+    pub fn set_anchor(&mut self, anchor: Anchor, now: Instant) {
+        self.anchor = anchor;
+        self.jobs.changes.push(Change::Anchored(anchor));
+        self.jobs.follow_wall_clock(anchor, now);
+        self.schedules.reload(&self.rules, anchor.wall(now), &mut self.jobs.changes);
+    }
+}

@@ -1,0 +1,96 @@
+//! Explains the scheduler's state to people: why a job waits, and how the queues and targets stand.
+
+use super::jobs::Jobs;
+use super::relations::Blocker;
+use super::schedules::Schedules;
+use crate::job::{Job, JobId, Kind, State, WaitsFor};
+use crate::rules::Rules;
+use crate::status::Status;
+use crate::time::{Anchor, Instant};
+
+pub struct View<'a> {
+    pub jobs: &'a Jobs,
+    pub schedules: &'a Schedules,
+    pub rules: &'a Rules,
+    pub anchor: Anchor,
+}
+
+impl View<'_> {
+    /// When a run's schedule next falls due. The run expires then if it has failed.
+    pub fn run_expiry(&self, id: JobId) -> Option<Instant> {
+        let name = self.jobs.profile(id)?.schedule()?;
+        self.rules.schedules.get(name).filter(|schedule| schedule.expires_runs())?;
+        self.schedules.next_of(name).map(|at| self.anchor.steady(at))
+    }
+
+    /// What a waiting job waits for, and until when.
+    pub fn why(&self, id: JobId, now: Instant) -> Option<(WaitsFor, String)> {
+        let job = self.jobs.get(id).filter(|_| self.jobs.running.get(id).is_none())?;
+        let (next, horizon) = (job.timer.next_event(), job.timer.horizon());
+        Some(match self.jobs.relations.blocker(id) {
+            Some(Blocker::After(parent, 1)) => (WaitsFor::After, format!("it runs after job {parent}")),
+            Some(Blocker::After(parent, all)) => {
+                (WaitsFor::After, format!("it runs after job {parent} and {} more", all - 1))
+            }
+            Some(Blocker::Order(ahead)) => (WaitsFor::Order, format!("its order key puts it behind job {ahead}")),
+            None if next <= now => self.jobs.due.obstacle(self.jobs.shared(id).lane, now),
+            None => {
+                let is_first = !self.jobs.has_failed(id);
+                if let Some(next_run) =
+                    self.run_expiry(id).filter(|next_run| !is_first && *next_run <= next.min(horizon))
+                {
+                    let why =
+                        format!("its backoff outlasts its schedule's next run, so it expires in {}", next_run - now);
+                    return Some((WaitsFor::Backoff, why));
+                }
+                // A pause or a gate may outlast the wait, so naming only the wait would mislead.
+                let besides = match self.jobs.due.obstacle(self.jobs.shared(id).lane, now) {
+                    (WaitsFor::Pause | WaitsFor::Gate, why) => format!("; besides, {why}"),
+                    _ => String::new(),
+                };
+                match (is_first, next < horizon) {
+                    (true, true) => (WaitsFor::Delay, format!("it is delayed for another {}{besides}", next - now)),
+                    (false, true) => (WaitsFor::Backoff, format!("its backoff ends in {}{besides}", next - now)),
+                    (_, false) => (
+                        WaitsFor::Backoff,
+                        format!("its backoff outlasts its horizon, so it expires in {}", horizon - now),
+                    ),
+                }
+            }
+        })
+    }
+
+    pub fn describe(&self, job: &mut Job, now: Instant) {
+        job.policy = Some(self.rules.policy_name(&job.queue, job.policy.as_deref()).to_owned());
+        if !job.state.is_final() {
+            job.max_attempts =
+                self.jobs.get(job.id).and_then(|entry| self.jobs.profiles[entry.profile].policy.max_attempts);
+        }
+        if let Some(running) = job.attempts.last_mut().filter(|attempt| attempt.outcome.is_none()) {
+            running.node = self.jobs.due.pools.name(self.jobs.grant(job.id).and_then(|grant| grant.holder));
+        }
+        if job.state == State::Waiting {
+            let (waits_for, why) =
+                self.why(job.id, now).unwrap_or((WaitsFor::Worker, "it is about to start".to_owned()));
+            (job.waits_for, job.why) = (Some(waits_for), Some(why));
+            if let Some(next_run) = self.run_expiry(job.id).filter(|_| self.jobs.has_failed(job.id)) {
+                let next_run = self.anchor.wall(next_run);
+                job.expires_at = Some(job.expires_at.map_or(next_run, |horizon| horizon.min(next_run)));
+                job.next_at = job.next_at.map(|next| next.min(next_run));
+            }
+        }
+    }
+
+    pub fn status(&self, now: Instant) -> Status {
+        let workers = |kind| self.jobs.due.workers(kind);
+        Status {
+            trouble: self.jobs.due.trouble(now),
+            commands: workers(Kind::Command),
+            http: workers(Kind::Http),
+            queues: self.jobs.due.queue_status(self.anchor),
+            targets: self.jobs.due.target_status(self.anchor),
+            schedules: self.schedules.status(),
+            ..Status::default()
+        }
+    }
+}
