@@ -39,9 +39,10 @@ impl Clock {
         let measured =
             std::iter::repeat_with(|| clock.read()).flatten().next().map(|(anchor, _)| anchor).unwrap_or_default();
         let Some((state, anchor)) = stored else { return (clock, measured) };
-        clock.state.offset = match state.boot == clock.state.boot && !state.boot.is_empty() {
-            true => state.offset,
-            false => anchor.steady(measured.wall(Instant::ZERO)).as_micros(),
+        clock.state.offset = if state.boot == clock.state.boot && !state.boot.is_empty() {
+            state.offset
+        } else {
+            anchor.steady(measured.wall(Instant::ZERO)).as_micros()
         };
         (clock, anchor)
     }
@@ -73,7 +74,10 @@ impl Clock {
 
     /// The anchor and the time suspended, unless the thread was held up between the readings.
     fn read(&self) -> Option<(Anchor, Span)> {
-        let (before, wall, awake, after) = (self.now(), Timestamp::now(), micros(ClockId::Monotonic), self.now());
+        let before = self.now();
+        let wall = Timestamp::now();
+        let awake = micros(ClockId::Monotonic);
+        let after = self.now();
         let suspended = Span::from_micros(self.since_boot(after).as_micros() - awake);
         (after - before < Span::from_millis(1)).then_some((Anchor::between(before, wall), suspended))
     }

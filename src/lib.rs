@@ -17,6 +17,7 @@ mod clock;
 mod cluster;
 mod config;
 mod daemon;
+#[allow(clippy::match_bool)]
 mod driver;
 mod engine;
 mod frontend;
@@ -30,6 +31,7 @@ mod rules;
 mod scheduler;
 mod simulate;
 mod status;
+#[allow(clippy::disallowed_methods, clippy::needless_for_each, clippy::match_bool, clippy::explicit_iter_loop)]
 mod store;
 #[cfg(test)]
 mod tests;

@@ -67,8 +67,10 @@ impl Drop for Database {
 
 fn sleeps(nodes: usize) -> f64 {
     let database = Database::start();
-    let (nodes, jobs) = (database.nodes(nodes), 720);
-    let (mut line, submitted) = (nodes[0].line(), Instant::now());
+    let nodes = database.nodes(nodes);
+    let jobs = 720;
+    let mut line = nodes[0].line();
+    let submitted = Instant::now();
     line.call(&json!({"request": "submit", "jobs": vec![json!({"command": ["sleep", "0.1"]}); jobs]}));
     line.call(&json!({"request": "wait", "id": jobs}));
     while line.call(&json!({"request": "status"}))["counts"]["succeeded"] != jobs {

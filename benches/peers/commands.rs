@@ -56,8 +56,11 @@ pub fn bulk() {
     fill(&full, MILLION, DAY, false);
     let ours = |server: &Server| each(&mut server.cli(&["submit", "--each", "--wait", "true"]));
     let mut spooler = || {
-        let (spooler, began) = (Spooler::start(), Instant::now());
-        (0..JOBS / 4).for_each(|_| succeed(&mut spooler.command(&["true"])));
+        let spooler = Spooler::start();
+        let began = Instant::now();
+        for _ in 0..JOBS / 4 {
+            succeed(&mut spooler.command(&["true"]));
+        }
         succeed(&mut spooler.command(&["-w"]));
         (JOBS / 4) as f64 / began.elapsed().as_secs_f64()
     };
@@ -71,7 +74,9 @@ pub fn bulk() {
 }
 
 pub fn start() {
-    let (server, spooler, folder) = (Server::start(Kind::Retryd), Spooler::start(), scratch());
+    let server = Server::start(Kind::Retryd);
+    let spooler = Spooler::start();
+    let folder = scratch();
     let fifo = folder.path().join("fifo");
     mknodat(CWD, &fifo, FileType::Fifo, Mode::RWXU, 0).unwrap();
     // The command's first act is to open the pipe, which lets our own open return.

@@ -35,15 +35,17 @@ fn serve() -> String {
 }
 
 pub fn calls() {
-    let (url, body) = (serve(), json!({"event": "x".repeat(88)}).to_string());
+    let url = serve();
+    let body = json!({"event": "x".repeat(88)}).to_string();
     let mut ours = || {
         let server = Server::start(Kind::Retryd);
-        let (mut line, batch) = (
-            server.line(),
-            json!({"request": "submit", "jobs": vec![json!({"http": {"url": url, "body": body}}); 1000]}).to_string(),
-        );
+        let mut line = server.line();
+        let batch =
+            json!({"request": "submit", "jobs": vec![json!({"http": {"url": url, "body": body}}); 1000]}).to_string();
         let began = Instant::now();
-        (0..CALLS / 1000).for_each(|_| assert!(line.ask(&batch).starts_with("{\"ok\":true")));
+        for _ in 0..CALLS / 1000 {
+            assert!(line.ask(&batch).starts_with("{\"ok\":true"));
+        }
         line.call(&json!({"request": "wait", "id": CALLS}));
         while line.call(&json!({"request": "status"}))["counts"]["succeeded"] != CALLS {
             std::thread::sleep(Duration::from_millis(1));
@@ -57,10 +59,16 @@ pub fn calls() {
             .max_idle_connections_per_host(AT_ONCE)
             .build()
             .into();
-        let call = |_| assert_eq!(agent.post(&url).send(&body).unwrap().body_mut().read_to_vec().unwrap(), b"ok");
+        let call = || assert_eq!(agent.post(&url).send(&body).unwrap().body_mut().read_to_vec().unwrap(), b"ok");
         let began = Instant::now();
         std::thread::scope(|scope| {
-            (0..threads).for_each(|_| drop(scope.spawn(|| (0..CALLS / threads).for_each(call))))
+            for _ in 0..threads {
+                scope.spawn(|| {
+                    for _ in 0..CALLS / threads {
+                        call();
+                    }
+                });
+            }
         });
         CALLS as f64 / began.elapsed().as_secs_f64()
     };

@@ -34,16 +34,19 @@ struct Client {
 impl Client {
     /// Queues a step's requests. What it needs of the last reply is still in `input`.
     fn ask(&mut self, kind: Kind, step: Step, serial: &mut u64) {
-        let (reply, out) = (String::from_utf8_lossy(&self.input), &mut self.output);
+        let reply = String::from_utf8_lossy(&self.input);
+        let out = &mut self.output;
         let word = |separator, n| reply.split(separator).nth(n).unwrap_or_else(|| panic!("no job was leased: {reply}"));
         self.owed = 1;
         match (step, kind) {
             (Step::Submit(count, delay, is_shuffled), _) => {
                 self.owed = count as usize * if kind == Kind::Redis { 2 } else { 1 };
-                (0..count).try_for_each(|_| {
+                for _ in 0..count {
                     *serial += 1;
                     submit(out, kind, *serial, delay, if is_shuffled { rand::random_range(1..1 << 30) } else { 0 })
-                })
+                        .unwrap();
+                }
+                Ok(())
             }
             (Step::Lease, Kind::Retryd) => writeln!(out, r#"{{"request":"lease","queue":"default","wait":5}}"#),
             (Step::Finish, Kind::Retryd) => {
@@ -107,11 +110,15 @@ fn submit(out: &mut Vec<u8>, kind: Kind, serial: u64, delay: u32, priority: u32)
         }
         Kind::Retryd => writeln!(out, r#"{{"request":"submit","job":{{"task":{PAYLOAD}}}}}"#),
         Kind::Redis => {
-            let (key, due) = (format!("job:{serial}"), (1_800_000_000_000 + serial).to_string());
-            [&["SET", &key, PAYLOAD][..], &["ZADD", "due", &due, &key]].iter().try_for_each(|words| {
+            let key = format!("job:{serial}");
+            let due = (1_800_000_000_000 + serial).to_string();
+            for words in [&["SET", &key, PAYLOAD][..], &["ZADD", "due", &due, &key]] {
                 write!(out, "*{}\r\n", words.len())?;
-                words.iter().try_for_each(|word| write!(out, "${}\r\n{word}\r\n", word.len()))
-            })
+                for word in words {
+                    write!(out, "${}\r\n{word}\r\n", word.len())?;
+                }
+            }
+            Ok(())
         }
         Kind::Beanstalkd | Kind::HastyBeanstalkd => {
             write!(out, "put {priority} {delay} 60 {}\r\n{PAYLOAD}\r\n", PAYLOAD.len())
@@ -122,8 +129,10 @@ fn submit(out: &mut Vec<u8>, kind: Kind, serial: u64, delay: u32, priority: u32)
 /// Each client goes round `steps` while `goes_on` allows. Gives the rounds a second.
 fn drive(server: &Server, clients: usize, steps: &[Step], mut goes_on: impl FnMut(u64, Duration) -> bool) -> f64 {
     static SERIAL: std::sync::Mutex<u64> = std::sync::Mutex::new(0);
-    let (mut poll, mut events, mut buffer, mut serial) =
-        (Poll::new().unwrap(), Events::with_capacity(64), vec![0; 1 << 16], SERIAL.lock().unwrap());
+    let mut poll = Poll::new().unwrap();
+    let mut events = Events::with_capacity(64);
+    let mut buffer = vec![0; 1 << 16];
+    let mut serial = SERIAL.lock().unwrap();
     let connect = |i| {
         let mut stream = UnixStream::connect(server.socket()).unwrap();
         // Only a deep pipeline can fill the socket, and being told of room costs every side a wake-up.
@@ -136,7 +145,9 @@ fn drive(server: &Server, clients: usize, steps: &[Step], mut goes_on: impl FnMu
         Client { stream, step: 0, output: Vec::new(), input: Vec::new(), owed: 0 }
     };
     let mut clients: Vec<_> = (0..clients).map(connect).collect();
-    let (began, mut rounds, mut busy) = (Instant::now(), 0, clients.len());
+    let began = Instant::now();
+    let mut rounds = 0;
+    let mut busy = clients.len();
     for client in &mut clients {
         client.ask(server.kind, steps[0], &mut serial);
         client.pump(&mut buffer, false);

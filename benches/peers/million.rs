@@ -26,7 +26,8 @@ fn filled(kind: Kind, jobs: u32) -> (Server, f64, f64) {
 
 /// For each of some tasks, the milliseconds from its due time until its worker has it.
 fn lateness(server: &Server, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64> {
-    let (mut line, mut samples) = (server.line(), Vec::new());
+    let mut line = server.line();
+    let mut samples = Vec::new();
     while goes_on(samples.len()) {
         let due = Timestamp::from_micros((Timestamp::now() + Span::from_millis(4)).as_micros() / 1000 * 1000);
         line.call(&json!({"request": "submit", "job": {"task": 1, "queue": "timed", "at": due}}));
@@ -38,7 +39,8 @@ fn lateness(server: &Server, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64>
 }
 
 fn micros(server: &Server, request: &Value) -> f64 {
-    let (mut line, request) = (server.line(), request.to_string());
+    let mut line = server.line();
+    let request = request.to_string();
     let time = |_| {
         let began = Instant::now();
         assert!(line.ask(&request).starts_with("{\"ok\":true"));
@@ -70,8 +72,11 @@ pub fn waiting() {
 }
 
 pub fn lease_and_fail() {
-    let (ours, mut theirs) = (Server::start(Kind::Retryd), Server::start(Kind::HastyBeanstalkd));
-    [&ours, &theirs].iter().for_each(|server| _ = fill(server, MILLION, 0, true));
+    let ours = Server::start(Kind::Retryd);
+    let mut theirs = Server::start(Kind::HastyBeanstalkd);
+    for server in &[&ours, &theirs] {
+        _ = fill(server, MILLION, 0, true);
+    }
     theirs.restart(Kind::Beanstalkd);
     rustix::fs::sync();
     let side = |server| rate(server, 16, &[Step::Lease, Step::Fail]);
@@ -92,7 +97,8 @@ pub fn lease_and_fail() {
 pub fn stalls() {
     let (server, ..) = filled(Kind::Retryd, MILLION);
     let during = |work: &str, act: &(dyn Fn() + Sync)| {
-        let (is_done, began) = (AtomicBool::new(false), Instant::now());
+        let is_done = AtomicBool::new(false);
+        let began = Instant::now();
         let samples = std::thread::scope(|scope| {
             let samples = scope.spawn(|| lateness(&server, |samples| samples == 0 || !is_done.load(Ordering::Relaxed)));
             act();

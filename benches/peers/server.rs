@@ -67,7 +67,8 @@ impl Server {
         drop(std::fs::remove_file(self.socket()));
         self.warm();
         let began = Instant::now();
-        (self.kind, self.child) = (kind, spawn(kind, &self.folder));
+        self.kind = kind;
+        self.child = spawn(kind, &self.folder);
         self.await_answer();
         began.elapsed().as_secs_f64()
     }
@@ -126,11 +127,15 @@ impl Server {
 
     /// Reads its files into the page cache, from which some hosts drop idle pages within a minute.
     pub fn warm(&self) {
-        self.files().for_each(|mut file| _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap());
+        for mut file in self.files() {
+            _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap();
+        }
     }
 
     pub fn chill(&self) {
-        self.files().for_each(|file| fadvise(file, 0, None, Advice::DontNeed).unwrap());
+        for file in self.files() {
+            fadvise(file, 0, None, Advice::DontNeed).unwrap();
+        }
     }
 
     /// Redis rewrites its log in a child, which would take a core from whoever is measured next.

@@ -11,10 +11,9 @@ pub fn run(format: Format, context: &Context) -> Result {
     if format.json {
         return Ok(print::json(&json!({"ok": true, "files": files, "warnings": config.warnings()}))?);
     }
-    config
-        .warnings()
-        .iter()
-        .try_for_each(|warning| print::line(format_args!("{} {}", paint(WARY, "note:"), paint(PLAIN, warning))))?;
+    for warning in config.warnings() {
+        print::line(format_args!("{} {}", paint(WARY, "note:"), paint(PLAIN, warning)))?;
+    }
     let what = if files.is_empty() {
         format!("there is no {}, so the defaults hold", context.config_file().path.display())
     } else {

@@ -42,7 +42,8 @@ pub fn run(args: &Args) -> Result {
 
 /// One page for all commands. Flags that several share are listed once, under their heading.
 fn manual() -> io::Result<Vec<u8>> {
-    let (mut root, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
+    let mut root = Cli::command().disable_help_subcommand(true);
+    let mut page = Vec::new();
     root.build();
     let man = clap_mangen::Man::new(root.clone());
     man.render_title(&mut page)?;
@@ -58,10 +59,9 @@ fn manual() -> io::Result<Vec<u8>> {
     for command in &mut commands {
         roff.control("SS", [command.render_usage().to_string().trim_start_matches("Usage: ")]);
         roff.text([roman(format!("{}.", command.get_about().unwrap_or_default()))]);
-        command
-            .get_arguments()
-            .filter(|arg| arg.get_help_heading().is_none() && arg.get_id() != "help")
-            .for_each(|arg| describe(&mut roff, arg));
+        for arg in command.get_arguments().filter(|arg| arg.get_help_heading().is_none() && arg.get_id() != "help") {
+            describe(&mut roff, arg);
+        }
     }
     let mut shared: Vec<_> = commands
         .iter()
@@ -72,7 +72,9 @@ fn manual() -> io::Result<Vec<u8>> {
     shared.retain(|(heading, arg)| seen.insert((*heading, arg.get_id())));
     for (heading, args) in shared.chunk_by(|a, b| a.0 == b.0).map(|args| (args[0].0, args)) {
         roff.control("SH", [format!("FLAGS: {}", heading.to_uppercase()).as_str()]);
-        args.iter().for_each(|(_, arg)| describe(&mut roff, arg));
+        for (_, arg) in args {
+            describe(&mut roff, arg);
+        }
     }
     roff.control("SH", ["EXIT STATUS"]);
     roff.text([roman("0; 1 for a refused request or a bad config; 2 for usage; 69 for no daemon. run and wait exit as the last attempt did.")]);

@@ -70,6 +70,8 @@ pub fn forget(Node { node, format }: &Node, context: &Context) -> Result {
 
 pub fn reload(format: Format, context: &Context) -> Result {
     let reloaded: Reloaded = context.client()?.call(&Request::RELOAD)?;
-    reloaded.warnings.iter().filter(|_| !format.json).for_each(|warning| print::note(warning));
+    for warning in reloaded.warnings.iter().filter(|_| !format.json) {
+        print::note(warning);
+    }
     tell(format, &reloaded, "reloaded".to_owned())
 }

@@ -55,9 +55,10 @@ impl From<ClientError> for Failure {
                     ErrorKind::NotFound | ErrorKind::ConnectionRefused => String::new(),
                     _ => format!(" ({source})"),
                 };
-                let start = match socket == Path::new(SYSTEM_SOCKET) {
-                    true => "start the machine's with `systemctl start retryd.socket`, or your own with `retryd serve`",
-                    false => "start one with `retryd serve`, or as a service with `retryd service install`",
+                let start = if socket == Path::new(SYSTEM_SOCKET) {
+                    "start the machine's with `systemctl start retryd.socket`, or your own with `retryd serve`"
+                } else {
+                    "start one with `retryd serve`, or as a service with `retryd service install`"
                 };
                 Self::NoDaemon(format!("no daemon at {}{cause}; {start}; {SERVICE}", socket.display()))
             }

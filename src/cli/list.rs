@@ -27,7 +27,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result {
-    let (mut client, filter, json) = (context.client()?, args.filter.filter(), args.format.json);
+    let mut client = context.client()?;
+    let filter = args.filter.filter();
+    let json = args.format.json;
     let is_screen = !json && terminal_width().is_some();
     let limit = args.limit.or((is_screen && !args.all).then_some(SCREENFUL));
     // A listing that is printed a page at a time must know its columns before the first.
@@ -43,7 +45,9 @@ pub fn run(args: Args, context: &Context) -> Result {
             io::stdout().write_all(jobs.iter().map(print::json_line).collect::<io::Result<String>>()?.as_bytes())?;
         } else if !jobs.is_empty() {
             let now = Timestamp::now();
-            jobs.iter().for_each(|job| table.row(row(job, has_queues, now)));
+            for job in &jobs {
+                table.row(row(job, has_queues, now));
+            }
             table.print()?;
         }
         Ok(())

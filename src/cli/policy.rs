@@ -60,7 +60,9 @@ pub fn run(command: Command, context: &Context) -> Result {
             let keys = rules.policy_keys(&name, keys.spec()?.as_deref());
             let policy = rules.compile(&keys)?;
             let preview = policy.preview(attempts);
-            preview.steps.iter().find_map(|step| step.note.as_ref()).into_iter().for_each(|note| print::note(note));
+            if let Some(note) = preview.steps.iter().find_map(|step| step.note.as_ref()) {
+                print::note(note);
+            }
             if format.json {
                 return Ok(print::json(&preview.to_json())?);
             }

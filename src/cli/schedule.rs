@@ -33,7 +33,8 @@ fn in_zone(schedule: &Schedule, run: Timestamp) -> String {
 }
 
 pub fn run(command: Command, context: &Context) -> Result {
-    let (rules, now) = (context.config()?.rules, Timestamp::now());
+    let rules = context.config()?.rules;
+    let now = Timestamp::now();
     match command {
         Command::List(format) if rules.schedules.is_empty() && !format.json => {
             print::note("the config has no [schedule.NAME] section");
@@ -68,9 +69,10 @@ pub fn run(command: Command, context: &Context) -> Result {
                 paint(BOLD, format_args!("schedule {name}:")),
                 paint(PLAIN, &schedule.when)
             ))?;
-            Ok(runs.iter().try_for_each(|run| {
-                print::line(format_args!("  {}  {}", in_zone(schedule, *run), paint(DIM, relative(*run, now))))
-            })?)
+            for run in &runs {
+                print::line(format_args!("  {}  {}", in_zone(schedule, *run), paint(DIM, relative(*run, now))))?;
+            }
+            Ok(())
         }
     }
 }

@@ -41,8 +41,8 @@ pub struct FilterFlags {
 impl FilterFlags {
     pub fn filter(self) -> Filter {
         let Self { state, queue, name, target, outcome, cause, since } = self;
-        let (state, outcome) =
-            ((!state.is_empty()).then_some(List(state)), (!outcome.is_empty()).then_some(List(outcome)));
+        let state = (!state.is_empty()).then_some(List(state));
+        let outcome = (!outcome.is_empty()).then_some(List(outcome));
         Filter { state, queue, name, target, outcome, cause, since }
     }
 }
@@ -105,7 +105,8 @@ pub fn pages(
     limit: usize,
     mut take: impl FnMut(Vec<Job>) -> Result,
 ) -> Result<bool> {
-    let (mut cursor, mut left) = (None, limit);
+    let mut cursor = None;
+    let mut left = limit;
     while left > 0 {
         let page = client.list(ListRequest {
             filter: Some(filter.clone()),
@@ -113,7 +114,8 @@ pub fn pages(
             limit: Some(left.min(250) as u32),
             newest_first: Some(newest_first),
         })?;
-        (cursor, left) = (page.cursor, left.saturating_sub(page.jobs.len()));
+        cursor = page.cursor;
+        left = left.saturating_sub(page.jobs.len());
         take(page.jobs)?;
         if cursor.is_none() {
             break;
@@ -124,7 +126,8 @@ pub fn pages(
 
 /// A time of day alone is the next one, or with `days` of -1 the last.
 fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
-    let (text, now) = (text.trim(), Timestamp::now());
+    let text = text.trim();
+    let now = Timestamp::now();
     if let Ok(with_offset) = text.parse() {
         return Ok(with_offset);
     }
@@ -165,7 +168,8 @@ mod tests {
 
     #[test]
     fn a_time_of_day_is_the_next_for_at_and_the_last_for_since() {
-        let (now, day) = (Timestamp::now(), Span::from_secs(25 * 3600));
+        let now = Timestamp::now();
+        let day = Span::from_secs(25 * 3600);
         assert!(time("2:30").is_ok_and(|at| now <= at && at <= now + day));
         assert!(matches!(since("02:30"), Ok(Since::At(at)) if now - day <= at && at <= Timestamp::now()));
         assert_eq!(since("90"), Ok(Since::Ago(Span::from_secs(90))));

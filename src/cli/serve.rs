@@ -102,11 +102,13 @@ pub fn start_log() -> Result<Log> {
         Some(filter) => logger.parse_filters(&filter),
         None => logger.parse_env(env_logger::Env::new().default_filter_or("retryd=info")),
     };
-    let ((lines, inbox), (running, ended)) =
-        (crossbeam_channel::bounded::<Vec<u8>>(BACKLOG), crossbeam_channel::bounded(0));
+    let (lines, inbox) = crossbeam_channel::bounded::<Vec<u8>>(BACKLOG);
+    let (running, ended) = crossbeam_channel::bounded(0);
     std::thread::Builder::new().name("log".to_owned()).spawn(move || {
         let _running: Sender<()> = running;
-        inbox.iter().take_while(|line| !line.is_empty()).for_each(|line| drop(io::stderr().write_all(&line)));
+        for line in inbox.iter().take_while(|line| !line.is_empty()) {
+            drop(io::stderr().write_all(&line));
+        }
     })?;
     let is_journal = is_journal();
     logger.target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));

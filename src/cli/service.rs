@@ -127,10 +127,12 @@ fn check_open_to_all(binary: &Path) -> Result {
 }
 
 fn install(manager: &Manager, context: &Context) -> Result {
-    let (places, binary) = (context.own_places()?, std::env::current_exe()?);
+    let places = context.own_places()?;
+    let binary = std::env::current_exe()?;
     let file = ConfigFile { path: places.config.clone(), named: context.flags.config.is_some() };
     let config = Config::load(&file, &context.backoffs)?;
-    let (texts, paths) = (units(context, &places, &binary)?, UNITS.map(|name| manager.folder.join(name)));
+    let texts = units(context, &places, &binary)?;
+    let paths = UNITS.map(|name| manager.folder.join(name));
     if manager.system {
         check_open_to_all(&binary)?;
     }
@@ -158,7 +160,9 @@ fn install(manager: &Manager, context: &Context) -> Result {
     if was_active && !fs::read_to_string(&paths[0]).is_ok_and(|old| old == texts[0]) {
         manager.ask(&["stop", UNITS[0], UNITS[1]])?;
     }
-    paths.iter().zip(&texts).try_for_each(|(path, text)| write(path, text))?;
+    for (path, text) in paths.iter().zip(&texts) {
+        write(path, text)?;
+    }
     manager.ask(&["daemon-reload"])?;
     manager.ask(&["enable", UNITS[0], UNITS[1]])?;
     // This fails only for units that are not loaded, and those have no failure to forget.

@@ -125,8 +125,11 @@ fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
             ),
         )?;
     }
-    job.expires_at.iter().try_for_each(|at| entry(*at, format_args!("expires {}", relative(*at, now))))?;
-    job.ended_at.iter().try_for_each(|at| {
-        entry(*at, format_args!("{} {}", paint(print::state_style(job.state), job.state), relative(*at, now)))
-    })
+    if let Some(at) = &job.expires_at {
+        entry(*at, format_args!("expires {}", relative(*at, now)))?;
+    }
+    if let Some(at) = &job.ended_at {
+        entry(*at, format_args!("{} {}", paint(print::state_style(job.state), job.state), relative(*at, now)))?;
+    }
+    Ok(())
 }

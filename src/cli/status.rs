@@ -13,7 +13,8 @@ pub fn run(format: Format, context: &Context) -> Result {
     if format.json {
         return Ok(print::json(&status)?);
     }
-    let (now, Status { version, started_at, commands, http, counts, .. }) = (Timestamp::now(), &status);
+    let now = Timestamp::now();
+    let Status { version, started_at, commands, http, counts, .. } = &status;
     let count = |state: &State| {
         paint(
             if counts[*state] == 0 { DIM } else { print::state_style(*state) },
@@ -21,7 +22,9 @@ pub fn run(format: Format, context: &Context) -> Result {
         )
     };
     print::line(format_args!("daemon   retryd {}, started {}", paint(PLAIN, version), relative(*started_at, now)))?;
-    status.trouble.iter().try_for_each(|trouble| print::line(format_args!("trouble  {}", paint(BAD, trouble))))?;
+    if let Some(trouble) = &status.trouble {
+        print::line(format_args!("trouble  {}", paint(BAD, trouble)))?;
+    }
     print::line(format_args!("jobs     {}", State::ALL.iter().map(count).collect::<Vec<_>>().join(", ")))?;
     print::line(format_args!(
         "workers  {} of {} on commands, {} of {} on HTTP\n",

@@ -38,7 +38,8 @@ pub fn import(ImportArgs { file, renumber, format }: &ImportArgs, context: &Cont
     let source: Box<dyn Read> =
         if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file).map_err(&cannot)?) };
     let mut text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    let (mut client, mut offset) = (context.client()?, 0);
+    let mut client = context.client()?;
+    let mut offset = 0;
     let imported: Imported = loop {
         let mut data = Vec::new();
         let len = text.by_ref().take(PIECE).read_to_end(&mut data).map_err(&cannot)? as u64;

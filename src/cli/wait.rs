@@ -29,7 +29,8 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result {
     let selection = args.jobs.selection()?;
-    let (mut client, mut ids) = (context.client()?, selection.ids.unwrap_or_default());
+    let mut client = context.client()?;
+    let mut ids = selection.ids.unwrap_or_default();
     // Replies come in order, so a mistyped id would be told only once the jobs before it had ended.
     match ids.iter().skip(1).take(IDS_CHECKED).try_for_each(|id| client.show(*id).map(drop)) {
         // Other refusals are ignored, since they are temporary and the wait itself survives them.
@@ -63,11 +64,15 @@ fn story(job: &Job) -> String {
 
 pub fn for_jobs(client: &mut Client, ids: &[JobId], timeout: Option<Span>, format: Format) -> Result {
     let bar = print::progress("waiting", ids.len());
-    let (mut status, mut failures) = (0, 0);
+    let mut status = 0;
+    let mut failures = 0;
     let waited = client.wait_all(ids, timeout, |job| {
         bar.inc(1);
         if job.state != State::Succeeded {
-            (status, failures) = (if failures == 0 { job.exit_code() } else { status }, failures + 1);
+            if failures == 0 {
+                status = job.exit_code();
+            }
+            failures += 1;
             bar.set_message(format!("({failures} did not succeed)"));
         }
         if format.json {

@@ -79,7 +79,8 @@ pub fn run(args: Args, context: &Context) -> Result {
     let listener = TcpListener::bind(args.listen).map_err(|error| {
         Failure::Refused(format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))
     })?;
-    let (address, token) = (listener.local_addr()?, Token::random());
+    let address = listener.local_addr()?;
+    let token = Token::random();
     let metrics = args.metrics_token_file.as_deref().map(metrics_token).transpose()?;
     // There is nothing to save, so a stop is immediate.
     for signal in [SIGTERM, SIGINT] {

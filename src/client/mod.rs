@@ -226,7 +226,9 @@ impl Client {
 
     /// Gives each job to `finished` once it is final, in the order of `ids`.
     pub fn wait_all(&mut self, ids: &[JobId], timeout: Option<Span>, mut finished: impl FnMut(Job)) -> Result<()> {
-        let (began, mut left, mut sent) = (Instant::now(), ids.iter().copied().collect::<VecDeque<_>>(), 0);
+        let began = Instant::now();
+        let mut left = ids.iter().copied().collect::<VecDeque<_>>();
+        let mut sent = 0;
         while !left.is_empty() {
             let timeout = timeout.map(|timeout| Duration::from(timeout).saturating_sub(began.elapsed()).into());
             let asked = left.iter().take(WINDOW).skip(sent).try_for_each(|id| self.send(&Request::wait(*id, timeout)));
@@ -238,7 +240,8 @@ impl Client {
                 }
                 Err(error) => {
                     // The connection is dropped, or replies to the other waits would be taken for later ones.
-                    (self.link, sent) = (None, 0);
+                    self.link = None;
+                    sent = 0;
                     match error {
                         ClientError::Refused(Problem { code: Code::DiskFull, .. }) => {
                             std::thread::sleep(Duration::from_millis(250))

@@ -105,7 +105,9 @@ impl Lead {
         for (session, messages) in mail {
             leader.receive(session, messages, outputs);
         }
-        outputs.extend(is_outdated.then_some(Output::Reload(Asker::Peer)));
+        if is_outdated {
+            outputs.push(Output::Reload(Asker::Peer));
+        }
         self.state = State::Leading(leader);
     }
 

@@ -246,7 +246,9 @@ impl Cluster {
         }
         if capacity != self.offered {
             self.offered.clone_from(&capacity);
-            messages.extend(capacity.map(|capacity| Up::Workers(FromWorkers::Capacity(capacity))));
+            if let Some(capacity) = capacity {
+                messages.push(Up::Workers(FromWorkers::Capacity(capacity)));
+            }
         }
         // This follows the offer of nothing, so that no more is granted.
         if has_wound_down && self.stop != Stop::Leaving(Some(session)) {

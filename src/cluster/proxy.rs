@@ -68,7 +68,9 @@ impl Client {
                     number,
                     FromClient::Connected { principal: self.principal.clone(), node: Some(node) },
                 ));
-                outbox.extend(self.has_hung_up.then_some(Up::Client(number, FromClient::HungUp)));
+                if self.has_hung_up {
+                    outbox.push(Up::Client(number, FromClient::HungUp));
+                }
             }
             let id = pending.number().map(|it| (node, it));
             outbox.push(Up::Client(number, FromClient::Request { slot, request: pending.send(now), id }));
@@ -108,7 +110,11 @@ impl Proxy {
                     self.on_client(number, FromClient::Unreadable, is_leader, now);
                 }
             }
-            message => self.outbox.extend(client.is_known.then_some(Up::Client(number, message))),
+            message => {
+                if client.is_known {
+                    self.outbox.push(Up::Client(number, message));
+                }
+            }
         }
     }
 
@@ -189,10 +195,14 @@ impl Proxy {
     fn forget(&mut self, number: u64) {
         let Some(client) = self.clients.remove(&number) else { return };
         self.is_unsettled |= client.pending.values().any(|pending| pending.number().is_some());
-        self.outbox.extend(client.is_known.then_some(Up::Client(number, FromClient::Closed)));
+        if client.is_known {
+            self.outbox.push(Up::Client(number, FromClient::Closed));
+        }
         for lease in client.pending.values().filter_map(Pending::lease) {
             self.abandoned.insert(lease);
-            self.outbox.extend(self.session.map(|_| Up::Abandoned(lease)));
+            if self.session.is_some() {
+                self.outbox.push(Up::Abandoned(lease));
+            }
         }
     }
 

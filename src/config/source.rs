@@ -95,7 +95,8 @@ impl Source {
     fn find(&self, path: &[String]) -> (usize, usize) {
         let Ok(table) = self.parse() else { return (0, 0) };
         let root = DeValue::Table(table);
-        let (mut value, mut found) = (&root, (0, 0));
+        let mut value = &root;
+        let mut found = (0, 0);
         for (depth, step) in (1..).zip(path) {
             let next = match value {
                 DeValue::Table(table) => {
@@ -107,7 +108,8 @@ impl Source {
                 _ => None,
             };
             let Some((span, next)) = next else { break };
-            (value, found) = (next.get_ref(), (depth, span.start));
+            value = next.get_ref();
+            found = (depth, span.start);
         }
         found
     }

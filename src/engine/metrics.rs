@@ -102,13 +102,19 @@ impl Metrics {
         let paused = gauge("retryd_queue_paused", "Whether the queue is paused.", &["queue"])?;
         for queue in &status.queues {
             let name = queue.name.as_str();
-            State::ALL.iter().for_each(|state| set(&jobs, &[name, state.as_str()], queue.counts[*state] as f64));
+            for state in State::ALL {
+                set(&jobs, &[name, state.as_str()], queue.counts[*state] as f64);
+            }
             set(&due, &[name], queue.due as f64);
             set(&oldest, &[name], (now - queue.due_since.unwrap_or(now)).as_secs_f64());
             set(&paused, &[name], u8::from(queue.paused).into());
             // A counter that begins at its first failure would hide that one from `increase`.
-            State::FINAL.iter().for_each(|state| self.finished.with_label_values(&[name, state.as_str()]).inc_by(0));
-            Class::ALL.iter().for_each(|class| self.attempts.with_label_values(&[name, class.as_str()]).inc_by(0));
+            for state in State::FINAL {
+                self.finished.with_label_values(&[name, state.as_str()]).inc_by(0);
+            }
+            for class in Class::ALL {
+                self.attempts.with_label_values(&[name, class.as_str()]).inc_by(0);
+            }
             self.submitted.with_label_values(&[name]).inc_by(0);
         }
         let gates = gauge(
@@ -122,7 +128,9 @@ impl Metrics {
             set(&backlog, &[&target.name], target.backlog as f64);
         }
         let nodes = gauge("retryd_node_alive", "Whether a node of the cluster has its lease.", &["node"])?;
-        status.nodes.iter().for_each(|node| set(&nodes, &[&node.name], u8::from(node.alive).into()));
+        for node in &status.nodes {
+            set(&nodes, &[&node.name], u8::from(node.alive).into());
+        }
         let (busy, limit) = (
             gauge("retryd_workers_busy", "Workers that have an attempt.", &["kind"])?,
             gauge("retryd_workers_limit", "How many workers there can be.", &["kind"])?,

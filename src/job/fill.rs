@@ -47,7 +47,8 @@ struct Filler<'a> {
 pub fn fill(job: &mut JobSpec, params: &[Param<'_>]) -> Result<Vec<bool>, Problem> {
     let mut filler = Filler { params, used: vec![false; params.len()], filled: 0 };
     if let Some(command) = &mut job.command {
-        let (script, reads_script) = (shell_text(command), runs_stdin(command));
+        let script = shell_text(command);
+        let reads_script = runs_stdin(command);
         for (i, argument) in command.iter_mut().enumerate() {
             filler.bytes("command", argument, if script == Some(i) { Place::Shell } else { Place::Plain })?;
         }
@@ -209,15 +210,20 @@ impl Filler<'_> {
         let whole = self.param_at(http.url.as_bytes()).is_some_and(|i| self.params[i].name.len() + 2 == http.url.len());
         self.text("url", &mut http.url, if whole { Place::Plain } else { Place::Url })?;
         let label = http.header("content-type").unwrap_or_default().to_ascii_lowercase();
-        let place = match () {
-            () if http.is_json() => Place::Json,
-            () if label.contains("urlencoded") => Place::Form,
-            () => Place::Plain,
+        let place = if http.is_json() {
+            Place::Json
+        } else if label.contains("urlencoded") {
+            Place::Form
+        } else {
+            Place::Plain
         };
         if let Some(body) = &mut http.body {
             self.bytes("body", &mut body.0, place)?;
         }
-        http.headers.values_mut().try_for_each(|value| self.text("headers", value, Place::Header))
+        for value in http.headers.values_mut() {
+            self.text("headers", value, Place::Header)?;
+        }
+        Ok(())
     }
 
     fn text(&mut self, key: &str, text: &mut String, place: Place) -> Result<(), Problem> {
@@ -241,7 +247,9 @@ impl Filler<'_> {
     fn bytes(&mut self, key: &str, field: &mut Bytes, place: Place) -> Result<(), Problem> {
         let text = field.0.as_slice();
         let mut out = Vec::with_capacity(text.len());
-        let (mut at, mut quoted, mut escaped) = (0, false, false);
+        let mut at = 0;
+        let mut quoted = false;
+        let mut escaped = false;
         while let Some(&byte) = text.get(at) {
             let is_variable = place == Place::Shell && out.last() == Some(&b'$');
             let Some(i) = self.param_at(&text[at..]).filter(|_| !(is_variable || place == Place::Json && escaped))

@@ -193,7 +193,8 @@ impl Job {
     /// A waiting job with no history.
     pub(crate) fn new(id: JobId, submitted_at: Timestamp, spec: JobSpec) -> Self {
         let hidden = |name: String| (name, HIDDEN.to_owned());
-        let (kind, target) = (spec.kind(), spec.effective_target());
+        let kind = spec.kind();
+        let target = spec.effective_target();
         let body = spec.http.as_ref().and_then(|http| http.body.as_ref()).map(|body| &body.0);
         Self {
             input_bytes: spec.stdin.as_ref().or(body).map(|input| input.0.len()),
@@ -332,6 +333,8 @@ impl IndexMut<State> for Counts {
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
-        State::ALL.iter().for_each(|state| self[*state] += other[*state]);
+        for state in State::ALL {
+            self[*state] += other[*state];
+        }
     }
 }

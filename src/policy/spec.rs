@@ -142,10 +142,12 @@ impl PolicySpec {
             self.backoff.get_or_insert_with(|| Builtin::Fixed.to_string());
         }
         if job.max_attempts.or(job.max).is_some() {
-            (self.max_attempts, self.max) = (None, None);
+            self.max_attempts = None;
+            self.max = None;
         }
         if job.max_interval.or(job.max_sleep).is_some() {
-            (self.max_interval, self.max_sleep) = (None, None);
+            self.max_interval = None;
+            self.max_sleep = None;
         }
         job.or(self)
     }

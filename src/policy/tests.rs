@@ -13,7 +13,8 @@ fn policy(keys: Value) -> Policy {
 }
 
 fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, jitter_sample: f64) -> Verdict {
-    let (outcome, now) = (outcome.parse().unwrap(), Instant::ZERO);
+    let outcome = outcome.parse().unwrap();
+    let now = Instant::ZERO;
     let failure = Failure {
         outcome: &outcome,
         output: output.as_bytes(),

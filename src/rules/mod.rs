@@ -217,8 +217,12 @@ impl Rules {
     /// A copy for a simulation, with every gate on or off, and with no schedules or hooks to add jobs.
     pub fn with_gates(&self, gate: bool) -> Self {
         let mut rules = self.without_schedules();
-        rules.targets.values_mut().chain([&mut rules.default_target]).for_each(|target| target.gate = gate);
-        rules.known.queue.values_mut().for_each(|queue| queue.on_failure = None);
+        for target in rules.targets.values_mut().chain([&mut rules.default_target]) {
+            target.gate = gate;
+        }
+        for queue in rules.known.queue.values_mut() {
+            queue.on_failure = None;
+        }
         rules
     }
 

@@ -77,7 +77,8 @@ impl Schedule {
             (None, Some(_)) => return Err(Problem::invalid("every", format!("every must be at least {SHORTEST}"))),
             _ => return Err(Problem::invalid("cron", "a schedule needs either cron or every")),
         };
-        let (overlap, missed) = (own.overlap.unwrap_or(Overlap::Skip), own.missed.unwrap_or(Missed::Once));
+        let overlap = own.overlap.unwrap_or(Overlap::Skip);
+        let missed = own.missed.unwrap_or(Missed::Once);
         if missed == Missed::All && overlap == Overlap::Skip {
             return Err(Problem::invalid(
                 "missed",
@@ -119,7 +120,8 @@ impl Schedule {
             }
             // Whole days keep to local midnight, also when clocks change.
             Recurrence::Every(every) if every.as_micros() % DAY == 0 => {
-                let (epoch, days) = (date(1970, 1, 1), every.as_micros() / DAY);
+                let epoch = date(1970, 1, 1);
+                let days = every.as_micros() / DAY;
                 let today = i64::from(local(time).date().since(epoch).ok()?.get_days());
                 let next =
                     epoch.checked_add(jiff::Span::new().try_days((today.div_euclid(days) + 1) * days).ok()?).ok()?;

@@ -148,10 +148,14 @@ impl Template {
         let is_whole = |field: &[u8], name: &str| {
             field.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")) == Some(name.as_bytes())
         };
-        let value = |name: &str| match () {
-            () if job.http.as_ref().is_some_and(|http| is_whole(http.url.as_bytes(), name)) => "http://host/",
-            () if job.cwd.as_ref().is_some_and(|cwd| is_whole(&cwd.0, name)) => "/",
-            () => "1",
+        let value = |name: &str| {
+            if job.http.as_ref().is_some_and(|http| is_whole(http.url.as_bytes(), name)) {
+                "http://host/"
+            } else if job.cwd.as_ref().is_some_and(|cwd| is_whole(&cwd.0, name)) {
+                "/"
+            } else {
+                "1"
+            }
         };
         let names = self.params.keys().map(String::as_str).chain(HOOK_PARAMS);
         let params: Vec<_> = names.map(|name| Param { name, value: value(name).into(), bare: false }).collect();

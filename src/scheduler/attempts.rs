@@ -183,7 +183,8 @@ impl Scheduler {
         for (id, _) in self.jobs.running.grants().into_iter().filter(|(_, grant)| grant.lease.is_some()) {
             self.jobs.regrant(id, |grant| {
                 if let Some(lease) = &mut grant.lease {
-                    (lease.until, lease.timeout) = (lease.until + slept, lease.timeout + slept);
+                    lease.until = lease.until + slept;
+                    lease.timeout = lease.timeout + slept;
                 }
             });
         }

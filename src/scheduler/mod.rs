@@ -80,7 +80,8 @@ impl Scheduler {
 
     /// Does all that is due at `now`. Call it after any other input, and at [`next_wake`](Self::next_wake).
     pub fn advance(&mut self, now: Instant) {
-        (self.budget, self.advanced) = (BUDGET, now);
+        self.budget = BUDGET;
+        self.advanced = now;
         while let Some((id, outcome)) = self.jobs.running.lapsed(now).filter(|_| self.spend_budget()) {
             let message = if outcome == Outcome::Lost {
                 "its lease ran out with no heartbeat"

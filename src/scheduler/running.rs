@@ -41,7 +41,9 @@ impl Running {
     }
 
     pub fn insert(&mut self, id: JobId, run: RunningAttempt) {
-        self.deadlines.extend(deadline(&run.grant).map(|at| (at, id)));
+        if let Some(at) = deadline(&run.grant) {
+            self.deadlines.insert((at, id));
+        }
         self.runs.insert(id, run);
     }
 

@@ -44,7 +44,9 @@ pub struct Schedules {
 
 impl Schedules {
     pub fn restore(&mut self, name: String, mark: Option<ScheduleMark>) {
-        self.restored.extend(mark.map(|mark| (name, mark)));
+        if let Some(mark) = mark {
+            self.restored.insert(name, mark);
+        }
     }
 
     /// Takes up new rules, or a clock that has stepped.
@@ -64,14 +66,17 @@ impl Schedules {
             });
             let stepped_back = now < mark.seen && (!schedule.is_fixed_time() || mark.seen - now > CORRECTION);
             if mark.when != schedule.when || stepped_back {
-                (mark.when, mark.seen) = (schedule.when.clone(), now);
+                mark.when = schedule.when.clone();
+                mark.seen = now;
             }
             let slot =
                 ScheduleState { next: schedule.next_after(mark.seen), schedule: Arc::clone(schedule), mark, behind: 0 };
             if old.as_ref() != Some(&slot.mark) {
                 slot.store(name, changes);
             }
-            self.by_due_time.extend(slot.next.map(|at| (at, name.clone())));
+            if let Some(next) = slot.next {
+                self.by_due_time.insert((next, name.clone()));
+            }
             self.slots.insert(name.clone(), slot);
         }
         changes.extend(marks.into_keys().map(|name| Change::StateSet(StoredState::Schedule { name, mark: None })));
@@ -107,7 +112,9 @@ impl Schedules {
             now
         };
         slot.next = schedule.next_after(slot.mark.seen);
-        self.by_due_time.extend(slot.next.map(|next| (next, name.clone())));
+        if let Some(next) = slot.next {
+            self.by_due_time.insert((next, name.clone()));
+        }
         Some(Occurrence { name, schedule, is_dropped })
     }
 

@@ -72,7 +72,8 @@ impl View<'_> {
         if job.state == State::Waiting {
             let (waits_for, why) =
                 self.why(job.id, now).unwrap_or((WaitsFor::Worker, "it is about to start".to_owned()));
-            (job.waits_for, job.why) = (Some(waits_for), Some(why));
+            job.waits_for = Some(waits_for);
+            job.why = Some(why);
             if let Some(next_run) = self.run_expiry(job.id).filter(|_| self.jobs.has_failed(job.id)) {
                 let next_run = self.anchor.wall(next_run);
                 job.expires_at = Some(job.expires_at.map_or(next_run, |horizon| horizon.min(next_run)));

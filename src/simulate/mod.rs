@@ -104,15 +104,18 @@ impl Target<'_> {
         let refuse = |outcome: &Outcome| {
             (if *outcome == Outcome::Timeout { timeout } else { REFUSAL.min(latency) }, outcome.clone(), false)
         };
-        let (takes, outcome, is_taken) = match () {
-            () if Instant::ZERO + before <= now && now < self.scenario.recovery() => {
-                refuse(&self.scenario.outage_outcome)
-            }
-            () if start.id.0 <= self.scenario.bad_jobs.into() => refuse(&self.scenario.bad_outcome),
-            () if self.serving >= self.scenario.capacity => refuse(&OVERLOADED),
-            () if latency > timeout => (timeout, Outcome::Timeout, true),
-            () if self.rng.random_bool(self.scenario.error_rate) => (latency, STRAY_ERROR, true),
-            () => (latency, Outcome::Ok, true),
+        let (takes, outcome, is_taken) = if Instant::ZERO + before <= now && now < self.scenario.recovery() {
+            refuse(&self.scenario.outage_outcome)
+        } else if start.id.0 <= self.scenario.bad_jobs.into() {
+            refuse(&self.scenario.bad_outcome)
+        } else if self.serving >= self.scenario.capacity {
+            refuse(&OVERLOADED)
+        } else if latency > timeout {
+            (timeout, Outcome::Timeout, true)
+        } else if self.rng.random_bool(self.scenario.error_rate) {
+            (latency, STRAY_ERROR, true)
+        } else {
+            (latency, Outcome::Ok, true)
         };
         self.serving += u32::from(is_taken);
         self.calls.push(Reverse((now + takes, start.id, is_taken)));
@@ -148,7 +151,8 @@ pub fn simulate(scenario: &Scenario, rules: Arc<Rules>, job: &Admitted) -> Tally
     let mut arrivals = std::iter::repeat_n(Instant::ZERO, scenario.backlog as usize + scenario.bad_jobs as usize)
         .chain(slots)
         .peekable();
-    let (mut tally, mut now) = (Tally::new(scenario), Instant::ZERO);
+    let mut tally = Tally::new(scenario);
+    let mut now = Instant::ZERO;
     while now <= scenario.recovery() + scenario.after + MAX_TAIL && tally.attempts < MAX_ATTEMPTS {
         while let Some((id, outcome)) = target.answer(now) {
             scheduler.report(id, Report::new(outcome), now);

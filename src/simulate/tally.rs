@@ -76,13 +76,17 @@ impl Tally {
     pub(super) fn count(&mut self, change: &Change, now: Instant) {
         let at = (now.as_micros() / self.slice.as_micros()) as usize;
         self.extend_to(at + 1);
-        let (scratch, mut beyond) = (&mut self.scratch, Slice::default());
+        let scratch = &mut self.scratch;
+        let mut beyond = Slice::default();
         let slice = self.slices.get_mut(at).unwrap_or(&mut beyond);
         match change {
             Change::Added { record, .. } => {
-                (self.jobs, self.unfinished) = (self.jobs + 1, self.unfinished + 1);
+                self.jobs += 1;
+                self.unfinished += 1;
                 slice.backlog = slice.backlog.max(self.unfinished);
-                scratch.unstarted.extend((record.id > scratch.last_bad).then_some((record.id, now)));
+                if record.id > scratch.last_bad {
+                    scratch.unstarted.insert(record.id, now);
+                }
                 if now <= scratch.recovery {
                     scratch.owed = (record.id, scratch.owed.1 + 1);
                 }
@@ -90,7 +94,8 @@ impl Tally {
             Change::Started(start) => {
                 let second = now.as_micros() / 1_000_000;
                 scratch.second = (second, if scratch.second.0 == second { scratch.second.1 + 1 } else { 1 });
-                (self.attempts, self.peak_load) = (self.attempts + 1, self.peak_load.max(scratch.second.1));
+                self.attempts += 1;
+                self.peak_load = self.peak_load.max(scratch.second.1);
                 self.longest_start = self.longest_start.max(now - scratch.unstarted.remove(&start.id).unwrap_or(now));
             }
             Change::Tried(tried) if tried.attempt.outcome == Some(Outcome::Ok) => slice.succeeded += 1,
@@ -103,7 +108,8 @@ impl Tally {
                     &mut self.given_up
                 }) += 1;
                 if ending.id <= scratch.owed.0 {
-                    (scratch.owed.1, self.time_to_clear) = (scratch.owed.1 - 1, Some(now - scratch.recovery));
+                    scratch.owed.1 -= 1;
+                    self.time_to_clear = Some(now - scratch.recovery);
                 }
             }
             Change::Event(SchedulerEvent::Gate { state: GateState::Holding, .. }) => self.holds += 1,

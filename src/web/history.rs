@@ -105,7 +105,8 @@ impl History {
             point.seconds += sample.seconds;
             point.succeeded += sample.succeeded;
             point.failed += sample.failed;
-            (point.waiting, point.due) = (point.waiting.max(sample.waiting), point.due.max(sample.due));
+            point.waiting = point.waiting.max(sample.waiting);
+            point.due = point.due.max(sample.due);
         }
         points.reverse();
         Series { range, until: Timestamp::from_micros((slot(now) + 1) * step), points }
@@ -148,7 +149,9 @@ retryd_jobs{{queue="a",state="failed"}} 99"#
     #[test]
     fn a_day_is_kept_and_no_more() {
         let mut history = History::default();
-        (0..SAMPLES as i64 + 10).for_each(|n| history.record("", at(5 * n)));
+        for n in 0..SAMPLES as i64 + 10 {
+            history.record("", at(5 * n));
+        }
         let now = at(5 * SAMPLES as i64 + 50);
         assert_eq!(history.samples.len(), SAMPLES);
         assert_eq!(history.series(None, now).range, USUAL);

@@ -62,7 +62,8 @@ pub fn serve(listener: std::net::TcpListener, guard: Guard, connect: Connect) ->
     let dashboard = Arc::new(Dashboard { guard, upstream: Upstream::new(connect), history: Mutex::default() });
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (listener, permits) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(CONNECTIONS)));
+        let listener = TcpListener::from_std(listener)?;
+        let permits = Arc::new(Semaphore::new(CONNECTIONS));
         tokio::spawn(sample(Arc::clone(&dashboard)));
         while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
             match listener.accept().await.and_then(|(stream, _)| Ok((stream.local_addr()?.ip(), stream))) {

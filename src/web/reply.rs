@@ -71,7 +71,9 @@ impl Refusal {
     pub fn into_response(self) -> Response {
         let body = json!({"ok": false, "error": {"code": self.code, "message": self.message}});
         let mut response = respond(self.status, "application/json", body.to_string());
-        response.headers_mut().extend(self.allow.map(|allow| (header::ALLOW, HeaderValue::from_static(allow))));
+        if let Some(allow) = self.allow {
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allow));
+        }
         response
     }
 }

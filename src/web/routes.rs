@@ -22,7 +22,8 @@ pub async fn answer(dashboard: &Dashboard, request: http::Request<Incoming>, loc
 }
 
 async fn route(dashboard: &Dashboard, request: http::Request<Incoming>, local: IpAddr) -> Result<Response, Refusal> {
-    let (Dashboard { guard, upstream, .. }, (head, body)) = (dashboard, request.into_parts());
+    let Dashboard { guard, upstream, .. } = dashboard;
+    let (head, body) = request.into_parts();
     // The body is read even for a refusal, since closing with unread bytes could reset the connection before the
     // answer.
     let body = read(body).await?;

@@ -56,7 +56,8 @@ impl Upstream {
         permits: &Arc<Semaphore>,
         request: Request,
     ) -> Result<T, Refusal> {
-        let (connect, permit) = (Arc::clone(&self.connect), Arc::clone(permits).acquire_owned().await);
+        let connect = Arc::clone(&self.connect);
+        let permit = Arc::clone(permits).acquire_owned().await;
         let called = tokio::task::spawn_blocking(move || {
             // The thread keeps the permit, since it goes on after a timeout.
             let _seat = permit;

@@ -132,7 +132,8 @@ impl Watcher for DaemonWatcher<'_> {
 }
 
 pub fn run(work: &Work, spec: &JobSpec, pid_file: &mut PidFile) -> Result<Report, CannotStart> {
-    let (host, start) = (&work.setup.host, &work.start);
+    let host = &work.setup.host;
+    let start = &work.start;
     let defaults = [("PATH", STANDARD_PATH.into()), ("HOME", host.home.clone().into()), ("USER", host.user.clone())];
     let own = spec.env.iter().flatten().map(|(name, value)| (name.as_str(), value.as_os_str().to_owned()));
     let ours = [
@@ -195,6 +196,9 @@ pub fn reap(work: &Work, leader: Option<GroupLeader>, report: Report) -> Report 
 pub fn end_leftovers(marks: &[Mark], leftovers: &Leftovers) -> io::Result<()> {
     let end = |mark: Mark| move || Tree::new(mark, leftovers.leader(mark), None).end();
     std::thread::scope(|scope| {
-        marks.iter().try_for_each(|mark| std::thread::Builder::new().spawn_scoped(scope, end(*mark)).map(drop))
+        for mark in marks {
+            std::thread::Builder::new().spawn_scoped(scope, end(*mark))?;
+        }
+        Ok(())
     })
 }

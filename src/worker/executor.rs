@@ -119,7 +119,10 @@ impl Executor {
     /// Ends what these attempts left running when the last daemon died.
     pub fn reap(&mut self, left: Vec<Start>) -> Result<(), CannotStart> {
         let leftovers = Leftovers::read(&self.setup.host, |mark| left.iter().any(|start| start.grant.mark == mark));
-        left.into_iter().try_for_each(|start| self.begin(start, Assignment::Reap(leftovers.leader(start.grant.mark))))
+        for start in left {
+            self.begin(start, Assignment::Reap(leftovers.leader(start.grant.mark)))?;
+        }
+        Ok(())
     }
 
     /// Returns an attempt to the engine, because the machine lacks the resources to begin it.
@@ -168,7 +171,9 @@ impl Executor {
         for (mark, attempt) in &self.attempts {
             if let Progress::Running(stop) = &attempt.progress {
                 stop.ask(Outcome::Interrupted);
-                calls.extend((attempt.kind == Kind::Http).then_some(*mark));
+                if attempt.kind == Kind::Http {
+                    calls.push(*mark);
+                }
             }
         }
         for mark in calls {
@@ -185,7 +190,9 @@ impl Executor {
         let mut kinds = Vec::new();
         for (kind, workers) in Kind::ALL.iter().zip(&mut self.workers) {
             workers.stalled_until.take_if(|until| *until <= now);
-            kinds.extend(workers.stalled_until.map(|_| *kind));
+            if workers.stalled_until.is_some() {
+                kinds.push(*kind);
+            }
         }
         let stalled = if self.is_stopping {
             Some((Kind::ALL.to_vec(), "the daemon is stopping".to_owned()))

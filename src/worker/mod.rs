@@ -109,10 +109,13 @@ impl Pool {
     /// Starts threads until `busy` attempts can run at once.
     pub fn ensure_threads(&mut self, busy: u32) -> Result<(), CannotStart> {
         while self.threads < busy {
-            let (work, on_done) = (self.work.clone(), Arc::clone(&self.on_done));
+            let work = self.work.clone();
+            let on_done = Arc::clone(&self.on_done);
             std::thread::Builder::new().name(self.kind.to_string()).spawn(move || {
                 let mut pid_file = PidFile::default();
-                work.iter().for_each(|work| on_done(catch_panic(&work, |work| carry_out(work, &mut pid_file))));
+                for work in &work {
+                    on_done(catch_panic(&work, |work| carry_out(work, &mut pid_file)));
+                }
             })?;
             self.threads += 1;
         }

@@ -99,7 +99,9 @@ pub fn run_process(
     if let Some(outcome) = stop.asked() {
         return Ok((Report::new(outcome), None));
     }
-    let (mark, has_group, timeout) = (launch.mark, launch.own_group, launch.timeout);
+    let mark = launch.mark;
+    let has_group = launch.own_group;
+    let timeout = launch.timeout;
     let mut child = match spawn(launch) {
         Ok(child) => child,
         Err((_, error)) if CannotStart::is_shortage(&error) => return Err(error.into()),
@@ -204,9 +206,10 @@ pub(super) fn resolve(name: &OsStr, search: Option<&OsString>, cwd: &Path) -> io
         return Ok(cwd.join(name));
     }
     let folders = std::env::split_paths(search.map_or(OsStr::new(super::command::STANDARD_PATH), OsString::as_os_str));
-    let mut missing = io::Error::other(match name.as_encoded_bytes().contains(&b' ') {
-        true => "no such program in the job's PATH; give each argument on its own, or use --shell",
-        false => "no such program in the job's PATH",
+    let mut missing = io::Error::other(if name.as_encoded_bytes().contains(&b' ') {
+        "no such program in the job's PATH; give each argument on its own, or use --shell"
+    } else {
+        "no such program in the job's PATH"
     });
     for path in folders.map(|folder| cwd.join(folder).join(name)).filter(|path| path.is_file()) {
         match access(&path, Access::EXEC_OK) {

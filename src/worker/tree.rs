@@ -251,8 +251,11 @@ impl Tree {
     }
 
     fn scan(&mut self) -> io::Result<Scan> {
-        let (mut others, mut ours, mut settled) = (Vec::new(), Vec::new(), true);
-        let (own_pid, oldest) = (std::process::id() as i32, self.leader.map_or(0, |leader| leader.started));
+        let mut others = Vec::new();
+        let mut ours = Vec::new();
+        let mut settled = true;
+        let own_pid = std::process::id() as i32;
+        let oldest = self.leader.map_or(0, |leader| leader.started);
         let entries = unless_gone(fs::read_dir("/proc"))?.into_iter().flatten();
         let pids: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
         for pid in pids.into_iter().filter(|pid| *pid != own_pid) {

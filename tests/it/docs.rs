@@ -201,14 +201,16 @@ fn the_sh_blocks_that_use_other_tools_work() {
 
 #[test]
 fn the_readmes_first_command_retries_to_success() {
-    let (site, command) = (Site::on_its_own(""), captures(r"(?m)^cargo run --release -- (.+)", &read("README.md")));
+    let site = Site::on_its_own("");
+    let command = captures(r"(?m)^cargo run --release -- (.+)", &read("README.md"));
     let ran = Ran::of(site.program("sh").args(["-c", &format!("retryd {}", command[0])]), b"");
     assert_eq!(ran.ok(), "attempt 3\n");
 }
 
 #[test]
 fn every_link_leads_to_a_file_and_its_heading() {
-    let (links, marks) = (Regex::new(r"\]\(([^):#]*)#?([^):]*)\)").unwrap(), Regex::new(r"[^\w -]").unwrap());
+    let links = Regex::new(r"\]\(([^):#]*)#?([^):]*)\)").unwrap();
+    let marks = Regex::new(r"[^\w -]").unwrap();
     let anchor = |heading: &String| marks.replace_all(heading, "").replace(' ', "-").to_lowercase();
     let mut faults = Vec::new();
     for page in pages() {
@@ -216,7 +218,9 @@ fn every_link_leads_to_a_file_and_its_heading() {
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_heading = || captures(r"(?m)^#+ (.+)", &read(&target)).iter().any(|it| anchor(it) == heading);
             let is_sound = root().join(&target).exists() && (heading.is_empty() || has_heading());
-            faults.extend((!is_sound).then(|| format!("{}: {link} leads nowhere", page.display())));
+            if !is_sound {
+                faults.push(format!("{}: {link} leads nowhere", page.display()));
+            }
         }
     }
     assert_none(faults);
@@ -249,7 +253,9 @@ fn every_command_is_in_the_manual() {
 
 #[test]
 fn every_request_job_field_event_and_error_code_is_in_the_manual() {
-    let (page, words, fields) = ("docs/protocol.md", r#"= "(\w+)","#, r"(?m)^ +(?:pub )?(\w+): ");
+    let page = "docs/protocol.md";
+    let words = r#"= "(\w+)","#;
+    let fields = r"(?m)^ +(?:pub )?(\w+): ";
     assert_mentioned(page, "request", captures(words, &item("src/protocol/request.rs", "\nrequests! {")));
     assert_mentioned(page, "error code", captures(words, &item("src/problem.rs", "pub enum Code")));
     assert_mentioned(page, "job field", captures(fields, &item("src/job/spec.rs", "pub struct JobSpec")));

@@ -66,7 +66,8 @@ fn a_mistake_is_found_on_its_line_in_any_encoding() {
     let site = Site::new("");
     for (form, bytes) in settings_forms(&CONFIG.replace("sleep", "slep")) {
         site.write("retryd.toml", bytes);
-        let (refusal, line) = (site.run(&["check"]).fails(1), if form == "blank lines" { 8 } else { 4 });
+        let refusal = site.run(&["check"]).fails(1);
+        let line = if form == "blank lines" { 8 } else { 4 };
         assert!(refusal.contains(&format!("retryd.toml:{line}: unknown key 'slep'")), "{form}: {refusal}");
     }
 }
@@ -82,7 +83,8 @@ fn a_script() {
 
 #[test]
 fn a_secret_file() {
-    let (site, web) = (Site::new("signing.shop.secret_file = 'keys'"), Web::new(|_| Reply::new(200)));
+    let site = Site::new("signing.shop.secret_file = 'keys'");
+    let web = Web::new(|_| Reply::new(200));
     let base64 = |bytes: &[u8]| base64::engine::general_purpose::STANDARD.encode(bytes);
     site.write("keys", "whsec_AAAA");
     let _daemon = site.serve();
@@ -189,7 +191,9 @@ fn an_ambiguous_config_names_the_cause() {
 fn ambiguous_lines_name_the_cause_and_queue_nothing() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (from, each, import) = ("submit --from -", "submit --each -- echo", "import -");
+    let from = "submit --from -";
+    let each = "submit --each -- echo";
+    let import = "import -";
     let export = site.run(&["export", "-"]).ok();
     for (command, bytes, cause) in [
         (from, utf16(JOBS, u16::to_le_bytes), "UTF-8"),

@@ -13,6 +13,7 @@ mod protocol;
 mod relations;
 mod replies;
 mod service;
+#[allow(clippy::disallowed_methods, clippy::needless_for_each)]
 mod stored;
 mod structure;
 mod support;

@@ -31,7 +31,9 @@ fn imports(code: &str, depth: usize) -> Vec<&str> {
     let mut paths = Vec::new();
     for rest in starts.find_iter(code).map(|start| &code[start.end()..]) {
         let mut open = 0;
-        paths.extend((!rest.starts_with('{')).then_some(rest));
+        if !rest.starts_with('{') {
+            paths.push(rest);
+        }
         for (at, c) in rest.char_indices() {
             open += i32::from(c == '{') - i32::from(c == '}');
             match (open, c) {
@@ -131,4 +133,20 @@ fn each_function_on_the_way_of_a_submit_is_in_its_file() {
     for found in step.captures_iter(&page) {
         assert!(read(&found[2]).contains(&format!("fn {}(", &found[1])), "{}", &found[0]);
     }
+}
+
+/// Clippy has no lint for either of these.
+#[test]
+fn no_code_assigns_to_a_tuple_or_matches_on_the_unit_value() {
+    let unusual = Regex::new(r"(?m)(?:^ *|=> )\([^;=\n]*,[^;=\n]*\) =\s|\bmatch \(\) \{").unwrap();
+    let mut faults = Vec::new();
+    for path in ["src", "tests", "benches"].into_iter().flat_map(|folder| files(folder, "rs")) {
+        if path.starts_with("src/store") {
+            continue;
+        }
+        for found in unusual.find_iter(&read(&path)) {
+            faults.push(format!("{}: {}", path.display(), found.as_str().trim()));
+        }
+    }
+    assert_none(faults);
 }

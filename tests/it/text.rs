@@ -59,7 +59,9 @@ fn a_command_and_its_output_steer_nothing() {
     let mut job = json!({"command": command, "cwd": site.path(HOSTILE), "env": {HOSTILE: "v"}});
     job["retry"] = json!({"sleep": 0, "max_attempts": 2});
     let nameless = site.link().submit(job.clone());
-    ["name", "target", "unique", "order"].iter().for_each(|key| job[key] = HOSTILE.into());
+    for key in ["name", "target", "unique", "order"] {
+        job[key] = HOSTILE.into();
+    }
     let named = site.link().submit(job);
     let missing = site.link().submit(json!({"command": [HOSTILE, {"base64": "m/8="}]}));
     for id in [nameless, named, missing].map(|id| id.to_string()) {

@@ -90,11 +90,17 @@ impl Table {
 
     /// Takes from the widest column until all fit, and drops the last ones if that is not enough.
     fn fit(&mut self, room: usize) {
-        self.widths.iter_mut().for_each(|width| *width = room.min(*width));
+        for width in &mut self.widths {
+            *width = room.min(*width);
+        }
         while self.widths.iter().filter(|width| **width > 0).map(|width| width + GAP).sum::<usize>() > room + GAP {
             match self.widths.iter_mut().filter(|width| **width > NARROW).max() {
                 Some(widest) => *widest -= 1,
-                None => self.widths.iter_mut().rfind(|width| **width > 0).into_iter().for_each(|last| *last = 0),
+                None => {
+                    if let Some(last) = self.widths.iter_mut().rfind(|width| **width > 0) {
+                        *last = 0;
+                    }
+                }
             }
         }
     }

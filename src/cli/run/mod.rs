@@ -262,7 +262,9 @@ impl Runner {
                 Some(wait) => format!("trying again in {wait}"),
                 None => "no other fits within max_total_wait, which is left to run out".to_owned(),
             };
-            attempt.note.iter().for_each(|note| print::note(note));
+            if let Some(note) = &attempt.note {
+                print::note(note);
+            }
             print::note(&format!("attempt {} failed ({story}); {next}", attempt.n));
         }
         (outcome, story)

@@ -25,7 +25,8 @@ impl Offer {
     /// Returns how many they were, 0 if the command has gone first, and nothing if `source` has ended
     /// or cannot be copied from.
     pub fn make(&self, source: &File, pipe: &ChildStdin) -> Option<usize> {
-        let (size, own) = (fcntl_getpipe_size(pipe).ok()?, pipe.as_fd().try_clone_to_owned().ok()?);
+        let size = fcntl_getpipe_size(pipe).ok()?;
+        let own = pipe.as_fd().try_clone_to_owned().ok()?;
         // A pipe of one page is writable only when it is empty.
         let page = fcntl_setpipe_size(pipe, 1).ok()?;
         let offered = loop {

@@ -71,7 +71,8 @@ impl Spool {
         if offered.is_some_and(|offered| offered == 0 || offered > self.len.load(Ordering::Acquire)) {
             return;
         }
-        let (mut buffer, mut offset) = (vec![0; 64 << 10], offered.unwrap_or(0));
+        let mut buffer = vec![0; 64 << 10];
+        let mut offset = offered.unwrap_or(0);
         loop {
             match self.read_at(&mut buffer, offset) {
                 Ok(len) if len > 0 && pipe.write_all(&buffer[..len]).is_ok() => offset += len as u64,
@@ -125,7 +126,8 @@ impl Replay {
     pub fn feed(&self, pipe: ChildStdin) -> Option<Feed> {
         let Self::Spool(spool) = self else { return None };
         let feed = Feed(Arc::clone(spool), Arc::default());
-        let (feeder, offer) = (Arc::clone(spool), Arc::clone(&feed.1));
+        let feeder = Arc::clone(spool);
+        let offer = Arc::clone(&feed.1);
         if let Err(error) = std::thread::Builder::new().spawn(move || feeder.feed(pipe, &offer)) {
             drop(spool.trouble.set(error.to_string()));
         }

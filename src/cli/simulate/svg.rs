@@ -86,7 +86,8 @@ pub fn draw(scenario: &Scenario, runs: &[Run]) -> String {
 }
 
 fn panel(scenario: &Scenario, runs: &[Run], top: f64, title: &str, value: fn(&Slice, Span) -> f64) -> Vec<String> {
-    let (window, bottom) = (scenario.window(), top + PLOT_HEIGHT);
+    let window = scenario.window();
+    let bottom = top + PLOT_HEIGHT;
     let highest = runs
         .iter()
         .flat_map(|run| run.tally.slices.iter().map(|slice| value(slice, run.tally.slice)))
@@ -100,7 +101,9 @@ fn panel(scenario: &Scenario, runs: &[Run], top: f64, title: &str, value: fn(&Sl
         text(LEFT, top - 10.0, r#"font-weight="bold""#, title),
         format!(r##"<rect x="{down:.1}" y="{top}" width="{:.1}" height="{PLOT_HEIGHT}" fill="#f3f0ec"/>"##, up - down),
     ];
-    parts.extend((up - down > 90.0).then(|| text(down + 8.0, top + 16.0, r##"fill="#777""##, "target down")));
+    if up - down > 90.0 {
+        parts.push(text(down + 8.0, top + 16.0, r##"fill="#777""##, "target down"));
+    }
     for level in (0..=steps as u64).map(|i| i as f64 * step) {
         parts.push(format!(r##"<path d="M{LEFT} {:.1}h{PLOT_WIDTH}" stroke="#ddd"/>"##, y(level)));
         parts.push(text(LEFT - 8.0, y(level) + 4.0, r##"text-anchor="end" fill="#666""##, &grouped(level as u64)));
@@ -124,8 +127,8 @@ fn panel(scenario: &Scenario, runs: &[Run], top: f64, title: &str, value: fn(&Sl
     // The first run is drawn last, and so on top.
     let layers = || runs.iter().enumerate().rev();
     for (i, run) in layers().filter(|_| runs.len() <= TINTS.len()) {
-        let (right, style) =
-            (LEFT + PLOT_WIDTH, format!(r#"text-anchor="end" font-weight="bold" fill="{}""#, COLOURS[i]));
+        let right = LEFT + PLOT_WIDTH;
+        let style = format!(r#"text-anchor="end" font-weight="bold" fill="{}""#, COLOURS[i]);
         let outline = format!("{LEFT},{bottom} {} {right},{bottom}", points(run));
         parts.push(format!(r#"<polygon points="{outline}" fill="{}" fill-opacity="0.85"/>"#, TINTS[i]));
         parts.push(text(right, top + 16.0 * (i as f64 + 1.0) - 2.0, &style, &run.label()));

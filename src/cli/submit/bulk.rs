@@ -51,9 +51,12 @@ impl Bulk {
         mut send: impl FnMut(Vec<JobSpec>, usize) -> Result<std::result::Result<Vec<Receipt>, Problem>>,
     ) -> Result {
         let mut receipts = Vec::new();
-        let (mut items, mut done) = (self.input.items().peekable(), 0);
+        let mut items = self.input.items().peekable();
+        let mut done = 0;
         while items.peek().is_some() {
-            let (mut jobs, mut lines, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut jobs = Vec::new();
+            let mut lines = Vec::new();
+            let mut bytes = 0;
             let queued = if is_real { done } else { 0 };
             while let Some((line, item)) = items
                 .next_if(|(_, item)| jobs.is_empty() || (jobs.len() < CHUNK_JOBS && bytes + item.len() < CHUNK_BYTES))

@@ -24,7 +24,9 @@ pub struct Input {
 impl Input {
     pub fn read(name: &str, mut from: impl Read, split: Split) -> Result<Self> {
         let wrong = |cause: &dyn std::fmt::Display| Failure::Refused(format!("{name}: {cause}; nothing was queued"));
-        let (mut bytes, mut line_start, end) = (Vec::new(), 0, if split == Split::Nul { 0 } else { b'\n' });
+        let mut bytes = Vec::new();
+        let mut line_start = 0;
+        let end = if split == Split::Nul { 0 } else { b'\n' };
         loop {
             let before = bytes.len();
             if from.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(|error| wrong(&error))? == 0 {
@@ -56,9 +58,12 @@ impl Input {
     pub fn items(&self) -> impl Iterator<Item = (usize, &[u8])> {
         let is_nul = self.split == Split::Nul;
         let items = (1..).zip(self.bytes.split(move |byte| *byte == if is_nul { 0 } else { b'\n' }));
-        items.filter_map(move |(number, item)| match is_nul {
-            true => (!item.is_empty()).then_some((number, item)),
-            false => (!item.trim_ascii().is_empty()).then_some((number, item.strip_suffix(b"\r").unwrap_or(item))),
+        items.filter_map(move |(number, item)| {
+            if is_nul {
+                (!item.is_empty()).then_some((number, item))
+            } else {
+                (!item.trim_ascii().is_empty()).then_some((number, item.strip_suffix(b"\r").unwrap_or(item)))
+            }
         })
     }
 }

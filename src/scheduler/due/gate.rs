@@ -118,9 +118,10 @@ fn new_outage(error: &Outcome, now: Instant) -> Outage {
 impl Gate {
     /// Takes up a stored outage.
     pub fn restored(outage: Outage) -> Self {
-        let phase = match outage.interval == Span::ZERO {
-            true => recovering(outage, Window::new(AttemptSeq::default(), true), FIRST_PROBE),
-            false => Phase::Holding { outage, probe: None, wanted: None },
+        let phase = if outage.interval == Span::ZERO {
+            recovering(outage, Window::new(AttemptSeq::default(), true), FIRST_PROBE)
+        } else {
+            Phase::Holding { outage, probe: None, wanted: None }
         };
         Self { phase, ..Self::default() }
     }
@@ -191,7 +192,8 @@ impl Gate {
     /// Lets the next probe go now, with `job` if that is given.
     pub fn probe(&mut self, job: Option<JobId>, now: Instant) {
         if let Phase::Holding { outage, wanted, .. } = &mut self.phase {
-            (outage.next_probe, *wanted) = (outage.next_probe.min(now), job);
+            outage.next_probe = outage.next_probe.min(now);
+            *wanted = job;
         }
     }
 
@@ -229,18 +231,14 @@ impl Gate {
                 Phase::Holding { outage, probe, wanted }
             }
             (Phase::Recovering { outage, mut window, interval }, HealthSignal::Failure { outcome, retry_after }) => {
-                match window.fail(seq, latest) {
-                    false => recovering(outage, window, interval),
-                    true if window.successes >= SUCCESSES_TO_END_OUTAGE => {
-                        holding(new_outage(&outcome, now), outcome, retry_after, now)
-                    }
+                if !window.fail(seq, latest) {
+                    recovering(outage, window, interval)
+                } else if window.successes >= SUCCESSES_TO_END_OUTAGE {
+                    holding(new_outage(&outcome, now), outcome, retry_after, now)
+                } else {
                     // One success restarts the `max_outage` clock, since the target is not wholly down.
-                    true => holding(
-                        Outage { since: if window.successes > 0 { now } else { outage.since }, interval, ..outage },
-                        outcome,
-                        retry_after,
-                        now,
-                    ),
+                    let since = if window.successes > 0 { now } else { outage.since };
+                    holding(Outage { since, interval, ..outage }, outcome, retry_after, now)
                 }
             }
             (

@@ -107,7 +107,6 @@ impl DueJobs {
             lanes: Slab::new(),
             lane_ids: HashMap::default(),
             targets: Targets::default(),
-
             stalls: Default::default(),
         }
     }
@@ -121,7 +120,9 @@ impl DueJobs {
         let id = *self.lane_ids.entry((queue, class.clone(), target)).or_insert_with(|| {
             let lane = Lane { queue, class, target, held: BTreeSet::new(), listed_head: None, profiles: 0 };
             let id = LaneId(self.lanes.insert(lane));
-            target.into_iter().for_each(|target| self.targets.attach(target, id));
+            if let Some(target) = target {
+                self.targets.attach(target, id);
+            }
             id
         });
         self.lanes[id.0].profiles += 1;
@@ -147,7 +148,9 @@ impl DueJobs {
                 heads.remove(&lane.class);
             }
             self.lane_ids.remove(&(lane.queue, lane.class, lane.target));
-            lane.target.into_iter().for_each(|target| self.targets.detach(target, id, now));
+            if let Some(target) = lane.target {
+                self.targets.detach(target, id, now);
+            }
         }
     }
 
@@ -155,7 +158,9 @@ impl DueJobs {
         let lane = &mut self.lanes[id.0];
         lane.held.insert(Rank::of(job_id, job));
         self.queues[lane.queue].held += 1;
-        lane.target.into_iter().for_each(|target| self.targets.hold(target, job.born));
+        if let Some(target) = lane.target {
+            self.targets.hold(target, job.born);
+        }
         self.update_head(id);
     }
 
@@ -164,7 +169,9 @@ impl DueJobs {
         let lane = &mut self.lanes[id.0];
         if lane.held.remove(&Rank::of(job_id, job)) {
             self.queues[lane.queue].held -= 1;
-            lane.target.into_iter().for_each(|target| self.targets[target].held -= 1);
+            if let Some(target) = lane.target {
+                self.targets[target].held -= 1;
+            }
             self.update_head(id);
         }
     }
@@ -179,7 +186,9 @@ impl DueJobs {
             if let Some(old) = std::mem::replace(&mut lane.listed_head, head) {
                 heads.remove(&(old, id));
             }
-            heads.extend(head.map(|head| (head, id)));
+            if let Some(head) = head {
+                heads.insert((head, id));
+            }
         }
     }
 
@@ -269,7 +278,9 @@ impl DueJobs {
         let lane = &self.lanes[id.0];
         self.pools.enter(lane.class.kind, &lane.class.origin, holder);
         self.queues[lane.queue].enter(lane.class.kind);
-        lane.target.into_iter().for_each(|target| self.targets[target].meter.running += 1);
+        if let Some(target) = lane.target {
+            self.targets[target].meter.running += 1;
+        }
         AttemptSeq::default()
     }
 
@@ -365,7 +376,8 @@ impl DueJobs {
         match stored {
             StoredState::Queue { name, paused, last_start } => {
                 let queue = self.queues.find_or_add(&name, &self.rules);
-                (self.queues[queue].paused, self.queues[queue].meter.last_start) = (paused, last_start);
+                self.queues[queue].paused = paused;
+                self.queues[queue].meter.last_start = last_start;
             }
             StoredState::Target { name, outage, last_start } => {
                 let target = self.targets.find_or_add(&name, &self.rules);

@@ -60,7 +60,10 @@ impl WorkerPools {
 
     pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots, trouble: Option<String>) {
         if let Some(node) = self.node(holder) {
-            (node.name, node.holder, node.slots, node.trouble) = (name.to_owned(), holder, slots, trouble);
+            node.name = name.to_owned();
+            node.holder = holder;
+            node.slots = slots;
+            node.trouble = trouble;
         }
     }
 

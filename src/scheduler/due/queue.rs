@@ -99,7 +99,8 @@ impl Queue {
     fn configure(&mut self, rules: &Rules) {
         let settings = rules.queue(&self.name);
         self.nodes.clone_from(&settings.nodes);
-        (self.meter.limits, self.priority) = (settings.limits(), settings.priority.unwrap_or_default());
+        self.meter.limits = settings.limits();
+        self.priority = settings.priority.unwrap_or_default();
     }
 }
 
@@ -119,7 +120,9 @@ impl Queues {
     }
 
     pub fn reload(&mut self, rules: &Rules) {
-        self.all.iter_mut().for_each(|queue| queue.configure(rules));
+        for queue in &mut self.all {
+            queue.configure(rules);
+        }
         for name in rules.current().queue.keys() {
             self.find_or_add(name, rules);
         }
@@ -131,7 +134,8 @@ impl Queues {
 
     pub fn find_or_add(&mut self, name: &str, rules: &Rules) -> QueueId {
         self.find(name).unwrap_or_else(|| {
-            let (id, mut queue) = (QueueId(self.all.len()), Queue { name: name.to_owned(), ..Queue::default() });
+            let id = QueueId(self.all.len());
+            let mut queue = Queue { name: name.to_owned(), ..Queue::default() };
             queue.configure(rules);
             self.all.push(queue);
             self.ids.insert(name.to_owned(), id);
@@ -166,7 +170,9 @@ impl Queues {
         queue.served = self.turns;
         queue.enter(kind);
         queue.meter.record_start(now);
-        changes.extend(queue.meter.start_to_store().map(|_| queue.stored()));
+        if queue.meter.start_to_store().is_some() {
+            changes.push(queue.stored());
+        }
     }
 
     /// When a rate next lets a held job through.

@@ -28,7 +28,8 @@ fn limit(whose: &str, limit: Limit, now: Instant) -> (WaitsFor, String) {
 }
 
 fn gate(target: &Target, now: Instant) -> Option<(WaitsFor, String)> {
-    let (name, error) = (&target.name, target.gate.last_error()?);
+    let name = &target.name;
+    let error = target.gate.last_error()?;
     let why = match (target.gate.state(), target.gate.next_probe()) {
         (GateState::Holding, Some(next)) => {
             format!("the gate of {name} is holding after {error}; the next probe is in {}", next - now)
@@ -46,7 +47,8 @@ impl DueJobs {
     /// What keeps the due jobs of a lane from starting.
     pub fn obstacle(&self, lane: LaneId, now: Instant) -> (WaitsFor, String) {
         let lane = &self.lanes[lane.0];
-        let (queue, target) = (&self.queues[lane.queue], lane.target.map(|target| &self.targets[target]));
+        let queue = &self.queues[lane.queue];
+        let target = lane.target.map(|target| &self.targets[target]);
         let of_queue = match queue.obstacle(now) {
             Some(Obstacle::Paused) => {
                 return (WaitsFor::Pause, format!("queue '{}' is paused, until it is resumed", queue.name));

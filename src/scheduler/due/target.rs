@@ -60,7 +60,8 @@ impl Target {
 
     /// Runs `change`, and reports what it did to the gate.
     fn watch(&mut self, changes: &mut Vec<Change>, change: impl FnOnce(&mut Self)) {
-        let (state, outage) = (self.gate.state(), self.gate.outage().cloned());
+        let state = self.gate.state();
+        let outage = self.gate.outage().cloned();
         change(self);
         if self.gate.outage() != outage.as_ref() {
             self.store(changes);
@@ -87,7 +88,9 @@ impl Target {
 
     fn configure(&mut self, rules: &Rules) {
         let settings = rules.target(&self.name);
-        (self.meter.limits, self.has_gate, self.max_outage) = (settings.limits, settings.gate, settings.max_outage);
+        self.meter.limits = settings.limits;
+        self.has_gate = settings.gate;
+        self.max_outage = settings.max_outage;
     }
 
     /// When a held job whose timer was created at `born` reaches `max_outage`.
@@ -146,11 +149,10 @@ impl Targets {
 
     pub fn find_or_add(&mut self, name: &str, rules: &Rules) -> TargetId {
         *self.ids.entry(name.to_owned()).or_insert_with(|| {
-            let (name, meter, gate) = (name.to_owned(), Meter::default(), Gate::default());
             let mut target = Target {
-                name,
-                meter,
-                gate,
+                name: name.to_owned(),
+                meter: Meter::default(),
+                gate: Gate::default(),
                 lanes: Vec::new(),
                 held: 0,
                 is_refusing: false,
@@ -284,7 +286,8 @@ impl Targets {
 
     pub fn restore(&mut self, id: TargetId, outage: Option<Outage>, last_start: Option<Instant>, now: Instant) {
         let target = &mut self.all[id.0];
-        (target.meter.last_start, target.is_stored) = (last_start, true);
+        target.meter.last_start = last_start;
+        target.is_stored = true;
         if let Some(outage) = outage.filter(|_| target.has_gate) {
             target.gate = Gate::restored(outage);
         }

@@ -33,16 +33,15 @@ pub struct Window {
 impl Window {
     /// `latest` is the probe that got through.
     pub fn new(latest: AttemptSeq, succeeded: bool) -> Self {
-        let (recent, successes) = (u8::MAX << 1, succeeded.into());
         Self {
             size: FIRST_SIZE,
             has_shrunk: false,
             ceiling: None,
-            recent,
+            recent: u8::MAX << 1,
             last_shrink: latest,
             shrinks: 0,
             full_from: None,
-            successes,
+            successes: succeeded.into(),
             wants_fresh: false,
         }
     }
@@ -56,20 +55,26 @@ impl Window {
         if seq <= self.last_shrink {
             return false;
         }
-        (self.recent, self.wants_fresh) = (self.recent << 1 | 1, true);
+        self.recent = self.recent << 1 | 1;
+        self.wants_fresh = true;
         if self.recent.count_ones() < OVERLOAD && self.ceiling.is_none_or(|ceiling| self.size() < ceiling) {
             // Some calls fail at any load. Shrinking for those would throttle a target that is well.
             self.ceiling = None;
             return false;
         }
-        (self.ceiling, self.size) = (Some(self.size()), (self.size * SHRINK).max(1.0));
-        (self.has_shrunk, self.last_shrink, self.full_from, self.shrinks) = (true, latest, None, self.shrinks + 1);
+        self.ceiling = Some(self.size());
+        self.size = (self.size * SHRINK).max(1.0);
+        self.has_shrunk = true;
+        self.last_shrink = latest;
+        self.full_from = None;
+        self.shrinks += 1;
         self.shrinks >= SHRINKS_TO_RELAPSE
     }
 
     /// Records an answer. Returns whether the target has taken a whole round of calls at its full concurrency.
     pub fn grow(&mut self, seq: AttemptSeq, latest: AttemptSeq, succeeded: bool, concurrency: u32) -> bool {
-        (self.recent, self.shrinks) = (self.recent << 1, 0);
+        self.recent <<= 1;
+        self.shrinks = 0;
         self.successes = self.successes.saturating_add(succeeded.into());
         let is_at_edge = self.ceiling == Some(self.size() + 1);
         let per_slot = (ROUNDS_PER_SLOT * self.size.floor()).max(if is_at_edge { CALLS_PER_TRIAL } else { 0.0 });

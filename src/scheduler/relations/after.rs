@@ -47,7 +47,11 @@ impl After {
             self.parents.remove(&(child, id));
             match self.open.get_mut(&child) {
                 Some(open) if *open > 1 => *open -= 1,
-                _ => affected.freed.extend(self.open.remove(&child).map(|_| child)),
+                Some(_) => {
+                    self.open.remove(&child);
+                    affected.freed.push(child);
+                }
+                None => {}
             }
         }
         affected

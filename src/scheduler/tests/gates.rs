@@ -5,7 +5,9 @@ use crate::protocol::GateState::{self, Holding, Open, Recovering};
 
 fn calls(config: &str, count: u32) -> Rig {
     let mut rig = Rig::new(&format!("[target.default]\nconcurrency = 4\n{config}"));
-    (0..count).for_each(|_| _ = rig.receipt(json!({"http": {"url": "http://down/"}})));
+    for _ in 0..count {
+        rig.receipt(json!({"http": {"url": "http://down/"}}));
+    }
     rig
 }
 
@@ -99,7 +101,9 @@ fn only_failures_that_speak_of_the_target_count() {
         assert_eq!((states(&rig), rig.starts.len()), (vec![], 100), "{outcome}");
     }
     let mut rig = Rig::new("");
-    (0..30).for_each(|_| _ = rig.submit(json!({"target": "db"})));
+    for _ in 0..30 {
+        rig.submit(json!({"target": "db"}));
+    }
     rig.run(0.0, |_, _| Some("exit:1"));
     assert_eq!(states(&rig), [Holding]);
 }
@@ -116,7 +120,9 @@ fn a_restart_during_recovery_goes_on_recovering_and_expires_nothing() {
 
     let mut second = calls(config, 100);
     second.now = at(120.0);
-    states.for_each(|stored| second.scheduler.restore_state(stored, second.now));
+    for stored in states {
+        second.scheduler.restore_state(stored, second.now);
+    }
     second.turn();
     assert_eq!((second.scheduler.status(second.now).targets[0].state, second.starts.len()), (Recovering, 2));
     second.run(121.0, |_, _| Some("ok"));

@@ -55,7 +55,9 @@ fn queues_share_the_workers_unless_one_has_priority() {
 #[test]
 fn a_reload_changes_limits_at_once_and_forgets_no_start() {
     let mut rig = Rig::new("[workers]\ncommands = 9\n[queue.default]\nconcurrency = 1");
-    (0..4).for_each(|_| _ = rig.submit(json!({})));
+    for _ in 0..4 {
+        rig.submit(json!({}));
+    }
     rig.wait(1.0);
     rig.reload("[workers]\ncommands = 9\n[queue.default]\nconcurrency = 3\nrate = '1/5s'");
     rig.wait(60.0);

@@ -28,7 +28,8 @@ impl Scheduler {
             // What a running job's timer says is replaced when the attempt ends.
             let next_event = self.jobs.running.get(id).map_or(self.jobs.table[id].timer, |run| run.before).next_event();
             let timing = Timing { next_event, ..self.jobs.timing(id) };
-            let (priority, blocker) = (self.jobs.table[id].priority, self.jobs.relations.blocker(id));
+            let priority = self.jobs.table[id].priority;
+            let blocker = self.jobs.relations.blocker(id);
             writeln!(text, "{id} {:?} {:?} {priority} {blocker:?} {:?}", timing, self.grant(id), self.profile(id))
                 .unwrap();
         }

@@ -8,8 +8,8 @@ const WIDE: &str = "[workers]\ncommands = 9\n[policy.default]\nsleep = 1\nmax_at
 fn revive(rig: &mut Rig, id: u64, mut keys: Value, parents: &[u64]) -> Result<(), Refused> {
     keys["command"] = ["true"].into();
     let spec = serde_json::from_value(keys).unwrap();
-    let (profile, parents) =
-        (Profile::of(&spec, None, false), parents.iter().map(|id| Parent { id: JobId(*id), any: false }).collect());
+    let profile = Profile::of(&spec, None, false);
+    let parents = parents.iter().map(|id| Parent { id: JobId(*id), any: false }).collect();
     let revived = rig.scheduler.revive(
         Revival {
             id: JobId(id),
@@ -67,11 +67,9 @@ fn an_order_key_runs_one_job_at_a_time_and_a_revived_job_goes_first_again() {
 #[test]
 fn a_unique_key_is_held_for_as_long_as_the_job_says() {
     let mut rig = Rig::new(&format!("{WIDE}\n[queue.other]"));
-    let (plain, sync, kept) = (
-        json!({"unique": "a"}),
-        json!({"unique": "b", "unique_until": "started"}),
-        json!({"unique": "c", "unique_for": 10}),
-    );
+    let plain = json!({"unique": "a"});
+    let sync = json!({"unique": "b", "unique_until": "started"});
+    let kept = json!({"unique": "c", "unique_for": 10});
     let all = |rig: &mut Rig| [&plain, &sync, &kept].map(|keys| rig.submit(keys.clone()));
     assert_eq!((all(&mut rig), all(&mut rig)), ([1, 2, 3], [1, 2, 3]));
     rig.turn();

@@ -36,7 +36,9 @@ fn the_plain_timer_counts_from_the_start_and_a_backoff_from_the_failure() {
         Rig::new("[workers]\ncommands = 2\n[policy.timer]\ninitial_interval = 10\n[policy.fixed]\nsleep = 10");
     let ids = ["timer", "fixed"].map(|policy| rig.submit(json!({"policy": policy})));
     rig.wait(4.0);
-    ids.into_iter().for_each(|id| rig.end(id, "exit:1"));
+    for id in ids {
+        rig.end(id, "exit:1");
+    }
     rig.wait(20.0);
     assert_eq!(ids.map(|id| rig.times(id)), [[0.0, 10.0], [0.0, 14.0]]);
 }

@@ -47,9 +47,17 @@ const VALUES: &[&str] = &[
 
 fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
     match value {
-        Value::Object(map) => map.iter().for_each(|(key, value)| pointers(value, format!("{here}/{key}"), all)),
+        Value::Object(map) => {
+            for (key, value) in map {
+                pointers(value, format!("{here}/{key}"), all);
+            }
+        }
         // The first few items of a list stand for the rest.
-        Value::Array(items) => items.iter().zip(0..2).for_each(|(item, i)| pointers(item, format!("{here}/{i}"), all)),
+        Value::Array(items) => {
+            for (item, i) in items.iter().zip(0..2) {
+                pointers(item, format!("{here}/{i}"), all);
+            }
+        }
         _ => {}
     }
     all.push(here);
@@ -87,8 +95,8 @@ fn import_and_run(export: &str) -> Result<(), TestCaseError> {
     let folder = tempfile::tempdir().unwrap();
     let mut db = Db::open(Folder::claim(folder.path()).unwrap())?;
     let config = Config::from_text("").unwrap().remembering(import.definitions());
-    let (anchor, mut now) =
-        (Anchor::between(Instant::ZERO, Timestamp::from_micros(1_800_000_000_000_000)), Instant::ZERO);
+    let anchor = Anchor::between(Instant::ZERO, Timestamp::from_micros(1_800_000_000_000_000));
+    let mut now = Instant::ZERO;
     let mut scheduler = Scheduler::new(Arc::clone(&config.rules), anchor, [0; 32]);
     db.begin()?;
     db.apply(crate::scheduler::Change::Anchored(anchor))?;
@@ -101,12 +109,18 @@ fn import_and_run(export: &str) -> Result<(), TestCaseError> {
             scheduler.pause(&queue.name, false);
             scheduler.lease(&queue.name, 9, Span::from_secs(1), now);
         }
-        scheduler.grants().iter().for_each(|(id, _)| scheduler.report(*id, Report::new(outcome.clone()), now));
-        scheduler.take_changes().into_iter().try_for_each(|change| db.apply(change))?;
+        for (id, _) in &scheduler.grants() {
+            scheduler.report(*id, Report::new(outcome.clone()), now);
+        }
+        for change in scheduler.take_changes() {
+            db.apply(change)?;
+        }
         now = now + Span::LONGEST;
     }
     for id in (1..=import.jobs).map(JobId) {
-        db.job(id)?.iter_mut().for_each(|job| scheduler.describe(job, now));
+        if let Some(job) = &mut db.job(id)? {
+            scheduler.describe(job, now);
+        }
     }
     db.commit()?;
     let again = Import::check(Arc::new(Db::export(&crate::store::Location {

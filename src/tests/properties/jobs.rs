@@ -59,7 +59,8 @@ proptest! {
 
     #[test]
     fn no_secret_of_a_url_that_is_taken_is_shown(login in value(), path in value(), query in value()) {
-        let (login, path) = (login.replace(['/', '?', '#'], ""), path.replace(['?', '#'], ""));
+let login = login.replace(['/', '?', '#'], "");
+let path = path.replace(['?', '#'], "");
         let url = format!("https://user:{login}SECRET@host/{path}?key={}SECRET#SECRET", query.replace('&', ""));
         prop_assert!(!hide_secrets(&url).contains("SECRET"), "{}", hide_secrets(&url));
         prop_assert_eq!(origin(&url), "https://host");

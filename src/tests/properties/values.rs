@@ -158,7 +158,8 @@ proptest! {
     ) {
         let cron = serde_json::Value::from(cron);
         if let Ok(config) = Config::from_text(&format!("schedule.s = {{ cron = {cron}, timezone = '{zone}', task = 0 }}")) {
-            let (schedule, from) = (&config.rules.schedules["s"], change.parse::<Timestamp>().unwrap() + Span::from_secs(3600) - Span::from_secs(before));
+let schedule = &config.rules.schedules["s"];
+let from = change.parse::<Timestamp>().unwrap() + Span::from_secs(3600) - Span::from_secs(before);
             let next = schedule.next_after(from).unwrap();
             prop_assert!(next > from && next.as_micros() % 60_000_000 == 0, "{next}");
             let between = from + Span::from_micros(((next - from).as_micros() as f64 * share) as i64);

@@ -37,16 +37,22 @@ proptest! {
     ) {
         let wide = |span: Span| i128::from(span.as_micros());
         let mut timer = ExponentialTimer::new(Instant::ZERO, first, cap, delay, total);
-        let (mut now, mut next, mut interval, mut events) = (Instant::ZERO, wide(delay), wide(first.min(cap)), 0);
+let mut now = Instant::ZERO;
+let mut next = wide(delay);
+let mut interval = wide(first.min(cap));
+let mut events = 0;
         for (how, step) in steps {
             let ready = timer.next_ready();
             now = now.max([ready, Instant::from_micros(ready.as_micros() - 1), now + step][how as usize]);
-            let (before, at) = (timer, i128::from(now.as_micros()));
+let before = timer;
+let at = i128::from(now.as_micros());
             let expected = if at >= wide(total) { Tick::Expired } else if at < next { Tick::NotReady } else { Tick::Ready };
             prop_assert_eq!(timer.tick(now), expected);
             prop_assert_eq!(expected == Tick::NotReady, now < ready);
             if expected == Tick::Ready {
-                (next, interval, events) = (at + interval, (interval * 2).min(wide(cap)), events + 1);
+next = at + interval;
+interval = (interval * 2).min(wide(cap));
+events += 1;
                 prop_assert_eq!((wide(timer.interval()), timer.num_events()), (interval, events));
             } else {
                 prop_assert_eq!(timer, before);

@@ -56,6 +56,8 @@ pub fn build(spec: &HttpSpec, nonce: Mark, signers: &BTreeMap<String, Signer>) -
 /// As Standard Webhooks specifies it.
 fn signature(secret: &[u8], id: &[u8], timestamp: &str, body: &[u8]) -> String {
     let mut mac = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
-    [id, b".", timestamp.as_bytes(), b".", body].iter().for_each(|part| mac.update(part));
+    for part in [id, b".", timestamp.as_bytes(), b".", body] {
+        mac.update(part);
+    }
     format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes()))
 }

@@ -55,7 +55,9 @@ fn wait(fds: &[BorrowedFd<'_>], flags: PollFlags, patience: Option<Duration>) ->
     let (deadline, stop_fd) = CALL.with_borrow(Clone::clone);
     let until = patience.and_then(|patience| Instant::now().checked_add(patience));
     let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, flags)).collect();
-    polled.extend(stop_fd.as_ref().map(|stop_fd| PollFd::new(stop_fd, PollFlags::IN)));
+    if let Some(stop_fd) = &stop_fd {
+        polled.push(PollFd::new(stop_fd, PollFlags::IN));
+    }
     loop {
         let now = Instant::now();
         if deadline.is_some_and(|deadline| deadline <= now) {
@@ -116,7 +118,9 @@ impl Dialer {
 
 /// Uses the first address that accepts the connection, so one that drops packets costs little.
 fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
-    let (mut untried, mut pending, mut last) = (addresses.iter(), Vec::new(), Error::HostNotFound);
+    let mut untried = addresses.iter();
+    let mut pending = Vec::new();
+    let mut last = Error::HostNotFound;
     loop {
         match untried.next().map(|address| TcpStream::connect(*address)) {
             Some(Ok(stream)) => pending.push(stream),

@@ -26,7 +26,8 @@ pub fn set_mode(path: &Path, mode: u32) {
 /// Runs `act` on a thread that is this user. The first group is the primary one.
 pub fn acting_as<T: Send>(uid: u32, groups: &[u32], act: impl FnOnce() -> T + Send) -> T {
     let change = move || {
-        let (gid, others) = (groups[0], &groups[1..]);
+        let gid = groups[0];
+        let others = &groups[1..];
         // SAFETY: `others` is valid for its length. Unlike libc's wrappers, these change one thread.
         let results = unsafe {
             [
@@ -91,7 +92,9 @@ impl Machine {
 
     /// `retryd` with no place named, where `/etc`, `/run` and `/var/lib` are the site's `etc`, `run` and `lib`.
     pub fn private(&self, uid: u32, args: &[&str]) -> Command {
-        ["run", "lib"].iter().for_each(|name| drop(self.folder(name, 0)));
+        for name in ["run", "lib"] {
+            self.folder(name, 0);
+        }
         let script = r#"mount -n --bind run /run && mount -n --bind lib /var/lib && mount -n --bind etc /etc &&
             exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@""#;
         let mut command = self.site.program("unshare");

@@ -63,7 +63,8 @@ fn admins_requests(web: &Web) -> Vec<Value> {
 #[ignore = "needs root"]
 fn the_shipped_config_admits_only_root_and_the_daemons_user() {
     let machine = Machine::new(include_str!("../../../config/retryd.toml"));
-    let (_daemon, web) = (machine.serve(), Web::down());
+    let _daemon = machine.serve();
+    let web = Web::down();
     for uid in [0, SERVICE] {
         machine.run(uid, &["submit", "--wait", "true"]).ok();
     }
@@ -84,7 +85,8 @@ fn the_shipped_config_admits_only_root_and_the_daemons_user() {
 #[ignore = "needs root"]
 fn admins_are_named_by_user_or_by_any_of_their_groups() {
     let machine = Machine::new("access.admins = ['61001', '@62000']");
-    let (_daemon, web) = (machine.serve(), Web::down());
+    let _daemon = machine.serve();
+    let web = Web::down();
     let many: Vec<_> = (61_800..=62_000).collect();
     for (uid, groups) in [(ANN, &[ANN][..]), (BOB, &[62_000]), (BOB, &many)] {
         for request in admins_requests(&web) {
@@ -225,8 +227,10 @@ fn an_unprivileged_user_is_not_shown_what_a_template_does() {
 fn a_reload_changes_the_rights_of_open_connections() {
     let machine = Machine::new(&format!("access.admins = '61003'\n{TEMPLATES}"));
     let _daemon = machine.serve();
-    let (mut ann, mut bob, mut cat, mut watcher) =
-        (machine.link(ANN), machine.link(BOB), machine.link(CAT), machine.link(CAT));
+    let mut ann = machine.link(ANN);
+    let mut bob = machine.link(BOB);
+    let mut cat = machine.link(CAT);
+    let mut watcher = machine.link(CAT);
     ann.submit(greet(json!({"delay": "1h"})));
     bob.refused(json!({"request": "status"}), "forbidden");
     watcher.ok(json!({"request": "events"}));
@@ -244,7 +248,9 @@ fn a_reload_changes_the_rights_of_open_connections() {
 fn a_reload_takes_the_rights_of_requests_that_are_blocked() {
     let machine = Machine::new("access.admins = '61003'");
     let _daemon = machine.serve();
-    let (mut root, mut waiter, mut worker) = (machine.link(0), machine.link(CAT), machine.link(CAT));
+    let mut root = machine.link(0);
+    let mut waiter = machine.link(CAT);
+    let mut worker = machine.link(CAT);
     let id = root.submit(json!({"task": "private", "delay": "1h"}));
     // Each is one write, so the second request has been read once the first is answered.
     for (link, blocked) in [

@@ -84,7 +84,8 @@ fn an_admins_fields_replace_the_templates_but_not_its_operation() {
     let site = Site::new("[queue.q]\n[template.t]\ncommand = ['env']\nenv = { A = '1', B = '2' }\nname = 'own'");
     let _daemon = site.serve();
     let id = site.submit(&["--wait", "--queue", "q", "--env", "B=3", "--template", "t"]);
-    let (job, env) = (site.show(id), site.run(&["logs", &id.to_string()]).ok());
+    let job = site.show(id);
+    let env = site.run(&["logs", &id.to_string()]).ok();
     assert_eq!([&job["queue"], &job["name"]], ["q", "own"]);
     assert!(["A=1", "B=3"].iter().all(|pair| env.lines().any(|line| line == *pair)), "{env}");
     site.link().refused(json!({"request": "submit", "job": {"template": "t", "command": ["id"]}}), "invalid");

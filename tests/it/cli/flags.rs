@@ -139,7 +139,8 @@ fn each_pair_of_flags_changes_a_template_or_is_refused() {
 
 #[test]
 fn run_takes_the_pairs_that_submit_takes_unless_they_need_a_daemon() {
-    let (site, web) = (site(), Web::new(|_| Reply::new(200)));
+    let site = site();
+    let web = Web::new(|_| Reply::new(200));
     let _daemon = site.serve();
     for (operation, unusable) in [("-- true".to_owned(), OF_CALLS), (format!("--url {}", web.url("/")), OF_COMMANDS)] {
         for flags in combinations(&all_flags()) {

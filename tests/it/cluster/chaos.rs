@@ -35,14 +35,18 @@ fn leader(witness: &Node) -> usize {
 #[ignore = "needs PostgreSQL"]
 fn no_acknowledged_job_is_lost_and_order_holds() {
     let jobs = std::env::var("RETRYD_CLUSTER_JOBS").map_or(1400, |jobs| jobs.parse().unwrap());
-    let (database, web) = (Database::start(), Web::new(|_| Reply::new(200)));
+    let database = Database::start();
+    let web = Web::new(|_| Reply::new(200));
     let mut nodes: [Node; 3] = cluster(&database, CONFIG);
-    let (mut acknowledged, mut longest) = (Vec::new(), Duration::ZERO);
+    let mut acknowledged = Vec::new();
+    let mut longest = Duration::ZERO;
     for round in 0..=FAULTS {
         let lead = leader(&nodes[0]);
-        let (victim, witness) = (if round == 3 { (lead + 2) % 3 } else { lead }, (lead + 1) % 3);
+        let victim = if round == 3 { (lead + 2) % 3 } else { lead };
+        let witness = (lead + 1) % 3;
         let mut client = Client::connect(nodes[witness].site.socket()).unwrap();
-        let (first, last) = (jobs * round / (FAULTS + 1), jobs * (round + 1) / (FAULTS + 1));
+        let first = jobs * round / (FAULTS + 1);
+        let last = jobs * (round + 1) / (FAULTS + 1);
         let mut submit = |range: std::ops::Range<usize>| {
             for chunk in range.collect::<Vec<_>>().chunks(50) {
                 let receipts = until_some("the jobs are taken", || {
@@ -60,7 +64,11 @@ fn no_acknowledged_job_is_lost_and_order_holds() {
             0 | 3 => nodes[victim].daemon = None,
             1 => nodes[victim].daemon().signal(Signal::STOP),
             2 => nodes[victim].wire.set(Fault::Cut),
-            4 => ["stop", "start"].into_iter().for_each(|verb| drop(database.control(verb).ok())),
+            4 => {
+                for verb in ["stop", "start"] {
+                    database.control(verb).ok();
+                }
+            }
             5 => nodes[victim].daemon.take().unwrap().stop(),
             _ => {}
         }
@@ -97,7 +105,9 @@ fn no_acknowledged_job_is_lost_and_order_holds() {
     let mut firsts: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for n in web.calls().iter().map(|call| call.path[1..].parse::<usize>().unwrap()) {
         let seen = firsts.entry(n % KEYS).or_default();
-        seen.extend((!seen.contains(&n)).then_some(n));
+        if !seen.contains(&n) {
+            seen.push(n);
+        }
     }
     assert!(firsts.values().all(|seen| seen.is_sorted()));
     assert_eq!(firsts.values().map(Vec::len).sum::<usize>(), (0..jobs).filter(|n| n % 4 != 0).count());

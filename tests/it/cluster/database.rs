@@ -137,12 +137,15 @@ fn carry(mut from: TcpStream, mut to: TcpStream, fault: &Shared, goes_to_databas
 
 impl Wire {
     pub fn to(database: &Database) -> Self {
-        let (listener, fault, address) =
-            (Web::down(), Arc::new((Mutex::new(Fault::None), Condvar::new())), database.address);
+        let listener = Web::down();
+        let fault = Arc::new((Mutex::new(Fault::None), Condvar::new()));
+        let address = database.address;
         let shared = Arc::clone(&fault);
         listener.start_raw(move |node, _| {
             let (Ok(database), has_text) = (TcpStream::connect(address), Mutex::new(false)) else { return };
-            [&node, &database].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            for stream in [&node, &database] {
+                stream.set_nodelay(true).unwrap();
+            }
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     carry(node.try_clone().unwrap(), database.try_clone().unwrap(), &shared, true, &has_text)

@@ -26,7 +26,8 @@ fn when_the_leader_dies_attempts_waits_and_relations_go_on() {
     let database = Database::start();
     let [mut a, b] = cluster(&database, ANYWHERE);
     let (id, _) = long_job(&b, "default");
-    let (mut waiter, mut link) = (b.site.link(), b.site.link());
+    let mut waiter = b.site.link();
+    let mut link = b.site.link();
     let dependent = json!({"command": ["true"], "after": id, "unique": "k"});
     let next = link.submit(dependent.clone());
     waiter.send(&json!({"request": "wait", "id": next}));
@@ -188,7 +189,8 @@ fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
     let database = Database::start();
     let [a, b] = cluster(&database, "");
     // The server has more to say to the next commit than any socket's buffer holds.
-    let (loud, mut link) = ("RAISE NOTICE '%', repeat('x', 32 << 20);", a.site.link());
+    let loud = "RAISE NOTICE '%', repeat('x', 32 << 20);";
+    let mut link = a.site.link();
     let pause = || link.send(&json!({"request": "pause", "queue": "default"}));
     database.hold_commit("memos", loud, pause, || {
         a.daemon().signal(Signal::STOP);
@@ -203,7 +205,8 @@ fn a_leader_that_stops_reading_in_a_transaction_does_not_hold_off_the_next() {
 fn a_dead_nodes_worker_is_passed_over_and_its_mail_is_dropped() {
     let database = Database::start();
     let [a, mut b] = cluster(&database, "");
-    let (mut dead, mut living) = (b.site.link(), a.site.link());
+    let mut dead = b.site.link();
+    let mut living = a.site.link();
     let lease = json!({"request": "lease", "queue": "default", "wait": 60});
     dead.send(&lease);
     b.site.link().status();
@@ -230,7 +233,9 @@ fn a_dead_nodes_worker_is_passed_over_and_its_mail_is_dropped() {
 fn a_large_request_crosses_slow_links_and_costs_nobody_their_connection() {
     let database = Database::start();
     let nodes: [Node; 2] = cluster(&database, "");
-    nodes.iter().for_each(|node| node.wire.set(Fault::Slow));
+    for node in &nodes {
+        node.wire.set(Fault::Slow);
+    }
     assert_eq!(nodes[1].site.link().submit_all(vec![json!({"task": "x".repeat(900_000)}); 8]).len(), 8);
     assert!(nodes.iter().all(|node| !node.site.read("log").contains("out of reach")));
 }

@@ -90,7 +90,8 @@ fn a_node_that_is_forgotten_or_long_gone_is_not_listed_and_can_come_back() {
     // The whole cluster is down for over a week, and c dies with an attempt.
     let lost = c.site.submit(&["-n", "1", "--shell", "until [ -e go ] || [ ! -e log ]; do sleep 0.05; done"]);
     a.site.when(lost, |job| job["state"] == "running");
-    (a.daemon, c.daemon) = (None, None);
+    a.daemon = None;
+    c.daemon = None;
     c.site.write("go", "");
     database.sql("UPDATE retryd.nodes SET until = least(until, now() - interval '8 days')");
     b.start();
@@ -135,9 +136,11 @@ fn a_single_machines_jobs_move_into_the_cluster_whole() {
     b.site.run(&["import", export.to_str().unwrap()]).ok();
     for id in ids {
         let [mut before, mut after] = [single.show(id), a.site.show(id)];
-        [&mut before, &mut after]
-            .into_iter()
-            .for_each(|job| ["why", "node"].iter().for_each(|key| drop(job.as_object_mut().unwrap().remove(*key))));
+        for job in [&mut before, &mut after] {
+            for key in ["why", "node"] {
+                job.as_object_mut().unwrap().remove(key);
+            }
+        }
         assert_eq!(before, after);
     }
     let logs = a.site.run(&["logs", "1"]);

@@ -97,7 +97,8 @@ fn a_retry_that_cannot_be_taken_up_says_how_far_it_came() {
 fn what_a_long_outage_leaves_in_doubt_is_said_so_and_costs_no_attempt() {
     let database = Database::start();
     let [a, b] = cluster(&database, "[policy.default]\nmax_attempts = 1");
-    let (mut worker, mut producer) = (b.site.link(), b.site.link());
+    let mut worker = b.site.link();
+    let mut producer = b.site.link();
     let id = producer.submit(json!({"task": 1}));
     let lease = || worker.send(&json!({"request": "lease", "queue": "default", "duration": "1h"}));
     database.hold_commit("grants", "", lease, || {
@@ -176,7 +177,8 @@ fn busy_workers_lose_and_repeat_nothing_when_the_leader_is_killed() {
     let [mut a, b, c] = cluster(&database, "[policy.default]\nmax_attempts = 1");
     // They work until this is dropped, also by a failure.
     let shift = Arc::new(());
-    let (goes_on, mut watcher) = (Arc::downgrade(&shift), b.site.link());
+    let goes_on = Arc::downgrade(&shift);
+    let mut watcher = b.site.link();
     let work = |mut link: Link| {
         let mut rounds = 0;
         while goes_on.strong_count() > 0 {
@@ -209,7 +211,8 @@ fn busy_workers_lose_and_repeat_nothing_when_the_leader_is_killed() {
 /// Ends the connection that keeps this node's lease, and waits for its next.
 fn break_connection(database: &Database, node: &Node, is_leader: bool) {
     let joins = || node.site.read("log").matches("this is node").count();
-    let (before, order) = (joins(), if is_leader { "ASC" } else { "DESC" });
+    let before = joins();
+    let order = if is_leader { "ASC" } else { "DESC" };
     database.sql(&format!(
         "SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM pg_stat_activity
          WHERE application_name = 'retryd' AND wait_event IS DISTINCT FROM 'advisory' ORDER BY backend_start {order} LIMIT 1) AS its"

@@ -66,7 +66,8 @@ fn a_crash_changes_nothing_about_a_waiting_job() {
 #[test]
 #[ignore = "needs curl"]
 fn curl_fetches_a_file_from_a_server_that_starts_after_a_crash() {
-    let (site, web) = (Site::new(""), Web::down());
+    let site = Site::new("");
+    let web = Web::down();
     let daemon = site.serve();
     let url = web.url("/file");
     let id = site.submit(&["--sleep", "50ms", "--max", "0", "--", "curl", "--fail", "-sS", "-o", "got", &url]);

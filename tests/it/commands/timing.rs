@@ -35,7 +35,8 @@ fn jittered_waits_at_the_cap_stay_under_it_and_are_spread() {
         millis(&job["next_at"]) - millis(&job["attempts"][0]["ended_at"])
     });
     let waits: BTreeSet<_> = waits.collect();
-    let (least, most) = (*waits.first().unwrap(), *waits.last().unwrap());
+    let least = *waits.first().unwrap();
+    let most = *waits.last().unwrap();
     assert!((1_800_000..2_100_000).contains(&least) && (3_300_000..=3_600_000).contains(&most), "{least} to {most}");
     assert!(waits.len() > 190);
 }

@@ -17,11 +17,15 @@ fn call(link: &mut Link, line: &str) -> Value {
 
 /// How many bytes of a job's stdout are kept, and how many are cut.
 fn kept(link: &mut Link, id: u64) -> (usize, u64) {
-    let (mut kept, mut cut, mut offset) = (0, 0, json!(0));
+    let mut kept = 0;
+    let mut cut = 0;
+    let mut offset = json!(0);
     loop {
         let mut piece = link.ok(json!({"request": "logs", "id": id, "offset": offset}));
         let len = piece["data"].as_str().unwrap().len();
-        (kept, cut, offset) = (kept + len, cut + piece["cut"].as_u64().unwrap(), piece["offset"].take());
+        kept += len;
+        cut += piece["cut"].as_u64().unwrap();
+        offset = piece["offset"].take();
         if len == 0 {
             return (kept, cut);
         }
@@ -36,7 +40,8 @@ fn prints(site: &Site, bytes: usize) -> Value {
 fn a_request_line() {
     let site = Site::new("");
     let _daemon = capped(&site);
-    let (mut link, status) = (site.link(), r#"{"request":"status"}"#);
+    let mut link = site.link();
+    let status = r#"{"request":"status"}"#;
     let padded = |len: usize| status.to_owned() + " ".repeat(len - status.len()).as_str();
     assert_eq!(call(&mut link, &padded(8 * MIB))["ok"], true);
     for len in [8 * MIB + 1, 40 * MIB] {

@@ -22,7 +22,9 @@ fn write(link: &mut Link, bytes: impl AsRef<[u8]>) {
 fn flood(daemon: &Daemon, link: &mut Link, request: &Value) -> usize {
     // Padded, so that the socket's buffer holds few.
     let line = format!("{:1000}\n", request.to_string());
-    let (lines, mut sent, mut before) = (line.repeat(1000), 0, usize::MAX);
+    let lines = line.repeat(1000);
+    let mut sent = 0;
+    let mut before = usize::MAX;
     link.0.get_ref().set_nonblocking(true).unwrap();
     while std::mem::replace(&mut before, sent) != sent {
         loop {
@@ -42,11 +44,16 @@ fn flood(daemon: &Daemon, link: &mut Link, request: &Value) -> usize {
 fn an_endless_line_is_refused_once_and_takes_no_memory() {
     let site = Site::new("");
     let daemon = capped(&site);
-    let (mut link, piece) = (site.link(), vec![b'x'; 32 << 20]);
+    let mut link = site.link();
+    let piece = vec![b'x'; 32 << 20];
     write(&mut link, &piece);
     assert!(link.read()["error"]["message"].as_str().unwrap().contains("8 MiB"));
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..2).for_each(|_| write(&mut link, &piece)));
+        scope.spawn(|| {
+            for _ in 0..2 {
+                write(&mut link, &piece);
+            }
+        });
         assert_serves(&site);
     });
     assert_rests(&daemon);
@@ -60,7 +67,9 @@ fn many_long_lines_that_never_end_share_one_bound() {
     let site = Site::new("");
     let daemon = capped(&site);
     let (mut links, piece): (Vec<_>, _) = ((0..50).map(|_| site.link()).collect(), vec![b'x'; 5 << 20]);
-    links.iter_mut().for_each(|link| write(link, &piece));
+    for link in &mut links {
+        write(link, &piece);
+    }
     assert_eq!(links[49].read()["error"]["code"], "limit");
     assert_serves(&site);
     assert_rests(&daemon);
@@ -71,10 +80,8 @@ fn deep_nesting_overflows_no_stack() {
     let site = Site::new("");
     let daemon = capped(&site);
     let mut link = site.link();
-    let (lists, objects) = (
-        "[".repeat(100_000) + "]".repeat(100_000).as_str(),
-        "{\"a\":".repeat(100_000) + "1" + "}".repeat(100_000).as_str(),
-    );
+    let lists = "[".repeat(100_000) + "]".repeat(100_000).as_str();
+    let objects = "{\"a\":".repeat(100_000) + "1" + "}".repeat(100_000).as_str();
     let jobs =
         [r#""command":@"#, r#""retry":{"args":{"a":@}},"task":1"#, r#""template":"t","params":{"a":@}"#, r#""x":@"#];
     let lines = jobs.map(|job| format!(r#"{{"request":"submit","job":{{{job}}}}}"#));
@@ -115,7 +122,9 @@ fn a_client_that_never_reads_is_paused_and_loses_no_reply() {
     let id = link.submit(json!({"task": "x".repeat(20_000)}));
     let sent = flood(&daemon, &mut link, &json!({"request": "show", "id": id}));
     assert_serves(&site);
-    (0..sent).for_each(|_| assert_eq!(link.read()["job"]["id"], id));
+    for _ in 0..sent {
+        assert_eq!(link.read()["job"]["id"], id);
+    }
 }
 
 /// A few bytes of request can ask for a megabyte of reply.
@@ -123,7 +132,9 @@ fn a_client_that_never_reads_is_paused_and_loses_no_reply() {
 fn unread_replies_about_a_large_job_are_bounded_too() {
     let site = Site::new("");
     let daemon = capped(&site);
-    let (mut link, mut waiter, mut shower) = (site.link(), site.link(), site.link());
+    let mut link = site.link();
+    let mut waiter = site.link();
+    let mut shower = site.link();
     let id = link.submit(json!({"task": "x".repeat(1_000_000)}));
     flood(&daemon, &mut waiter, &json!({"request": "wait", "id": id}));
     flood(&daemon, &mut shower, &json!({"request": "show", "id": id}));
@@ -203,7 +214,8 @@ fn connections_past_the_limit_are_refused_and_leave_attempts_their_descriptors()
 fn a_subscriber_that_never_reads_misses_events_and_is_told_how_many() {
     let site = Site::new("");
     let daemon = capped(&site);
-    let (mut subscriber, mut link) = (site.link(), site.link());
+    let mut subscriber = site.link();
+    let mut link = site.link();
     subscriber.ok(json!({"request": "events"}));
     for _ in 0..10 {
         link.submit_all((0..1000).map(|_| json!({"task": 1, "name": "n".repeat(1000)})));

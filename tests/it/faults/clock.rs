@@ -23,7 +23,8 @@ fn step_to(site: &Site, seconds: i64) {
 fn waits_keep_their_lengths(step: i64) {
     let site = Site::new("");
     let daemon = site.serve_with(&mut shimmed(&site));
-    let (mut link, began) = (site.link(), Instant::now());
+    let mut link = site.link();
+    let began = Instant::now();
     let short = link.submit(json!({"command": ["true"], "delay": "2s"}));
     let long = link.submit(json!({"task": 1, "retry": {"initial_wait": "1h", "max_total_wait": "2h"}}));
     let leased = link.submit(json!({"task": 2, "timeout": "1h"}));

@@ -139,11 +139,14 @@ fn round(site: &Site, seen: &Mutex<Seen>, load: impl FnOnce(Link) + Send, wait: 
 #[test]
 fn no_job_is_lost_overlaps_itself_or_runs_again_once_finished() {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
-    let (rounds, seed) = (setting("RETRYD_KILL_ROUNDS").unwrap_or(10), setting("RETRYD_KILL_SEED"));
+    let rounds = setting("RETRYD_KILL_ROUNDS").unwrap_or(10);
+    let seed = setting("RETRYD_KILL_SEED");
     let seed = seed.unwrap_or_else(rand::random);
     println!("RETRYD_KILL_SEED={seed}");
     let mut rng = SmallRng::seed_from_u64(seed);
-    let (site, seen, called) = (Site::new(CONFIG), Mutex::default(), Mutex::new(BTreeSet::new()));
+    let site = Site::new(CONFIG);
+    let seen = Mutex::default();
+    let called = Mutex::new(BTreeSet::new());
     let web = Web::new(move |call| {
         sleep(Duration::from_millis(5));
         Reply::new(if called.lock().unwrap().insert(call.path.clone()) { 500 } else { 200 })
@@ -156,7 +159,8 @@ fn no_job_is_lost_overlaps_itself_or_runs_again_once_finished() {
             sleep(Duration::from_micros(rng.random_range(0..30_000)));
             daemon.kill();
         }
-        let (acknowledged, enough) = (AtomicU32::new(0), rng.random_range(1..12));
+        let acknowledged = AtomicU32::new(0);
+        let enough = rng.random_range(1..12);
         let load = |link| _ = submitter.run(&site, &web, link, &acknowledged);
         round(&site, &seen, load, || {
             until("submits are acknowledged", || acknowledged.load(Ordering::Relaxed) >= enough);
@@ -186,7 +190,8 @@ fn no_job_is_lost_overlaps_itself_or_runs_again_once_finished() {
 type Jobs = BTreeMap<u64, Value>;
 
 fn all_jobs(link: &mut Link) -> Jobs {
-    let (mut jobs, mut cursor) = (Jobs::new(), Value::Null);
+    let mut jobs = Jobs::new();
+    let mut cursor = Value::Null;
     loop {
         let mut page = link.ok(json!({"request": "list", "limit": 1000, "cursor": cursor}));
         jobs.extend(page["jobs"].as_array().unwrap().iter().map(|job| (job["id"].as_u64().unwrap(), job.clone())));
@@ -207,7 +212,8 @@ fn check_jobs(submitted: &Jobs, stored: &Jobs) {
     assert_eq!(hooked, failing.map(|(id, _)| *id).collect::<Vec<_>>(), "each failure has one hook");
     assert_eq!(stored.len(), submitted.len() + hooked.len(), "a submit that was sent again made a second job");
     for job in stored.values() {
-        let (outcomes, attempts) = (outcomes(job), job["attempts"].as_array().unwrap());
+        let outcomes = outcomes(job);
+        let attempts = job["attempts"].as_array().unwrap();
         match job.get("on_failure") {
             Some(_) => assert!(job["state"] == "failed" && outcomes.len() == 2, "{job}"),
             None => assert_eq!(outcomes.iter().position(|outcome| *outcome == "ok"), Some(outcomes.len() - 1), "{job}"),
@@ -230,11 +236,14 @@ fn check_seen(seen: &Seen, stored: &Jobs) {
 }
 
 fn check_runs(runs: &str, stored: &Jobs) {
-    let (mut latest, mut in_order, mut released) = (BTreeMap::new(), 0, BTreeSet::new());
+    let mut latest = BTreeMap::new();
+    let mut in_order = 0;
+    let mut released = BTreeSet::new();
     for line in runs.lines() {
         let words: Vec<_> = line.split(' ').collect();
         let (id, n): (u64, u64) = (words[0].parse().unwrap(), words[1].parse().unwrap());
-        let (job, before) = (&stored[&id], latest.insert(id, n).unwrap_or(0));
+        let job = &stored[&id];
+        let before = latest.insert(id, n).unwrap_or(0);
         assert!(!outcome(stored, (id, n)).is_null(), "'{line}' is not on record: {job}");
         assert!(if words[2] == "start" { before < n } else { before == n }, "'{line}' overlaps attempt {before}");
         assert!(!released.contains(&id), "'{line}' came after a job that waits for it had started");
@@ -254,7 +263,8 @@ fn check_calls(web: &Web, stored: &Jobs) {
         keys.entry(call.path[1..].to_owned()).or_default().push(call.headers["idempotency-key"].clone());
     }
     for job in stored.values().filter(|job| job["kind"] == "http") {
-        let (keys, outcomes) = (&keys[job["name"].as_str().unwrap()], outcomes(job));
+        let keys = &keys[job["name"].as_str().unwrap()];
+        let outcomes = outcomes(job);
         let answered = outcomes.iter().filter(|outcome| **outcome != "lost").count();
         assert!((answered..=outcomes.len()).contains(&keys.len()), "{} calls for {job}", keys.len());
         assert!(keys.iter().all(|key| *key == keys[0]), "{keys:?}");

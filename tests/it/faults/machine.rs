@@ -33,7 +33,8 @@ pub fn limited(command: &mut Command, resource: Resource, limit: u64) -> &mut Co
 /// Sets a running daemon's soft limit, or with none lifts it. Only its own user is sure to be
 /// allowed to, so a child of that user does it.
 pub fn relimit(daemon: &Daemon, resource: Resource, limit: Option<u64>) {
-    let (pid, limit) = (Pid::from_child(&daemon.0), soft(resource, limit));
+    let pid = Pid::from_child(&daemon.0);
+    let limit = soft(resource, limit);
     let mut command = Command::new("/bin/sh");
     command.args(["-c", ":"]).uid(daemon.figure("Uid") as u32).gid(daemon.figure("Gid") as u32);
     // SAFETY: the closure makes one system call, and allocates nothing.

@@ -47,9 +47,11 @@ fn assert_held_then_run(daemon: &Daemon, link: &mut Link, resource: Resource, jo
 
 #[test]
 fn with_no_descriptors_jobs_wait() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(200).header("Connection", "close")));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(200).header("Connection", "close"));
     let daemon = site.serve();
-    let (mut link, command) = (site.link(), once(json!({"command": ["cat"], "stdin": "x"})));
+    let mut link = site.link();
+    let command = once(json!({"command": ["cat"], "stdin": "x"}));
     assert_held_then_run(&daemon, &mut link, Resource::Nofile, &[command, call(web.url("/"))]);
     logged(&site, "Too many open files");
 }
@@ -62,7 +64,9 @@ fn with_no_descriptors_a_new_client_waits() {
     let mut link = site.link();
     link.send(&json!({"request": "status"}));
     logged(&site, "cannot accept a connection");
-    (0..3).for_each(|_| assert_rests(&daemon));
+    for _ in 0..3 {
+        assert_rests(&daemon);
+    }
     relimit(&daemon, Resource::Nofile, None);
     assert_eq!(link.read()["ok"], true);
     assert_eq!(site.read("log").matches("cannot accept").count(), 1);
@@ -86,7 +90,11 @@ fn assert_runs_once_or_waits(job: &Value) {
         let job = link.wait(id);
         assert_eq!(outcomes(&job), ["ok"], "with {spare} to spare: {job}");
     };
-    std::thread::scope(|scope| (0..10).for_each(|spare| drop(scope.spawn(move || try_with(spare)))));
+    std::thread::scope(|scope| {
+        for spare in 0..10 {
+            scope.spawn(move || try_with(spare));
+        }
+    });
 }
 
 #[test]
@@ -117,7 +125,8 @@ fn serve_unprivileged(site: &Site) -> Daemon {
 
 #[test]
 fn with_no_pids_jobs_wait() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(200)));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(200));
     let daemon = serve_unprivileged(&site);
     let mut link = site.link();
     let jobs = [once(json!({"command": ["true"]})), call(format!("http://localhost:{}/", web.address.port()))];

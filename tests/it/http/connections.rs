@@ -11,7 +11,8 @@ use crate::support::{Call, PATIENCE, Reply, Site, Web, outcomes};
 
 /// Never answers. It tells `true` when a request has come, and `false` when its caller has hung up.
 fn silent() -> (Web, mpsc::Receiver<bool>) {
-    let (web, (tell, events)) = (Web::down(), mpsc::channel());
+    let web = Web::down();
+    let (tell, events) = mpsc::channel();
     web.start_raw(move |stream, connection| {
         let mut stream = BufReader::new(stream);
         while Call::read(&mut stream, connection).is_some() {
@@ -39,7 +40,8 @@ fn calls_to_one_host_share_a_connection() {
 
 #[test]
 fn a_connection_that_the_server_has_closed_costs_no_attempt() {
-    let (site, web) = (Site::new(""), Web::down());
+    let site = Site::new("");
+    let web = Web::down();
     let (tell, idle) = mpsc::channel();
     web.start_raw(move |stream, connection| {
         let mut stream = BufReader::new(stream);
@@ -58,7 +60,8 @@ fn a_connection_that_the_server_has_closed_costs_no_attempt() {
 
 #[test]
 fn a_call_that_was_heard_is_not_repeated_within_its_attempt() {
-    let (site, web) = (Site::new(""), Web::down());
+    let site = Site::new("");
+    let web = Web::down();
     let (tell, heard) = mpsc::channel();
     web.start_raw(move |stream, connection| {
         let mut stream = BufReader::new(stream);
@@ -78,7 +81,8 @@ fn a_call_that_was_heard_is_not_repeated_within_its_attempt() {
 
 #[test]
 fn the_configs_proxy_is_used_but_for_no_proxy() {
-    let (proxy, web) = (Web::new(|_| Reply::new(200)), Web::new(|_| Reply::new(200)));
+    let proxy = Web::new(|_| Reply::new(200));
+    let web = Web::new(|_| Reply::new(200));
     let site = Site::new(&format!("[http]\nproxy = 'http://ann:pw@{}'\nno_proxy = ['localhost']", proxy.address));
     let _daemon = site.serve();
     for url in [web.url("/far"), format!("http://localhost:{}/near", web.address.port())] {
@@ -91,7 +95,8 @@ fn the_configs_proxy_is_used_but_for_no_proxy() {
 
 #[test]
 fn a_proxy_that_refuses_a_tunnel_is_named() {
-    let (proxy, web) = (Web::new(|_| Reply::new(407)), Web::down());
+    let proxy = Web::new(|_| Reply::new(407));
+    let web = Web::down();
     let site = Site::new(&format!("[http]\nproxy = '{}'", proxy.url("")));
     let _daemon = site.serve();
     assert_ended(&attempt(&site, once(&format!("https://{}/", web.address))), "connect", "proxy");
@@ -99,7 +104,9 @@ fn a_proxy_that_refuses_a_tunnel_is_named() {
 
 #[test]
 fn a_proxy_in_the_environment_is_ignored() {
-    let (site, proxy, web) = (Site::new(""), Web::down(), Web::new(|_| Reply::new(200)));
+    let site = Site::new("");
+    let proxy = Web::down();
+    let web = Web::new(|_| Reply::new(200));
     let variables = ["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, proxy.url("")));
     let _daemon = site.serve_with(site.command(&["serve"]).envs(variables));
     assert_eq!(attempt(&site, once(&web.url("/")))["outcome"], "ok");
@@ -107,7 +114,8 @@ fn a_proxy_in_the_environment_is_ignored() {
 
 #[test]
 fn a_cancel_hangs_up() {
-    let (site, (web, events)) = (Site::new(""), silent());
+    let site = Site::new("");
+    let (web, events) = silent();
     let _daemon = site.serve();
     let id = site.submit(&["--url", &web.url("/"), "--timeout", "1h"]);
     assert_eq!(events.recv_timeout(PATIENCE), Ok(true));
@@ -118,7 +126,8 @@ fn a_cancel_hangs_up() {
 
 #[test]
 fn a_call_that_a_stop_or_a_crash_cuts_off_is_made_again() {
-    let (site, (web, events)) = (Site::new("[workers]\ngrace = 0"), silent());
+    let site = Site::new("[workers]\ngrace = 0");
+    let (web, events) = silent();
     let heard = || while !events.recv_timeout(PATIENCE).unwrap() {};
     let daemon = site.serve();
     let id = site.submit(&["--url", &web.url("/"), "--timeout", "1h", "--sleep", "0"]);
@@ -134,8 +143,10 @@ fn a_call_that_a_stop_or_a_crash_cuts_off_is_made_again() {
 
 #[test]
 fn commands_and_calls_never_hold_each_other_up() {
-    let (site, (slow, events)) = (Site::new("[workers]\ncommands = 1\nhttp = 1"), silent());
-    let (_daemon, quick) = (site.serve(), Web::new(|_| Reply::new(200)));
+    let site = Site::new("[workers]\ncommands = 1\nhttp = 1");
+    let (slow, events) = silent();
+    let _daemon = site.serve();
+    let quick = Web::new(|_| Reply::new(200));
     let mut link = site.link();
     let call = link.submit(json!({"http": {"url": slow.url("/")}, "timeout": "1h"}));
     assert_eq!(events.recv_timeout(PATIENCE), Ok(true));

@@ -33,7 +33,8 @@ fn endless(head: &'static str, piece: String, pace: Duration) -> Web {
 
 #[test]
 fn a_status_is_retried_only_if_it_may_pass() {
-    let (site, web) = (Site::new(""), Web::new(|call| Reply::new(call.path[1..].parse().unwrap())));
+    let site = Site::new("");
+    let web = Web::new(|call| Reply::new(call.path[1..].parse().unwrap()));
     let _daemon = site.serve();
     let cases = [(&[200, 202, 204][..], 1), (&[301, 304, 400, 401, 404, 410], 1), (&[408, 425, 429, 500, 503, 599], 2)];
     for (statuses, attempts) in cases {
@@ -94,7 +95,8 @@ fn a_broken_exchange_is_a_connect_failure() {
 
 #[test]
 fn a_refusal_is_heard_even_if_the_body_was_not() {
-    let (site, web) = (Site::new(""), Web::down());
+    let site = Site::new("");
+    let web = Web::down();
     web.start_raw(|mut stream, _| {
         drop(stream.read(&mut [0; 64]));
         drop(stream.write_all(&Reply::new(413).bytes()));

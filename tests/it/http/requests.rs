@@ -9,7 +9,8 @@ use crate::support::{Reply, Site, Web, outcomes};
 
 #[test]
 fn a_call_arrives_as_it_was_given() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(200)));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(200));
     let _daemon = site.serve();
     let cases = [
         (json!({}), "GET", &b""[..], None),
@@ -34,7 +35,8 @@ fn a_call_arrives_as_it_was_given() {
 
 #[test]
 fn the_command_line_takes_curls_flags() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(204)));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(204));
     let _daemon = site.serve();
     let body = "x".repeat(1 << 20);
     site.write("body", &body);
@@ -49,16 +51,21 @@ fn the_command_line_takes_curls_flags() {
 
 #[test]
 fn a_job_keeps_one_idempotency_key_for_life() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(500)));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(500));
     let daemon = site.serve();
     let job = |path, headers| json!({"http": {"url": web.url(path), "headers": headers}, "retry": {"sleep": 0, "max_attempts": 2}});
     let jobs = [job("/a", json!({})), job("/b", json!({})), job("/own", json!({"IDEMPOTENCY-key": "mine"}))];
     let ids = site.link().submit_all(jobs);
-    ids.iter().for_each(|id| drop(site.wait(*id)));
+    for id in &ids {
+        site.wait(*id);
+    }
     daemon.kill();
     let _daemon = site.serve();
     site.link().ok(json!({"request": "retry", "ids": ids}));
-    ids.iter().for_each(|id| assert_eq!(outcomes(&site.wait(*id)).len(), 4));
+    for id in &ids {
+        assert_eq!(outcomes(&site.wait(*id)).len(), 4);
+    }
 
     let elsewhere = Site::new("");
     let _other = elsewhere.serve();
@@ -73,9 +80,11 @@ fn a_job_keeps_one_idempotency_key_for_life() {
 
 #[test]
 fn a_call_that_cannot_be_sent_is_refused_at_submit() {
-    let (site, web) = (Site::new(""), Web::down());
+    let site = Site::new("");
+    let web = Web::down();
     let _daemon = site.serve();
-    let (url, mut link) = (web.url("/"), site.link());
+    let url = web.url("/");
+    let mut link = site.link();
     let cases = [
         (json!({"url": "file:///hush"}), "invalid", "http:// or https://"),
         (json!({"url": format!("ftp://{}/hush", web.address)}), "invalid", "http:// or https://"),
@@ -105,7 +114,8 @@ fn a_call_that_cannot_be_sent_is_refused_at_submit() {
 
 #[test]
 fn run_retries_a_call_with_no_daemon() {
-    let (site, web) = (Site::new(""), Web::new(|_| Reply::new(503).body("busy")));
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(503).body("busy"));
     let ran = site.run(&["run", "--url", &web.url("/"), "--sleep", "0", "--max-attempts", "3"]);
     assert_eq!((ran.status.code(), ran.stdout.matches("busy").count()), (Some(1), 1), "{ran:?}");
     assert_eq!(ran.stderr.matches("busy").count(), 2, "earlier replies go to stderr: {ran:?}");

@@ -18,11 +18,13 @@ fn secrets_stay_out_of_all_that_is_shown() {
         Reply::new(307).header("Set-Cookie", "s=hush-cookie").header("Location", "/private-next?t=hush-next#hush")
     });
     let down = Web::down();
-    let (mut link, mut events) = (site.link(), site.link());
+    let mut link = site.link();
+    let mut events = site.link();
     events.ok(json!({"request": "events"}));
 
     // The first may show a path, and the second may not.
-    let (mut detailed, mut brief) = (String::new(), String::new());
+    let mut detailed = String::new();
+    let mut brief = String::new();
     for web in [&moved, &down] {
         let http = json!({
             "url": format!("http://ann:hush-password@{}/private-path?key=hush-query&hush-token", web.address),

@@ -36,7 +36,8 @@ fn assert_signed(call: &Call, secrets: &[&str]) {
 
 #[test]
 fn each_attempt_is_signed_anew_under_one_id() {
-    let (site, web) = (site_with(&[OLD]), Web::new(|_| Reply::new(500)));
+    let site = site_with(&[OLD]);
+    let web = Web::new(|_| Reply::new(500));
     let _daemon = site.serve();
     let began = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let http = json!({"url": web.url("/"), "body": {"paid": 1}, "sign": "shop"});
@@ -52,7 +53,8 @@ fn each_attempt_is_signed_anew_under_one_id() {
 
 #[test]
 fn a_rotation_needs_only_the_file() {
-    let (site, web) = (site_with(&[OLD]), Web::new(|_| Reply::new(200)));
+    let site = site_with(&[OLD]);
+    let web = Web::new(|_| Reply::new(200));
     let _daemon = site.serve();
     let steps = [
         (line(OLD), &[OLD][..]),
@@ -73,7 +75,8 @@ fn a_rotation_needs_only_the_file() {
 
 #[test]
 fn a_call_never_goes_unsigned() {
-    let (site, web) = (site_with(&[OLD]), Web::new(|_| Reply::new(200)));
+    let site = site_with(&[OLD]);
+    let web = Web::new(|_| Reply::new(200));
     let _daemon = site.serve();
     let id = site.submit(&["--url", &web.url("/"), "--sign", "shop", "--delay", "1h"]);
     site.write("retryd.toml", "");
@@ -86,7 +89,8 @@ fn a_call_never_goes_unsigned() {
 #[test]
 #[ignore = "needs Python with the standardwebhooks package, named by RETRYD_TEST_PYTHON"]
 fn the_standardwebhooks_package_verifies_our_signatures() {
-    let (site, web) = (site_with(&[NEW, OLD]), Web::new(|_| Reply::new(200)));
+    let site = site_with(&[NEW, OLD]);
+    let web = Web::new(|_| Reply::new(200));
     let _daemon = site.serve();
     let id = site.link().submit(json!({"http": {"url": web.url("/"), "body": {"name": "Zoë"}, "sign": "shop"}}));
     assert_eq!(outcomes(&site.wait(id)), ["ok"]);

@@ -35,7 +35,9 @@ impl Secure {
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![leaf.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-        let (config, web, (tell, calls)) = (Arc::new(config.unwrap()), Web::down(), mpsc::channel());
+        let config = Arc::new(config.unwrap());
+        let web = Web::down();
+        let (tell, calls) = mpsc::channel();
         web.start_raw(move |stream, connection| {
             let session = ServerConnection::new(Arc::clone(&config)).unwrap();
             let mut stream = BufReader::new(StreamOwned::new(session, stream));
@@ -71,7 +73,8 @@ fn a_server_is_trusted_through_ca_file() {
 
 #[test]
 fn a_server_is_trusted_through_the_systems_roots() {
-    let (site, server) = (Site::new(""), Secure::new());
+    let site = Site::new("");
+    let server = Secure::new();
     let roots = site.write("roots.pem", &server.authority);
     let _daemon = site.serve_with(site.command(&["serve"]).env("SSL_CERT_FILE", roots));
     assert_eq!(attempt(&site, once(&server.url("/")))["outcome"], "ok");
@@ -79,7 +82,8 @@ fn a_server_is_trusted_through_the_systems_roots() {
 
 #[test]
 fn an_untrusted_server_hears_nothing_until_a_reload_trusts_it() {
-    let (site, server) = (Site::new(""), Secure::new());
+    let site = Site::new("");
+    let server = Secure::new();
     let _daemon = site.serve();
     let id = site.submit(&["--url", &server.url("/"), "--sleep", "0", "--max-attempts", "2"]);
     let job = site.wait(id);
@@ -105,7 +109,9 @@ fn a_certificate_for_another_name_is_refused() {
 
 #[test]
 fn a_server_that_fails_the_handshake_is_told_from_one_that_stalls_it() {
-    let (site, plain, silent) = (Site::new(""), Web::down(), Web::down());
+    let site = Site::new("");
+    let plain = Web::down();
+    let silent = Web::down();
     plain.start_raw(|mut stream, _| {
         drop(stream.write_all(&Reply::new(400).bytes()));
         drop(stream.read_to_end(&mut Vec::new()));
@@ -133,7 +139,9 @@ fn connections_are_kept_and_sessions_resumed() {
 
 #[test]
 fn https_goes_through_a_proxy_in_a_tunnel() {
-    let (server, proxy, (tell, asked)) = (Secure::new(), Web::down(), mpsc::channel());
+    let server = Secure::new();
+    let proxy = Web::down();
+    let (tell, asked) = mpsc::channel();
     let behind = server.web.address;
     proxy.start_raw(move |near, connection| {
         tell.send(Call::read(&mut BufReader::new(&near), connection).unwrap()).unwrap();

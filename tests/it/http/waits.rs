@@ -23,7 +23,8 @@ fn after_429(site: &Site, retry_after: &str, retry: &Value) -> (i64, i64) {
 fn retry_after_is_a_floor_under_the_policys_wait() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (fixed, jittered) = (json!({"sleep": "1h"}), json!({"backoff": "jitter", "sleep": "1h", "max_interval": "1h"}));
+    let fixed = json!({"sleep": "1h"});
+    let jittered = json!({"backoff": "jitter", "sleep": "1h", "max_interval": "1h"});
     let wait = |header, retry| {
         let (ended, next) = after_429(&site, header, retry);
         next - ended
@@ -53,7 +54,8 @@ fn the_cap_on_retry_after_can_be_set() {
 /// The server is down until `is_felt` holds of `status`. Then it turns away the first call for
 /// each of `busy` webhooks, and takes all the others.
 fn deliver_200_webhooks(config: &str, is_felt: impl Fn(&Value) -> bool, busy: usize) {
-    let (site, web) = (Site::new(config), Web::down());
+    let site = Site::new(config);
+    let web = Web::down();
     let _daemon = site.serve();
     let mut link = site.link();
     let retry = json!({"backoff": "jitter", "sleep": "500ms", "max_attempts": 1000});
@@ -70,7 +72,9 @@ fn deliver_200_webhooks(config: &str, is_felt: impl Fn(&Value) -> bool, busy: us
         assert_eq!(link.wait(id)["state"], "succeeded");
     }
     let mut arrivals = BTreeMap::<_, Vec<Instant>>::new();
-    web.calls().into_iter().for_each(|call| arrivals.entry(call.body).or_default().push(call.at));
+    for call in web.calls() {
+        arrivals.entry(call.body).or_default().push(call.at);
+    }
     let gaps: Vec<_> = arrivals.values().flat_map(|times| times.windows(2).map(|pair| pair[1] - pair[0])).collect();
     assert_eq!((arrivals.len(), gaps.len()), (200, busy));
     assert!(gaps.iter().all(|gap| *gap >= Duration::from_secs(1)), "{gaps:?}");

@@ -54,7 +54,8 @@ fn five_thousand_jobs_spare_a_server_that_is_down_and_then_all_arrive() {
     }
     until("every job has succeeded", || link.status()["counts"]["succeeded"] == 5000);
 
-    let (calls, refused) = (web.calls(), refused.load(SeqCst));
+    let calls = web.calls();
+    let refused = refused.load(SeqCst);
     println!("{refused} calls came during the outage");
     assert!((1..=150).contains(&refused), "{refused} calls came during the outage");
     assert_eq!(calls.iter().map(|call| &call.path).collect::<BTreeSet<_>>().len(), 5000);
@@ -63,7 +64,8 @@ fn five_thousand_jobs_spare_a_server_that_is_down_and_then_all_arrive() {
 
 #[test]
 fn a_host_that_answers_429_is_visibly_held_and_delays_no_other() {
-    let (busy, healthy) = (Web::new(|_| come_back_later(429)), Web::new(|_| Reply::new(200)));
+    let busy = Web::new(|_| come_back_later(429));
+    let healthy = Web::new(|_| Reply::new(200));
     let site = Site::new("");
     let _daemon = site.serve();
     let mut link = site.link();
@@ -71,7 +73,9 @@ fn a_host_that_answers_429_is_visibly_held_and_delays_no_other() {
     let other = submit_calls(&mut link, &healthy, 1)[0];
     assert_eq!(outcomes(&link.wait(other)), ["ok"]);
 
-    let (target, name, calls) = (held(&mut link), busy.address.to_string(), busy.calls().len());
+    let target = held(&mut link);
+    let name = busy.address.to_string();
+    let calls = busy.calls().len();
     assert!(calls < 20 + 32, "{calls}");
     assert_eq!([&target["name"], &target["last_error"]], [&name, "http:429"]);
     assert_eq!(target["backlog"], 200 - calls);
@@ -92,7 +96,8 @@ fn one_stray_500_in_an_outage_costs_a_few_calls() {
     let web = Web::new(move |_| if seen.fetch_add(1, SeqCst) == 20 { Reply::new(500) } else { come_back_later(503) });
     let site = Site::new(ONE_AT_A_TIME);
     let _daemon = site.serve();
-    let (mut link, mut events) = (site.link(), subscribe(&site));
+    let mut link = site.link();
+    let mut events = subscribe(&site);
     submit_calls(&mut link, &web, 100);
     assert_eq!(next_gate_event(&mut events)["state"], "holding");
     site.run(&["probe", &web.address.to_string()]).ok();
@@ -105,7 +110,8 @@ fn a_gate_holds_through_a_crash_and_a_probe_opens_it() {
     let is_up = Arc::new(AtomicBool::new(false));
     let switch = Arc::clone(&is_up);
     let web = Web::new(move |_| if is_up.load(SeqCst) { Reply::new(200) } else { come_back_later(503) });
-    let (site, name) = (Site::new(ONE_AT_A_TIME), web.address.to_string());
+    let site = Site::new(ONE_AT_A_TIME);
+    let name = web.address.to_string();
     let daemon = site.serve();
     let mut events = subscribe(&site);
     let ids = submit_calls(&mut site.link(), &web, 30);
@@ -120,7 +126,9 @@ fn a_gate_holds_through_a_crash_and_a_probe_opens_it() {
     switch.store(true, SeqCst);
     assert_eq!(site.run(&["probe", &name]).ok(), format!("probing {name} now\n"));
     assert_eq!([(); 2].map(|()| next_gate_event(&mut events)["state"].take()), ["recovering", "open"]);
-    ids[20..].iter().for_each(|id| assert_eq!(outcomes(&site.wait(*id)), ["ok"]));
+    for id in &ids[20..] {
+        assert_eq!(outcomes(&site.wait(*id)), ["ok"]);
+    }
     assert_eq!(web.calls()[20].path, "/29", "the probe is the newest job that is untried");
 
     let log = site.read("log");
@@ -146,11 +154,15 @@ fn jobs_that_an_outage_outlasts_expire_and_can_be_retried() {
     let _daemon = site.serve();
     let job = json!({"command": ["test", "-e", site.path("up")], "target": "db"});
     let ids = site.link().submit_all(vec![job; 25]);
-    ids.iter().for_each(|id| assert_eq!(site.wait(*id)["cause"], "max_outage"));
+    for id in &ids {
+        assert_eq!(site.wait(*id)["cause"], "max_outage");
+    }
     site.write("up", "");
     // The gate still holds, so its short max_outage would end them again before the next probe.
     site.write("retryd.toml", "[policy.default]\nsleep = 0");
     site.run(&["reload"]).ok();
     assert_eq!(site.run(&["retry", "--target", "db", "--json"]).json()["count"], 25);
-    ids.iter().for_each(|id| assert_eq!(site.wait(*id)["state"], "succeeded"));
+    for id in &ids {
+        assert_eq!(site.wait(*id)["state"], "succeeded");
+    }
 }

@@ -22,7 +22,8 @@ fn concurrency_holds_across_reloads() {
         let (release, released) = crossbeam_channel::unbounded();
         // How many calls were open as each came in, itself included.
         let loads = Arc::new(Mutex::new(Vec::new()));
-        let (noted, open) = (Arc::clone(&loads), AtomicUsize::new(0));
+        let noted = Arc::clone(&loads);
+        let open = AtomicUsize::new(0);
         let web = Web::new(move |_| {
             noted.lock().unwrap().push(open.fetch_add(1, SeqCst) + 1);
             let _: Result<(), _> = released.recv();
@@ -32,12 +33,15 @@ fn concurrency_holds_across_reloads() {
         let site = Site::new(&format!("{section}\nconcurrency = 3"));
         let _daemon = site.serve();
         let last = submit_calls(&mut site.link(), &web, 60)[59];
-        let (mut answered, mut seen) = (0, 0);
+        let mut answered = 0;
+        let mut seen = 0;
         for (limit, at_first) in [(3, 3), (6, 6), (2, 6)] {
             reload(&site, &format!("{section}\nconcurrency = {limit}"));
             until("the limit is reached", || loads.lock().unwrap().len() >= answered + at_first);
             assert_eq!(why(&site.show(last)).0, "concurrency");
-            (0..10).for_each(|_| release.send(()).unwrap());
+            for _ in 0..10 {
+                release.send(()).unwrap();
+            }
             answered += 10;
             until("the limit is reached again", || loads.lock().unwrap().len() >= answered + limit);
             let loads = loads.lock().unwrap();
@@ -61,7 +65,8 @@ fn assert_paced(calls: &[Call], from: Instant, gap: Duration) {
 fn a_rate_holds_across_reloads() {
     for section in SECTIONS {
         let config = |rate: &str| format!("{section}\nconcurrency = 1\nrate = '{rate}'");
-        let (web, site) = (Web::new(|_| Reply::new(200)), Site::new(&config("1/h")));
+        let web = Web::new(|_| Reply::new(200));
+        let site = Site::new(&config("1/h"));
         let _daemon = site.serve();
         let ids = submit_calls(&mut site.link(), &web, 30);
         site.wait(ids[0]);
@@ -76,7 +81,8 @@ fn a_rate_holds_across_reloads() {
         submit_calls(&mut site.link(), &web, 3000);
         reload(&site, &config("10/s"));
         // One call may be on its way, granted under the old rate.
-        let (slower, first) = (Instant::now(), web.calls().len() + 1);
+        let slower = Instant::now();
+        let first = web.calls().len() + 1;
         until("more calls have come", || web.calls().len() >= first + 6);
         assert_paced(&web.calls()[first..], slower, Duration::from_millis(100));
     }
@@ -85,7 +91,8 @@ fn a_rate_holds_across_reloads() {
 #[test]
 fn a_slow_rate_outlasts_a_crash() {
     for section in SECTIONS {
-        let (web, site) = (Web::new(|_| Reply::new(200)), Site::new(&format!("{section}\nrate = '1/h'")));
+        let web = Web::new(|_| Reply::new(200));
+        let site = Site::new(&format!("{section}\nrate = '1/h'"));
         let daemon = site.serve();
         site.wait(submit_calls(&mut site.link(), &web, 1)[0]);
         daemon.kill();
@@ -117,10 +124,13 @@ fn a_pause_outlasts_a_crash_and_holds_only_its_own_queue() {
 #[test]
 fn queues_take_turns_unless_one_has_priority() {
     let site = Site::new("[workers]\nhttp = 1\n[queue.a]\n[queue.b]\n[queue.urgent]\npriority = 1");
-    let (web, _daemon) = (Web::new(|_| Reply::new(200)), site.serve());
+    let web = Web::new(|_| Reply::new(200));
+    let _daemon = site.serve();
     let queues = ["a", "a", "a", "b", "b", "urgent", "urgent"];
     let jobs = queues.map(|queue| json!({"http": {"url": web.url(&format!("/{queue}"))}, "queue": queue}));
-    site.link().submit_all(jobs).into_iter().for_each(|id| drop(site.wait(id)));
+    for id in site.link().submit_all(jobs) {
+        site.wait(id);
+    }
     let paths: String = web.calls().into_iter().map(|call| call.path).collect();
     assert_eq!(paths, "/urgent/urgent/a/b/a/b/a");
 }

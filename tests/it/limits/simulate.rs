@@ -36,9 +36,12 @@ fn the_named_policies_figures_are_current() {
 
 #[test]
 fn the_table_and_the_json_compare_policies_and_agree() {
-    let (site, flags) = (Site::new(CONFIG), "--outage 20s --policy river,svix");
-    let (text, json) = (simulate(&site, flags).ok(), simulate(&site, &format!("{flags} --json")).json());
-    let (rows, runs) = (rows(&text), json["runs"].as_array().unwrap());
+    let site = Site::new(CONFIG);
+    let flags = "--outage 20s --policy river,svix";
+    let text = simulate(&site, flags).ok();
+    let json = simulate(&site, &format!("{flags} --json")).json();
+    let rows = rows(&text);
+    let runs = json["runs"].as_array().unwrap();
     let labels: Vec<_> = rows.iter().map(|row| row[..2].join(" ")).collect();
     assert_eq!(labels, ["river on", "river off", "svix on", "svix off"]);
     assert_eq!(runs.len(), rows.len());

@@ -61,7 +61,9 @@ fn a_token_makes_a_resend_harmless_even_across_a_crash() {
     let daemon = site.serve();
     let submit = json!({"request": "submit", "token": "t", "job": shell("echo ran >> runs", json!({}))});
     let mut link = site.link();
-    (0..2).for_each(|_| link.send(&submit));
+    for _ in 0..2 {
+        link.send(&submit);
+    }
     assert_eq!(
         [link.read(), link.read()].map(|reply| json!([reply["id"], reply["duplicate"]])),
         [json!([1, false]), json!([1, true])]

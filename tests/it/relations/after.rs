@@ -23,7 +23,8 @@ fn a_job_waits_through_its_parents_retries_and_a_crash() {
     attempt(&mut link, a, "error:down");
     daemon.kill();
 
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     attempt(&mut link, a, "error:down");
     let waiting = link.show(b);
     assert_eq!([&waiting["waits_for"], &waiting["why"]], ["after", &format!("it runs after job {a}")]);
@@ -34,7 +35,8 @@ fn a_job_waits_through_its_parents_retries_and_a_crash() {
 #[test]
 fn when_all_failed_jobs_are_retried_a_dependent_runs_only_if_its_parent_succeeds() {
     let site = Site::new("");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let a = link.submit(task(json!({})));
     let b = link.submit(task(json!({"after": [a]})));
     for _ in 0..2 {
@@ -52,7 +54,8 @@ fn when_all_failed_jobs_are_retried_a_dependent_runs_only_if_its_parent_succeeds
 #[test]
 fn after_any_takes_any_ending_and_an_unknown_id_is_refused() {
     let site = Site::new("");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let a = site.submit(&["--delay", "1h", "--", "true"]).to_string();
     let [strict, lenient] = ["--after", "--after-any"].map(|flag| site.submit(&[flag, &a, "--", "true"]));
     assert_eq!(link.show(lenient)["waits_for"], "after");
@@ -68,7 +71,8 @@ fn after_any_takes_any_ending_and_an_unknown_id_is_refused() {
 fn a_long_chain_fails_and_comes_back_whole() {
     const LENGTH: u64 = 20_000;
     let site = Site::new("");
-    let (daemon, mut link) = (site.serve(), site.link());
+    let daemon = site.serve();
+    let mut link = site.link();
     link.submit(task(json!({})));
     link.submit_all((1..LENGTH).map(|parent| task(json!({"after": [parent]}))));
     attempt(&mut link, 1, "error:down");
@@ -78,9 +82,12 @@ fn a_long_chain_fails_and_comes_back_whole() {
     assert_eq!(link.ok(json!({"request": "failures"}))["groups"], json!([]));
     daemon.kill();
 
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     assert_eq!(link.status()["counts"]["waiting"], LENGTH);
-    (1..=3).for_each(|id| attempt(&mut link, id, "ok"));
+    for id in 1..=3 {
+        attempt(&mut link, id, "ok");
+    }
     link.ok(json!({"request": "cancel", "ids": [4]}));
     let refused = retry_failed(&mut link);
     assert_eq!(refused["count"], 0);
@@ -91,7 +98,8 @@ fn a_long_chain_fails_and_comes_back_whole() {
 fn a_retry_of_many_ids_runs_each_job_once() {
     const LAST: u64 = 3000;
     let site = Site::new("");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     // These two are far apart, and run while the daemon still works through the ids between them.
     let fails_at_first = json!({"command": ["test", "-e", site.path("ready")], "retry": {"max_attempts": 1}});
     link.wait(site.link().submit(fails_at_first));
@@ -106,7 +114,8 @@ fn a_retry_of_many_ids_runs_each_job_once() {
 #[test]
 fn retention_strands_no_dependent() {
     let site = Site::new("[store]\nkeep_succeeded = '10ms'");
-    let (daemon, mut link) = (site.serve(), site.link());
+    let daemon = site.serve();
+    let mut link = site.link();
     let [cancelled, succeeds] = [json!({"delay": "1h"}), json!({})].map(|fields| link.submit(task(fields)));
     let child = link.submit(task(json!({"after": [cancelled, succeeds]})));
     link.ok(json!({"request": "cancel", "ids": [cancelled]}));
@@ -115,7 +124,8 @@ fn retention_strands_no_dependent() {
     daemon.kill();
 
     // The other ran out earlier, and is kept for the job that failed for it.
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     site.run(&["retry", &cancelled.to_string()]).ok();
     attempt(&mut link, cancelled, "ok");
     attempt(&mut link, child, "ok");
@@ -124,7 +134,8 @@ fn retention_strands_no_dependent() {
 #[test]
 fn a_job_never_runs_for_a_parent_that_was_removed_without_succeeding() {
     let site = Site::new("");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let a = link.submit(task(json!({})));
     let b = link.submit(task(json!({"after": [a]})));
     attempt(&mut link, a, "error:down");

@@ -9,7 +9,8 @@ use crate::support::{Site, until_some};
 fn a_hook_is_queued_exactly_once_though_a_crash_follows_the_failure_at_once() {
     let site = Site::new("[queue.alerts]\n[template.alert]\ntask = { job = '{id}' }\nqueue = 'alerts'");
     for (round, awaits_reply) in [true, false, false, true].into_iter().enumerate() {
-        let (daemon, mut link) = (site.serve(), site.link());
+        let daemon = site.serve();
+        let mut link = site.link();
         let id = link.submit(task(json!({"on_failure": "alert"})));
         let failure = json!({"request": "finish", "lease": lease(&mut link)["lease"], "outcome": "error:down"});
         link.send(&failure);
@@ -18,7 +19,8 @@ fn a_hook_is_queued_exactly_once_though_a_crash_follows_the_failure_at_once() {
         }
         daemon.kill();
 
-        let (_daemon, mut link) = (site.serve(), site.link());
+        let _daemon = site.serve();
+        let mut link = site.link();
         let has_failed = link.show(id)["state"] == "failed";
         assert!(has_failed || !awaits_reply);
         assert_eq!(list(&mut link, json!({"queue": "alerts"})).len(), round + usize::from(has_failed));
@@ -38,7 +40,8 @@ fn a_hook_gets_the_failure_as_data() {
         "#,
     );
     let _daemon = site.serve();
-    let (name, output) = ("a b; echo {id}", "$(echo no) `echo no` \"'\nline");
+    let name = "a b; echo {id}";
+    let output = "$(echo no) `echo no` \"'\nline";
     let script = r#"printf %s "$1" >&2; exit 3"#;
     let id = site.submit(&["--name", name, "--on-failure", "alert", "-n", "1", "--shell", script, output]);
     site.wait(id);
@@ -52,7 +55,8 @@ fn a_queues_hook_follows_failure_and_expiry_but_no_cancel_and_no_hook() {
         "[queue.default]\non_failure = 'alert'\n\
          [template.alert]\ncommand = ['false']\nname = 'alert {id} {outcome}'\nretry = { max_attempts = 1 }",
     );
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let cancelled = link.submit(task(json!({})));
     link.ok(json!({"request": "cancel", "ids": [cancelled]}));
     let failed = link.submit(task(json!({})));

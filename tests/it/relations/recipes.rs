@@ -20,7 +20,8 @@ fn block(heading: &str, language: &str, stand_ins: &[(&str, &str)]) -> String {
 
 #[test]
 fn the_nightly_backup_alerts_when_it_fails_and_runs_again() {
-    let (chat, site) = (Web::new(|_| Reply::new(200)), Site::new(""));
+    let chat = Web::new(|_| Reply::new(200));
+    let site = Site::new("");
     let [shop, backups] = ["shop", "backups/"].map(|name| site.path(name).display().to_string());
     std::fs::create_dir(&backups).unwrap();
     let stand_ins = [

@@ -48,7 +48,8 @@ fn a_batch_that_fills_the_workers_holds_up_no_run_and_no_hook() {
     let alert = "template.alert.command = ['true']\n";
     let site = Site::new(alert);
     site.write("hold", "");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let batch = link.submit_all(vec![json!({"command": HANG}); default_workers() + 1]);
     let schedule = "[schedule.s]\nevery = 0.2\ncommand = ['false']\nretry.max_attempts = 1\non_failure = 'alert'";
     reload(&site, &format!("{alert}{schedule}"));
@@ -114,7 +115,8 @@ fn a_waiting_run_takes_the_definition_that_a_reload_or_a_restart_brings() {
 fn a_running_run_takes_the_new_definition_for_its_next_attempt_even_of_another_kind() {
     let web = Web::new(|_| Reply::new(200));
     let site = Site::new(&format!("schedule.s = {{ every = 0.2, task = 'old', {PATIENT} }}"));
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let running = lease(&mut link);
     let call = format!("http.url = '{}', queue = 'calls', name = 'new'", web.url("/"));
     reload(&site, &format!("queue.calls = {{}}\nschedule.s = {{ every = '90y', {call}, {PATIENT} }}"));
@@ -129,7 +131,8 @@ fn a_running_run_takes_the_new_definition_for_its_next_attempt_even_of_another_k
 #[test]
 fn a_failed_run_that_is_retried_runs_what_the_config_now_says() {
     let site = Site::new("schedule.s = { every = 0.2, task = 'old', retry.max_attempts = 1 }");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let running = lease(&mut link);
     reload(&site, "schedule.s = { every = '90y', task = 'new', retry.max_attempts = 1 }");
     finish(&mut link, &running, "error:Old");
@@ -154,7 +157,8 @@ fn the_run_of_a_deleted_schedule_is_cancelled_but_can_be_retried() {
 #[test]
 fn an_old_run_that_is_retried_waits_for_the_new_one() {
     let site = Site::new("schedule.s = { every = 0.2, task = {}, retry.max_attempts = 1 }");
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     attempt(&mut link, 1, "error:Old");
     let new = lease(&mut link);
     site.run(&["retry", "1"]).ok();
@@ -178,7 +182,8 @@ fn only_a_schedule_gives_a_job_its_schedule() {
 #[test]
 fn the_waiting_runs_of_the_first_release_are_known_as_runs() {
     let config = |task: &str| format!("schedule.s = {{ every = '90y', task = '{task}', overlap = 'queue' }}");
-    let (old, new) = (Site::new(&config("old").replace("'90y'", "0.1")), Site::new(&config("new")));
+    let old = Site::new(&config("old").replace("'90y'", "0.1"));
+    let new = Site::new(&config("new"));
     let _daemons = (old.serve(), new.serve());
     let namesake = old.link().submit(json!({"task": "mine", "name": "s"}));
     until("two runs wait", || count(&old, json!({})) > 2);

@@ -20,7 +20,8 @@ fn runs(site: &Site, from: &str) -> String {
 
 #[test]
 fn when_clocks_change_a_fixed_time_runs_once_and_a_wildcard_follows_the_clock() {
-    let (spring, autumn) = ("2027-03-27T00:00:00Z", "2027-10-30T00:00:00Z");
+    let spring = "2027-03-27T00:00:00Z";
+    let autumn = "2027-10-30T00:00:00Z";
     for (expression, from, expected) in [
         ("30 2 * * *", spring, "03-27 01:30, 03-28 01:00, 03-29 00:30"),
         ("30 2 * * *", autumn, "10-30 00:30, 10-31 00:30, 11-01 01:30"),
@@ -77,7 +78,9 @@ fn list_and_show_give_times_in_the_schedules_zone() {
 #[test]
 fn runs_do_not_pile_up_behind_a_slow_one_and_the_skips_show() {
     let site = Site::new("[schedule.tick]\nevery = '100ms'\ntask = {}");
-    let (_daemon, mut link, mut events) = (site.serve(), site.link(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let mut events = site.link();
     events.ok(json!({"request": "events"}));
     let slow = lease(&mut link);
     for skip in std::iter::repeat_with(|| events.read()).filter(|event| event["event"] == "skipped").take(3) {
@@ -99,10 +102,12 @@ fn runs_that_were_missed_become_one_unless_the_schedule_says_otherwise() {
     let daemon = site.serve();
     until("a run is queued", || !list(&mut site.link(), json!({"name": "all"})).is_empty());
     daemon.kill();
-    let (killed, down_since) = (Instant::now(), retryd::Timestamp::now().as_micros() / 1000);
+    let killed = Instant::now();
+    let down_since = retryd::Timestamp::now().as_micros() / 1000;
     until("five runs have been missed", || killed.elapsed() > Duration::from_millis(5 * PERIOD as u64));
 
-    let (_daemon, mut link) = (site.serve(), site.link());
+    let _daemon = site.serve();
+    let mut link = site.link();
     let [once, skip, all] = ["once", "skip", "all"].map(|name| {
         let times = list(&mut link, json!({"name": name})).into_iter().map(|job| millis(&job["submitted_at"]));
         times.filter(|at| *at > down_since).collect::<Vec<_>>()

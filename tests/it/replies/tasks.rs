@@ -24,7 +24,8 @@ fn a_long_message_keeps_its_start_and_its_end() {
 fn tasks_that_do_not_fit_in_a_lease_are_not_said_to_have_started() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (mut link, mut events) = (site.link(), site.link());
+    let mut link = site.link();
+    let mut events = site.link();
     for _ in 0..30 {
         link.submit(json!({"task": "x".repeat(1_000_000)}));
     }

@@ -34,7 +34,8 @@ fn run(command: &mut Command) -> Ran {
 #[test]
 fn the_units_name_this_binary_and_the_places_in_use() {
     let site = Site::new("");
-    let (path, root) = (idle_systemd(&site), site.root().display());
+    let path = idle_systemd(&site);
+    let root = site.root().display();
     site.write("my 100%.toml", "");
     let args = ["install", "--config", "my 100%.toml", "--socket", "s"];
     run(service(&site, &path, &args).env("XDG_STATE_HOME", site.path("moved"))).ok();
@@ -89,7 +90,8 @@ fn an_install_that_cannot_work_writes_no_unit() {
 #[ignore = "needs root and systemd-sysusers"]
 fn the_system_install_makes_the_user_and_uninstall_keeps_the_data() {
     let machine = Machine::new("");
-    let (site, path) = (&machine.site, idle_systemd(&machine.site));
+    let site = &machine.site;
+    let path = idle_systemd(&machine.site);
     site.write("etc/passwd", "root:x:0:0::/:/bin/sh\n");
     site.write("etc/group", "root:x:0:\n");
     let service = |uid, verb| run(machine.private(uid, &["service", verb, "--system"]).env("PATH", &path));

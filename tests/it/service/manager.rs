@@ -24,7 +24,8 @@ impl Manager {
         let machine = Machine::new("");
         let mut script = Command::new(shipped("tests/with-user-systemd"));
         script.arg(machine.site.root()).arg(ANN.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let (mut script, mut pid) = (script.spawn().unwrap(), String::new());
+        let mut script = script.spawn().unwrap();
+        let mut pid = String::new();
         BufReader::new(script.stdout.take().unwrap()).read_line(&mut pid).unwrap();
         let manager = Self { script, pid: pid.trim().to_owned(), machine };
         assert!(!manager.pid.is_empty(), "systemd did not start");
@@ -33,7 +34,8 @@ impl Manager {
 
     /// A shell line, as the user, in their home.
     fn shell(&self, line: &str) -> Command {
-        let (site, uid) = (&self.machine.site, ANN.to_string());
+        let site = &self.machine.site;
+        let uid = ANN.to_string();
         let mut command = Command::new("nsenter");
         command.args(["--mount", "--target", &self.pid, "--setuid", &uid, "--setgid", &uid]);
         command.args(["sh", "-c", &format!("cd && {line}")]).env_clear();
@@ -125,7 +127,9 @@ fn restarts_under_load_fail_no_client_and_lose_no_job() {
         });
         let restarts = std::sync::Arc::new(restarts);
         for flag in ["", "", "--wait"] {
-            let (restarts, manager, ids) = (restarts.clone(), &manager, &ids);
+            let restarts = restarts.clone();
+            let manager = &manager;
+            let ids = &ids;
             scope.spawn(move || {
                 while !restarts.is_finished() {
                     let id =

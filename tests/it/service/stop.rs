@@ -86,7 +86,8 @@ fn a_stop_fails_a_job_that_may_run_only_once() {
 
 #[test]
 fn a_stop_interrupts_a_call_that_hangs() {
-    let (site, web) = (Site::new(NO_GRACE), Web::down());
+    let site = Site::new(NO_GRACE);
+    let web = Web::down();
     web.start_raw(|mut stream, _| drop(std::io::copy(&mut stream, &mut std::io::sink())));
     let daemon = site.serve();
     let id = site.link().submit(json!({"http": {"url": web.url("/")}, "timeout": "1h", "retry": {"sleep": "1h"}}));

@@ -103,7 +103,8 @@ impl Web {
     /// Gives each connection, with its number, to `serve` on a thread of its own.
     pub fn start_raw(&self, serve: impl Fn(TcpStream, usize) + Send + Sync + 'static) {
         rustix::net::listen(&self.socket, 1024).unwrap();
-        let (listener, serve) = (TcpListener::from(self.socket.try_clone().unwrap()), Arc::new(serve));
+        let listener = TcpListener::from(self.socket.try_clone().unwrap());
+        let serve = Arc::new(serve);
         std::thread::spawn(move || {
             for (connection, stream) in listener.incoming().map_while(Result::ok).enumerate() {
                 let serve = Arc::clone(&serve);

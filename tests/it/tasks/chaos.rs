@@ -34,13 +34,15 @@ type LeaseLog = Mutex<BTreeMap<u64, Vec<Held>>>;
 /// Works through one batch. All that the daemon sees of a worker's death is a connection that
 /// ends, so giving nothing here, at any step, is one.
 fn work(link: &mut Link, rng: &mut StdRng, lease_log: &LeaseLog) -> Option<()> {
-    let (asked, request) = (Instant::now(), lease(json!({"max": 50, "wait": "50ms", "duration": LEASE.as_secs()})));
+    let asked = Instant::now();
+    let request = lease(json!({"max": 50, "wait": "50ms", "duration": LEASE.as_secs()}));
     if rng.random_bool(0.02) {
         link.0.get_mut().write_all(format!("{request}\n").as_bytes()).ok()?;
         return None;
     }
     let reply = link.try_call(&request)?;
-    let (received, leases) = (Instant::now(), reply["leases"].as_array().unwrap());
+    let received = Instant::now();
+    let leases = reply["leases"].as_array().unwrap();
     let done = if rng.random_bool(0.1) { rng.random_range(0..=leases.len()) } else { leases.len() };
     let outcomes: Vec<_> = (0..done).map(|_| if rng.random_bool(0.02) { "error:Flaky" } else { "ok" }).collect();
     let lines: String =
@@ -74,11 +76,15 @@ fn ten_thousand_tasks_succeed_and_none_is_leased_twice_at_once() {
     let site = Site::new("[policy.default]\nsleep = 0");
     let mut daemon = Some(site.serve());
     site.link().submit_all((0..TASKS).map(|n| json!({"task": n})));
-    let (lease_log, is_over) = (LeaseLog::default(), AtomicBool::new(false));
+    let lease_log = LeaseLog::default();
+    let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let _over = Over(&is_over);
         for seed in 0..4 {
-            let (site, lease_log, is_over, mut rng) = (&site, &lease_log, &is_over, StdRng::seed_from_u64(seed));
+            let site = &site;
+            let lease_log = &lease_log;
+            let is_over = &is_over;
+            let mut rng = StdRng::seed_from_u64(seed);
             scope.spawn(move || {
                 let is_over = || is_over.load(Ordering::Relaxed);
                 let connect = || UnixStream::connect(site.socket()).ok().map(Link::over);

@@ -47,7 +47,8 @@ fn a_wrong_finish_leaves_the_lease_alive() {
     let _daemon = site.serve();
     let mut link = site.link();
     let [id, other] = [1, 2].map(|n| link.submit(json!({"task": n})));
-    let (leased, _) = (take(&mut link, "1h"), take(&mut link, "1h"));
+    let leased = take(&mut link, "1h");
+    let _ = take(&mut link, "1h");
     let borrowed = leased["lease"].as_str().unwrap().replacen(&id.to_string(), &other.to_string(), 1);
     let cases = [
         (json!({"outcome": "failed"}), "bad_request"),
@@ -72,7 +73,8 @@ fn a_lease_that_runs_out_is_lost_and_a_late_finish_changes_nothing() {
     let _daemon = site.serve();
     let mut link = site.link();
     let id = link.submit(json!({"task": 1, "retry": {"sleep": 0, "max_attempts": 2}}));
-    let (late, current) = (take(&mut link, "100ms"), take(&mut link, "1h"));
+    let late = take(&mut link, "100ms");
+    let current = take(&mut link, "1h");
     let before = link.show(id);
     assert_eq!(outcomes(&before), ["lost", "running"]);
     assert!(length(&before["attempts"][0]) >= 100);

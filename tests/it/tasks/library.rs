@@ -72,7 +72,8 @@ fn the_handler_learns_of_a_cancel() {
 fn work_under_way_survives_a_restart() {
     let site = Site::new("");
     let daemon = site.serve();
-    let ((tell, began), (go_on, told)) = (mpsc::channel(), mpsc::channel());
+    let (tell, began) = mpsc::channel();
+    let (go_on, told) = mpsc::channel();
     worker(&site, PATIENCE, move |_| {
         tell.send(()).unwrap();
         Ok(told.recv()?)

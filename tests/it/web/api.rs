@@ -52,7 +52,8 @@ fn the_charts_count_what_happens_while_no_page_is_open() {
 fn a_group_with_no_target_or_no_outcome_is_picked_alone() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (web, mut link) = (Dashboard::start(&site, &[]), site.link());
+    let web = Dashboard::start(&site, &[]);
+    let mut link = site.link();
     let retry = json!({"sleep": "1h", "max_total_wait": "100ms"});
     let once = json!({"max_attempts": 1});
     let ids = link.submit_all([
@@ -61,7 +62,9 @@ fn a_group_with_no_target_or_no_outcome_is_picked_alone() {
         json!({"task": 1, "retry": retry}),
         json!({"task": 1, "retry": retry, "target": "db"}),
     ]);
-    ids.iter().for_each(|id| drop(link.wait(*id)));
+    for id in &ids {
+        link.wait(*id);
+    }
     let filter = |group: &Value| {
         let or = |key: &str, none| Some(group[key].clone()).filter(|value| !value.is_null()).unwrap_or(none);
         json!({"filter": {
@@ -83,7 +86,8 @@ fn a_group_with_no_target_or_no_outcome_is_picked_alone() {
 fn coming_tries_follow_the_policy_up_to_its_limit_or_horizon() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (web, mut link) = (Dashboard::start(&site, &[]), site.link());
+    let web = Dashboard::start(&site, &[]);
+    let mut link = site.link();
     let retry = json!({"backoff": "linearjitter", "sleep": "1h", "jrc": 0.5, "max_attempts": 3});
     let id = link.submit(json!({"command": ["false"], "retry": retry}));
     let next = millis(&site.when(id, |job| outcomes(job) == ["exit:1"])["next_at"]);
@@ -118,7 +122,8 @@ fn policies_and_schedules_are_the_daemons_and_not_the_files() {
     site.write("retryd.toml", "not a config");
     let web = Dashboard::start(&site, &[]);
     let policies = &web.read("policies", json!({}))["policies"];
-    let (api, endless) = (&policies[0], &policies[2]);
+    let api = &policies[0];
+    let endless = &policies[2];
     assert_eq!([&api["attempts"], &api["gives_up"]], [&shown["attempts"], &shown["gives_up"]]);
     assert_eq!([&api["more"], &endless["more"]], [false, true]);
     assert_eq!(endless["attempts"].as_array().unwrap().len(), 50);

@@ -43,7 +43,9 @@ impl Browser {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
         // Chromium refuses to run its sandbox as root.
-        args.extend(geteuid().is_root().then_some("--no-sandbox"));
+        if geteuid().is_root() {
+            args.push("--no-sandbox");
+        }
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
         let session = browser.call("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
@@ -80,7 +82,9 @@ impl Browser {
     /// Waits until the page has loaded, and some element of `selector` shows all of `texts`.
     #[track_caller]
     pub fn sees(&self, selector: &str, texts: &[&str]) {
-        let (selector, texts, began) = (json!(selector), json!(texts), Instant::now());
+        let selector = json!(selector);
+        let texts = json!(texts);
+        let began = Instant::now();
         let is_shown = format!(
             "!document.querySelector('[aria-busy]') && [...document.querySelectorAll({selector})]
                 .some((found) => {texts}.every((text) => found.innerText.includes(text)))"
@@ -103,7 +107,8 @@ impl Browser {
     /// Presses Tab until the focus is on a control with this text or name, in a row that has `near`.
     #[track_caller]
     pub fn tab_to(&self, label: &str, near: &str) {
-        let (label, near) = (json!(label), json!(near));
+        let label = json!(label);
+        let near = json!(near);
         let is_there = format!(
             "((at) => at.matches('a, button, input, summary') && (at.name || at.innerText).startsWith({label})
                 && (at.closest('tr, li') ?? at).innerText.includes({near}))(document.activeElement)"

@@ -83,7 +83,8 @@ fn a_foreign_host_or_origin_is_refused_even_with_the_token() {
 #[test]
 fn a_get_changes_nothing() {
     let (web, _daemon, site) = scene(&[]);
-    let (job, queue) = (json!({"ids": [1]}), json!({"queue": "default"}));
+    let job = json!({"ids": [1]});
+    let queue = json!({"queue": "default"});
     let changes = [("cancel", &job), ("retry", &job), ("remove", &job), ("pause", &queue), ("resume", &queue)];
     for (name, fields) in changes.into_iter().chain([("probe", &json!({"target": "db"}))]) {
         for method in ["GET", "HEAD", "OPTIONS"] {

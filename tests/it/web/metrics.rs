@@ -14,7 +14,8 @@ const MANUAL: &str = include_str!("../../../docs/dashboard.md");
 /// A daemon with a success, a failure, a paused queue, and a target with an awkward name that is down.
 fn busy(site: &Site) -> Daemon {
     site.write("retryd.toml", "[queue.calls]\n[queue.held]\n");
-    let (daemon, target) = (site.serve(), Web::down());
+    let daemon = site.serve();
+    let target = Web::down();
     let mut link = site.link();
     link.ok(json!({"request": "pause", "queue": "held"}));
     link.submit(json!({"task": 1, "queue": "held"}));

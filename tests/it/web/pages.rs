@@ -13,7 +13,8 @@ use crate::support::{Link, Site};
 
 /// A site whose socket leads to the daemon of `real`, with each reply passed through `edit`.
 fn relay(real: &Site, edit: impl Fn(&mut Value) + Send + 'static) -> Site {
-    let (site, socket) = (Site::on_its_own(""), real.socket());
+    let site = Site::on_its_own("");
+    let socket = real.socket();
     let listener = UnixListener::bind(site.socket()).unwrap();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
@@ -30,7 +31,8 @@ fn relay(real: &Site, edit: impl Fn(&mut Value) + Send + 'static) -> Site {
 #[test]
 #[ignore = "needs chromium and chromium-driver"]
 fn a_cluster_shows_its_nodes_and_says_when_its_database_is_away() {
-    let (real, is_away) = (Site::new(""), Arc::new(AtomicBool::new(false)));
+    let real = Site::new("");
+    let is_away = Arc::new(AtomicBool::new(false));
     let _daemon = real.serve();
     let site = relay(&real, {
         let is_away = Arc::clone(&is_away);
@@ -49,7 +51,8 @@ fn a_cluster_shows_its_nodes_and_says_when_its_database_is_away() {
             }
         }
     });
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     browser.open(&web.link);
     browser.sees("tbody tr", &["east", "leader", "1 of 7"]);
     browser.sees("tbody tr", &["west", "away"]);
@@ -68,9 +71,12 @@ fn a_queue_that_is_behind_says_why() {
     link.submit_all([json!({"task": 1, "delay": "1h"}), json!({"task": 1}), json!({"task": 1, "queue": "held"})]);
     let site = relay(&real, |reply| {
         let queues = reply.get_mut("queues").and_then(Value::as_array_mut).into_iter().flatten();
-        queues.filter(|queue| queue["due"] != 0).for_each(|queue| queue["due_since"] = json!("2020-01-01T00:00:00Z"));
+        for queue in queues.filter(|queue| queue["due"] != 0) {
+            queue["due_since"] = json!("2020-01-01T00:00:00Z");
+        }
     });
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     browser.open(&web.link);
     browser.sees(".outage", &["Queue default is behind", "#2", "waits for a worker to lease"]);
     browser.sees(".outage", &["Queue held is paused", "Resume"]);
@@ -95,9 +101,12 @@ fn failures_are_found_and_explained_on_either_side_of_a_crowd() {
     let middle = link.submit(failing(5, json!({"sleep": "1h"})));
     link.submit_all(vec![json!({"task": 1}); 600]);
     let last = link.submit(failing(6, json!({"sleep": "1h"})));
-    [first + 1, middle, last].into_iter().for_each(|id| drop(site.when(id, |job| job["waits_for"] == "backoff")));
+    for id in [first + 1, middle, last] {
+        site.when(id, |job| job["waits_for"] == "backoff");
+    }
 
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     browser.open(&format!("{}#/failures", web.link));
     for message in ["broke with 3", "broke with 4", "broke with 5", "broke with 6"] {
         browser.sees("tbody tr", &[message]);
@@ -111,10 +120,12 @@ fn failures_are_found_and_explained_on_either_side_of_a_crowd() {
 fn long_names_push_no_button_out_of_sight_at_any_width() {
     let site = Site::new("");
     let _daemon = site.serve();
-    let (mut link, long) = (site.link(), "W".repeat(1000));
+    let mut link = site.link();
+    let long = "W".repeat(1000);
     let id = link.submit(json!({"command": ["false"], "name": long, "target": long, "retry": {"max_attempts": 1}}));
     link.wait(id);
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     let hidden = "[...document.querySelectorAll('main button')].filter((button) => {
         const { right, bottom } = button.getBoundingClientRect();
         return right > innerWidth || bottom > innerHeight;
@@ -137,7 +148,8 @@ fn no_try_is_due_while_an_attempt_runs() {
     let mut link = site.link();
     let id = link.submit(json!({"task": 1, "retry": {"sleep": 0, "max_attempts": 2}}));
     link.ok(json!({"request": "lease", "queue": "default", "duration": "1h"}));
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     browser.open(&format!("{}#/jobs/{id}", web.link));
     browser.sees(".coming", &["Attempt 2", "if attempt 1 fails"]);
 }
@@ -150,7 +162,8 @@ fn a_long_search_gives_its_time_and_can_be_repeated() {
     let mut link = site.link();
     let id = link.submit(json!({"task": 1, "name": "needle"}));
     link.submit_all(vec![json!({"task": 1}); 3000]);
-    let (web, browser) = (Dashboard::start(&site, &[]), Browser::start(&site));
+    let web = Dashboard::start(&site, &[]);
+    let browser = Browser::start(&site);
     browser.open(&format!("{}#/jobs?name=needle", web.link));
     browser.sees(".pager", &["1 job", "as of"]);
     link.ok(json!({"request": "cancel", "ids": [id]}));

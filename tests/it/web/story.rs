@@ -32,15 +32,21 @@ fn assert_no_markup_ran(browser: &Browser) {
 fn someone_who_is_paged_finds_the_outage_and_replays_what_failed() {
     let site = Site::new(CONFIG);
     let daemon = site.serve();
-    let (web, mut link, is_up) = (Dashboard::start(&site, &[]), site.link(), Arc::new(AtomicBool::new(false)));
+    let web = Dashboard::start(&site, &[]);
+    let mut link = site.link();
+    let is_up = Arc::new(AtomicBool::new(false));
     let shop = Web::new({
         let is_up = Arc::clone(&is_up);
         move |_| if is_up.load(Ordering::SeqCst) { Reply::new(200) } else { Reply::new(503).body(MARKUP) }
     });
-    let (target, http, once) = (shop.address.to_string(), json!({"url": shop.url("/")}), json!({"max_attempts": 1}));
+    let target = shop.address.to_string();
+    let http = json!({"url": shop.url("/")});
+    let once = json!({"max_attempts": 1});
     let other = link.submit(json!({"command": ["false"], "retry": once}));
     let lost = link.submit_all(vec![json!({"http": http, "name": MARKUP, "retry": once}); 3]);
-    lost.iter().chain([&other]).for_each(|id| drop(link.wait(*id)));
+    for id in lost.iter().chain([&other]) {
+        link.wait(*id);
+    }
     let piling = link.submit_all(vec![json!({"http": http, "name": "order", "policy": "api"}); 17]);
     until("the gate holds", || link.status()["targets"][0]["state"] == "holding");
 
@@ -111,7 +117,8 @@ fn someone_who_is_paged_finds_the_outage_and_replays_what_failed() {
     assert_eq!(browser.complaints(), [json!(null); 0]);
     browser.open(&neighbour.url("/"));
     assert!(!format!("{:?}", neighbour.calls()).contains(&web.token));
-    let (body, token) = (json!({"ids": [other]}).to_string(), format!("Bearer {}", web.token));
+    let body = json!({"ids": [other]}).to_string();
+    let token = format!("Bearer {}", web.token);
     let retry = json!({"method": "POST", "body": body, "headers": {"Authorization": token}});
     let fetched = format!("fetch('http://{}/api/retry', {retry}).then(() => 'let in', () => 'refused')", web.address);
     assert_eq!(browser.eval(&fetched), "refused");

@@ -149,9 +149,15 @@ impl Jobs {
                 let job = self.job(record.id);
                 assert!(job.state.is_final());
                 job.is_run = job.spec.schedule.is_some() && has_schedule;
-                (job.state, job.spent, job.born, job.earliest, job.horizon) =
-                    (State::Waiting, 0, now, now, record.timing.horizon);
-                (job.is_cancelled, job.is_pinned, job.cause, job.last) = (false, false, None, None);
+                job.state = State::Waiting;
+                job.spent = 0;
+                job.born = now;
+                job.earliest = now;
+                job.horizon = record.timing.horizon;
+                job.is_cancelled = false;
+                job.is_pinned = false;
+                job.cause = None;
+                job.last = None;
             }
             Change::Moved { id, timing } => {
                 let horizons = [0, 1, 2].map(|v| {
@@ -161,7 +167,8 @@ impl Jobs {
                 let job = self.job(*id);
                 // An attempt that was given back has never happened.
                 job.attempts -= u32::from(job.state == State::Running);
-                (job.state, job.horizon) = (State::Waiting, timing.horizon);
+                job.state = State::Waiting;
+                job.horizon = timing.horizon;
                 assert_eq!((timing.attempts, timing.spent), (job.attempts, job.spent), "the counts of job {id}");
             }
             Change::Started(start) => self.started(start, now),
@@ -170,9 +177,9 @@ impl Jobs {
             Change::Anchored(anchor) => {
                 // A job whose time had come may stay due.
                 let old = std::mem::replace(&mut self.anchor, *anchor);
-                self.jobs
-                    .values_mut()
-                    .for_each(|job| job.is_pinned &= job.spec.at.is_some_and(|at| old.wall(now) < at));
+                for job in self.jobs.values_mut() {
+                    job.is_pinned &= job.spec.at.is_some_and(|at| old.wall(now) < at);
+                }
             }
             Change::Event(SchedulerEvent::Paused { queue, paused: true }) => drop(self.paused.insert(queue.clone())),
             Change::Event(SchedulerEvent::Paused { queue, paused: false }) => drop(self.paused.remove(queue)),
@@ -297,8 +304,10 @@ impl Jobs {
         let is_counted = count && tried.attempt.outcome != Some(Outcome::Interrupted);
         let [least, most] = if is_counted { facts.wait } else { [Span::ZERO; 2] }
             .map(|wait| now + wait.max(retry_after.unwrap_or_default()));
-        (job.state, job.last, job.earliest, job.spent) =
-            (State::Waiting, tried.attempt.outcome.clone(), least, job.spent + u32::from(is_counted));
+        job.state = State::Waiting;
+        job.last = tried.attempt.outcome.clone();
+        job.earliest = least;
+        job.spent += u32::from(is_counted);
         assert!(next.is_none_or(|next| least <= next && next <= most), "job {id} waits too long or too little");
         let is_spent = facts.max_attempts.is_some_and(|limit| limit == 1 || (is_counted && job.spent >= limit));
         assert!(
@@ -338,7 +347,8 @@ impl Jobs {
         }
         let job = self.job(id);
         job.attempts -= u32::from(job.state == State::Running);
-        (job.state, job.cause) = (state, Some(cause));
+        job.state = state;
+        job.cause = Some(cause);
         for child in self
             .jobs
             .values_mut()
