@@ -99,7 +99,10 @@ impl Tally {
                 self.longest_start = self.longest_start.max(now - scratch.unstarted.remove(&start.id).unwrap_or(now));
             }
             Change::Tried(tried) if tried.attempt.outcome == Some(Outcome::Ok) => slice.succeeded += 1,
-            Change::Tried(_) => (slice.failed, self.failed_attempts) = (slice.failed + 1, self.failed_attempts + 1),
+            Change::Tried(_) => {
+                slice.failed += 1;
+                self.failed_attempts += 1;
+            }
             Change::Finished(ending) => {
                 self.unfinished -= 1;
                 *(if State::from(ending.cause) == State::Succeeded {

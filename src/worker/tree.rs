@@ -133,7 +133,7 @@ pub struct Tree {
 }
 
 struct Scan {
-    find_processes: Vec<GroupLeader>,
+    living: Vec<GroupLeader>,
     /// False if a process was caught between a fork, an exec and an exit.
     settled: bool,
 }
@@ -173,20 +173,20 @@ impl Tree {
         let mut wait = FIRST_PAUSE;
         let mut has_asked = false;
         let mut has_warned = false;
-        while let Some(find_processes) = self.find_processes() {
+        while let Some(living) = self.find_processes() {
             if began.elapsed() >= KILL_DELAY {
-                self.signal(&find_processes, Signal::KILL);
-            } else if !has_asked && !find_processes.is_empty() {
+                self.signal(&living, Signal::KILL);
+            } else if !has_asked && !living.is_empty() {
                 // `SIGTERM` is sent only once, so that it misses what a process starts in order to clean up.
                 has_asked = true;
-                self.signal(&find_processes, Signal::TERM);
-                self.signal(&find_processes, Signal::CONT);
+                self.signal(&living, Signal::TERM);
+                self.signal(&living, Signal::CONT);
             }
-            let pids = find_processes.iter().filter_map(|process| Pid::from_raw(process.pid));
+            let pids = living.iter().filter_map(|process| Pid::from_raw(process.pid));
             let refusing: Vec<_> = pids.filter(|pid| test_kill_process(*pid) == Err(Errno::PERM)).collect();
             if let Some(pid) = refusing.first()
                 && ending == Ending::Signalled
-                && (refusing.len() == find_processes.len() || began.elapsed() >= FORWARDING)
+                && (refusing.len() == living.len() || began.elapsed() >= FORWARDING)
             {
                 ending = Ending::Refused(*pid);
             }
@@ -215,29 +215,29 @@ impl Tree {
         if self.is_empty {
             return None;
         }
-        let Ok(Scan { mut find_processes, settled }) = self.scan() else { return Some(Vec::new()) };
+        let Ok(Scan { mut living, settled }) = self.scan() else { return Some(Vec::new()) };
         // /proc may be missing, or may hide a command that has become another user's.
         if let Some(child) = self.child.filter(|child| child.outcome().is_none())
-            && !find_processes.iter().any(|process| process.pid == child.pid.as_raw_pid())
+            && !living.iter().any(|process| process.pid == child.pid.as_raw_pid())
         {
-            find_processes.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
+            living.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
         }
-        if find_processes.is_empty() {
+        if living.is_empty() {
             self.is_empty = settled || self.unsure_scans >= 3;
             self.unsure_scans += 1;
         } else {
             self.unsure_scans = 0;
         }
-        (!self.is_empty).then_some(find_processes)
+        (!self.is_empty).then_some(living)
     }
 
-    fn signal(&self, find_processes: &[GroupLeader], signal: Signal) {
+    fn signal(&self, living: &[GroupLeader], signal: Signal) {
         // A signal to the group also reaches what was forked since the scan.
         let group = self.own_group();
         if let Some(group) = group {
             let _ = kill_process_group(group, signal);
         }
-        for process in find_processes {
+        for process in living {
             let Some(pid) = Pid::from_raw(process.pid) else { continue };
             if group.is_some() && getpgid(Some(pid)).ok() == group {
                 continue;
@@ -293,10 +293,7 @@ impl Tree {
             }
         }
         self.proven = ours.iter().map(|process| process.id).collect();
-        Ok(Scan {
-            find_processes: ours.iter().filter(|process| !process.is_dead).map(|process| process.id).collect(),
-            settled,
-        })
+        Ok(Scan { living: ours.iter().filter(|process| !process.is_dead).map(|process| process.id).collect(), settled })
     }
 
     /// `retryd run` inside a job adds its own mark to the job's, so the variable is a list.

@@ -75,7 +75,7 @@ impl WorkerPools {
         self.nodes.iter().flat_map(BTreeMap::values).filter(move |node| requirements.allows(&node.name))
     }
 
-    /// The trouble of one of the nodes where it may run.
+    /// The problem that one of the nodes that may run the job has reported, if any.
     pub fn trouble(&self, requirements: Requirements<'_>) -> Option<String> {
         self.fit(requirements).find_map(|node| Some(format!("on node '{}', {}", node.name, node.trouble.as_ref()?)))
     }

@@ -69,7 +69,8 @@ fn edit() -> impl Strategy<Value = (Index, &'static str)> {
 
 /// `json` with one of its values replaced.
 fn edited(json: &str, (place, new): (Index, &str)) -> String {
-    let (mut value, mut all): (Value, _) = (serde_json::from_str(json).unwrap(), Vec::new());
+    let mut value: Value = serde_json::from_str(json).unwrap();
+    let mut all = Vec::new();
     pointers(&value, String::new(), &mut all);
     if let Some(old) = value.pointer_mut(place.get::<String>(&all)) {
         *old = serde_json::from_str(new).unwrap();

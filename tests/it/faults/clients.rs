@@ -66,7 +66,8 @@ fn an_endless_line_is_refused_once_and_takes_no_memory() {
 fn many_long_lines_that_never_end_share_one_bound() {
     let site = Site::new("");
     let daemon = capped(&site);
-    let (mut links, piece): (Vec<_>, _) = ((0..50).map(|_| site.link()).collect(), vec![b'x'; 5 << 20]);
+    let mut links: Vec<_> = (0..50).map(|_| site.link()).collect();
+    let piece = vec![b'x'; 5 << 20];
     for link in &mut links {
         write(link, &piece);
     }
