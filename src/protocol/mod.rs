@@ -15,8 +15,8 @@ pub use crate::job::Receipt;
 pub use crate::status::{GateState, NodeStatus, QueueStatus, ScheduleStatus, Status, TargetStatus, Workers};
 pub use event::{Event, Happening};
 pub use reply::{
-    Chunk, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased, Leases, MetricsReply,
-    Output, Page, Receipts, Reloaded,
+    Chunk, Compacted, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased, Leases,
+    MetricsReply, Output, Page, Receipts, Reloaded,
 };
 pub use request::{
     Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,
