@@ -17,7 +17,7 @@ pub enum Failure {
     Refused(String),
     Usage(String),
     NoDaemon(String),
-    /// All has been said, and this is the status.
+    /// The command has printed its own messages, and only has to exit with this status.
     Exit(u8),
 }
 
@@ -55,9 +55,10 @@ impl From<ClientError> for Failure {
                     ErrorKind::NotFound | ErrorKind::ConnectionRefused => String::new(),
                     _ => format!(" ({source})"),
                 };
-                let start = match socket == Path::new(SYSTEM_SOCKET) {
-                    true => "start the machine's with `systemctl start retryd.socket`, or your own with `retryd serve`",
-                    false => "start one with `retryd serve`, or as a service with `retryd service install`",
+                let start = if socket == Path::new(SYSTEM_SOCKET) {
+                    "start the machine's with `systemctl start retryd.socket`, or your own with `retryd serve`"
+                } else {
+                    "start one with `retryd serve`, or as a service with `retryd service install`"
                 };
                 Self::NoDaemon(format!("no daemon at {}{cause}; {start}; {SERVICE}", socket.display()))
             }
@@ -67,7 +68,7 @@ impl From<ClientError> for Failure {
     }
 }
 
-/// An error in writing to stdout. A reader that has seen enough is no failure.
+/// Converts an error in writing to stdout. A reader that has closed the pipe is not a failure.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         if error.kind() == ErrorKind::BrokenPipe { Self::Exit(0) } else { Self::Refused(error.to_string()) }

@@ -1,4 +1,4 @@
-//! Puts values in the place of placeholders, so that each stays data wherever it lands.
+//! Replaces placeholders with values, escaped so that a value is never read as syntax.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
@@ -16,14 +16,14 @@ const WRAPPERS: &[&str] = &[
     "busybox", "chroot", "doas", "env", "flock", "ionice", "nice", "nohup", "runuser", "setsid", "ssh", "sudo",
     "timeout",
 ];
-/// Above any limit on a field, so that a small job cannot swell without bound.
+/// Bounds how far placeholders can expand a job. It is above the limit of every single field.
 const MAX_FILLED: usize = 8 << 20;
 
 /// The value for `{name}`.
 pub struct Param<'a> {
     pub name: &'a str,
     pub value: Vec<u8>,
-    /// A number or boolean, which JSON takes without quotes.
+    /// Whether the value is a number or a boolean, which JSON takes without quotes.
     pub bare: bool,
 }
 
@@ -43,11 +43,12 @@ struct Filler<'a> {
     filled: usize,
 }
 
-/// Fills in every field that takes placeholders, and says which of `params` were used.
+/// Fills in every field that takes placeholders, and returns which of `params` were used.
 pub fn fill(job: &mut JobSpec, params: &[Param<'_>]) -> Result<Vec<bool>, Problem> {
     let mut filler = Filler { params, used: vec![false; params.len()], filled: 0 };
     if let Some(command) = &mut job.command {
-        let (script, reads_script) = (shell_text(command), runs_stdin(command));
+        let script = shell_text(command);
+        let reads_script = runs_stdin(command);
         for (i, argument) in command.iter_mut().enumerate() {
             filler.bytes("command", argument, if script == Some(i) { Place::Shell } else { Place::Plain })?;
         }
@@ -119,7 +120,7 @@ fn count_options(arguments: &[Bytes]) -> usize {
     (0..arguments.len()).take_while(|i| is_flag(&arguments[*i]) || (*i > 0 && takes_value(&arguments[i - 1]))).count()
 }
 
-/// Where a shell that stands at `at` has its script, if it is given one with `-c`.
+/// The index of the script that the shell at index `at` is given with `-c`, if any.
 fn script_of_shell(command: &[Bytes], at: usize) -> Option<usize> {
     is_one_of(command.get(at), SHELLS).then_some(())?;
     let rest = &command[at + 1..];
@@ -167,7 +168,7 @@ fn copies_to_append(job: &JobSpec, command: &[Bytes]) -> Result<usize, Problem> 
         let fix = "use --shell, or put {} where the program takes the script's arguments";
         return Err(Problem::invalid("command", format!("this script would not get the item as $1; {fix}")));
     }
-    // As with xargs, the item is the last argument unless it has a place.
+    // As with xargs, the item becomes the last argument unless a placeholder puts it elsewhere.
     let is_elsewhere = job.env.iter().flat_map(|env| env.values()).chain(&job.cwd).any(has_place);
     Ok(usize::from(!is_argument && !is_elsewhere))
 }
@@ -213,15 +214,20 @@ impl Filler<'_> {
         let whole = self.param_at(http.url.as_bytes()).is_some_and(|i| self.params[i].name.len() + 2 == http.url.len());
         self.text("url", &mut http.url, if whole { Place::Plain } else { Place::Url })?;
         let label = http.header("content-type").unwrap_or_default().to_ascii_lowercase();
-        let place = match () {
-            () if http.is_json() => Place::Json,
-            () if label.contains("urlencoded") => Place::Form,
-            () => Place::Plain,
+        let place = if http.is_json() {
+            Place::Json
+        } else if label.contains("urlencoded") {
+            Place::Form
+        } else {
+            Place::Plain
         };
         if let Some(body) = &mut http.body {
             self.bytes("body", &mut body.0, place)?;
         }
-        http.headers.values_mut().try_for_each(|value| self.text("headers", value, Place::Header))
+        for value in http.headers.values_mut() {
+            self.text("headers", value, Place::Header)?;
+        }
+        Ok(())
     }
 
     fn text(&mut self, key: &str, text: &mut String, place: Place) -> Result<(), Problem> {
@@ -229,7 +235,7 @@ impl Filler<'_> {
         self.bytes(key, &mut bytes, place)?;
         *text = match String::from_utf8(bytes.0) {
             Ok(filled) => filled,
-            // Keys that differ must stay different.
+            // Invalid UTF-8 is escaped and not replaced, so that keys that differ stay different.
             Err(error) => error.as_bytes().escape_ascii().to_string(),
         };
         Ok(())
@@ -245,7 +251,9 @@ impl Filler<'_> {
     fn bytes(&mut self, key: &str, field: &mut Bytes, place: Place) -> Result<(), Problem> {
         let text = field.0.as_slice();
         let mut out = Vec::with_capacity(text.len());
-        let (mut at, mut quoted, mut escaped) = (0, false, false);
+        let mut at = 0;
+        let mut quoted = false;
+        let mut escaped = false;
         while let Some(&byte) = text.get(at) {
             let is_variable = place == Place::Shell && out.last() == Some(&b'$');
             let Some(i) = self.param_at(&text[at..]).filter(|_| !(is_variable || place == Place::Json && escaped))

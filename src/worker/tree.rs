@@ -17,13 +17,13 @@ use rustix::process::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Trouble;
+use super::CannotStart;
 use crate::job::Mark;
 use crate::outcome::Outcome;
 
 pub const MARK_VARIABLE: &str = "RETRYD_MARK";
-/// From `SIGTERM` to `SIGKILL`.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long processes get between `SIGTERM` and `SIGKILL`.
+const KILL_DELAY: Duration = Duration::from_secs(5);
 /// How long a process that we may signal gets to pass `SIGTERM` on to one that we may not.
 const FORWARDING: Duration = Duration::from_secs(1);
 /// The pause between two scans doubles from the first of these to the second.
@@ -31,7 +31,7 @@ const FIRST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-/// One process, for as long as the machine is up.
+/// Identifies one process until the machine reboots, even if its pid is reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GroupLeader {
     pid: i32,
@@ -83,7 +83,7 @@ impl OwnChild {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Signalled,
-    /// We are not permitted to signal this process, so it runs for as long as it likes.
+    /// We are not permitted to signal this process, so we can only wait for it to exit.
     Refused(Pid),
 }
 
@@ -115,7 +115,7 @@ fn stat(pid: i32) -> io::Result<Stat> {
 /// A process that has gone, or is not ours to read, is no error. A shortage of descriptors is.
 fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     match read {
-        Err(error) if Trouble::is_shortage(&error) => Err(error),
+        Err(error) if CannotStart::is_shortage(&error) => Err(error),
         read => Ok(read.ok()),
     }
 }
@@ -124,10 +124,10 @@ pub struct Tree {
     mark: String,
     leader: Option<GroupLeader>,
     child: Option<OwnChild>,
-    /// A process stays the attempt's when the parent that proved it has gone.
+    /// The processes known to be the attempt's. They stay so after the parent that proved it has exited.
     proven: BTreeSet<GroupLeader>,
     /// How many scans in a row have found nothing, but could not be sure.
-    doubts: u32,
+    unsure_scans: u32,
     /// Once no process is left, none can appear, so there are no more scans.
     is_empty: bool,
 }
@@ -140,13 +140,20 @@ struct Scan {
 
 impl Tree {
     pub fn new(mark: Mark, leader: Option<GroupLeader>, child: Option<OwnChild>) -> Self {
-        Self { mark: mark.to_string(), leader, child, proven: leader.into_iter().collect(), doubts: 0, is_empty: false }
+        Self {
+            mark: mark.to_string(),
+            leader,
+            child,
+            proven: leader.into_iter().collect(),
+            unsure_scans: 0,
+            is_empty: false,
+        }
     }
 
     /// Sends no signal, and returns once no process is left or at `deadline`. `pause` must wait about that long.
     pub fn wait(&mut self, deadline: Instant, mut pause: impl FnMut(Duration)) {
         let mut wait = FIRST_PAUSE;
-        while self.living().is_some()
+        while self.find_processes().is_some()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             pause(wait.min(left));
@@ -166,11 +173,11 @@ impl Tree {
         let mut wait = FIRST_PAUSE;
         let mut has_asked = false;
         let mut has_warned = false;
-        while let Some(living) = self.living() {
-            if began.elapsed() >= PATIENCE {
+        while let Some(living) = self.find_processes() {
+            if began.elapsed() >= KILL_DELAY {
                 self.signal(&living, Signal::KILL);
             } else if !has_asked && !living.is_empty() {
-                // Only once: what a process starts in order to clean up must be let be.
+                // `SIGTERM` is sent only once, so that it misses what a process starts in order to clean up.
                 has_asked = true;
                 self.signal(&living, Signal::TERM);
                 self.signal(&living, Signal::CONT);
@@ -183,14 +190,14 @@ impl Tree {
             {
                 ending = Ending::Refused(*pid);
             }
-            if began.elapsed() > PATIENCE * 3 && !has_warned {
+            if began.elapsed() > KILL_DELAY * 3 && !has_warned {
                 has_warned = true;
                 log::warn!(
                     "an attempt has processes that cannot be ended; its job waits for them ({MARK_VARIABLE}={})",
                     self.mark
                 );
             }
-            let until_kill = PATIENCE.checked_sub(began.elapsed());
+            let until_kill = KILL_DELAY.checked_sub(began.elapsed());
             pause(until_kill.map_or(wait, |left| left.min(wait)), ending);
             wait = (wait * 2).min(if has_warned { Duration::from_secs(1) } else { LONGEST_PAUSE });
         }
@@ -203,8 +210,8 @@ impl Tree {
         self.child.filter(|child| child.has_group).map(|child| child.pid)
     }
 
-    /// The processes that one scan finds, or nothing once it is sure that none is left.
-    fn living(&mut self) -> Option<Vec<GroupLeader>> {
+    /// Scans for the attempt's processes. Returns `None` once it is certain that none is left.
+    fn find_processes(&mut self) -> Option<Vec<GroupLeader>> {
         if self.is_empty {
             return None;
         }
@@ -216,10 +223,10 @@ impl Tree {
             living.push(GroupLeader { pid: child.pid.as_raw_pid(), started: 0 });
         }
         if living.is_empty() {
-            self.is_empty = settled || self.doubts >= 3;
-            self.doubts += 1;
+            self.is_empty = settled || self.unsure_scans >= 3;
+            self.unsure_scans += 1;
         } else {
-            self.doubts = 0;
+            self.unsure_scans = 0;
         }
         (!self.is_empty).then_some(living)
     }
@@ -244,8 +251,11 @@ impl Tree {
     }
 
     fn scan(&mut self) -> io::Result<Scan> {
-        let (mut others, mut ours, mut settled) = (Vec::new(), Vec::new(), true);
-        let (own_pid, oldest) = (std::process::id() as i32, self.leader.map_or(0, |leader| leader.started));
+        let mut others = Vec::new();
+        let mut ours = Vec::new();
+        let mut settled = true;
+        let own_pid = std::process::id() as i32;
+        let oldest = self.leader.map_or(0, |leader| leader.started);
         let entries = unless_gone(fs::read_dir("/proc"))?.into_iter().flatten();
         let pids: Vec<i32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
         for pid in pids.into_iter().filter(|pid| *pid != own_pid) {

@@ -15,8 +15,7 @@ fn module(path: &Path) -> Vec<String> {
 
 /// Each file of the product, with its code less comments and unit tests.
 fn sources() -> Vec<(PathBuf, String)> {
-    let is_product =
-        |path: &PathBuf| !module(path).iter().any(|part| ["lib", "tests", "properties"].contains(&&**part));
+    let is_product = |path: &PathBuf| !module(path).iter().any(|part| ["lib", "tests"].contains(&&**part));
     let code = |path: PathBuf| {
         let text = read(&path);
         let lines = text.lines().take_while(|line| *line != "mod tests {");
@@ -32,7 +31,9 @@ fn imports(code: &str, depth: usize) -> Vec<&str> {
     let mut paths = Vec::new();
     for rest in starts.find_iter(code).map(|start| &code[start.end()..]) {
         let mut open = 0;
-        paths.extend((!rest.starts_with('{')).then_some(rest));
+        if !rest.starts_with('{') {
+            paths.push(rest);
+        }
         for (at, c) in rest.char_indices() {
             open += i32::from(c == '{') - i32::from(c == '}');
             match (open, c) {
@@ -107,8 +108,7 @@ fn no_type_has_methods_in_more_than_three_files() {
             places.entry((module(&path).remove(0), found[1].to_owned())).or_default().insert(path.clone());
         }
     }
-    places
-        .retain(|(module, name), files| files.len() > 3 && !(module == "store" && name == "Db") && name != "Scheduler");
+    places.retain(|(module, name), files| files.len() > 3 && !(module == "store" && name == "Db"));
     assert!(places.is_empty(), "{places:#?}");
 }
 
@@ -133,4 +133,20 @@ fn each_function_on_the_way_of_a_submit_is_in_its_file() {
     for found in step.captures_iter(&page) {
         assert!(read(&found[2]).contains(&format!("fn {}(", &found[1])), "{}", &found[0]);
     }
+}
+
+/// Clippy has no lint for either of these.
+#[test]
+fn no_code_assigns_to_a_tuple_or_matches_on_the_unit_value() {
+    let unusual = Regex::new(r"(?m)(?:^ *|=> )\([^;=\n]*,[^;=\n]*\) =\s|\bmatch \(\) \{").unwrap();
+    let mut faults = Vec::new();
+    for path in ["src", "tests", "benches"].into_iter().flat_map(|folder| files(folder, "rs")) {
+        if path.starts_with("src/store") {
+            continue;
+        }
+        for found in unusual.find_iter(&read(&path)) {
+            faults.push(format!("{}: {}", path.display(), found.as_str().trim()));
+        }
+    }
+    assert_none(faults);
 }

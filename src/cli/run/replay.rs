@@ -22,11 +22,11 @@ pub enum Replay {
 /// What has been read of a pipe so far. It is read only once an attempt reads it, and only as fast,
 /// so a pipe that never ends holds nothing up.
 pub struct Spool {
-    /// The source, if it can be looked into without taking from it.
+    /// The source, if it is a pipe, whose bytes can be copied without consuming them.
     fifo: Option<File>,
-    /// With none, it has ended.
+    /// This is `None` once the source has ended.
     source: Mutex<Option<Box<dyn Read + Send>>>,
-    /// It has no name, and is made when the first byte comes.
+    /// A temporary file with no name, which is made when the first byte comes.
     file: OnceLock<File>,
     len: AtomicU64,
     trouble: OnceLock<String>,
@@ -35,7 +35,7 @@ pub struct Spool {
 impl Spool {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         if offset == self.len.load(Ordering::Acquire) {
-            // The feeder of an earlier attempt may be in here, and then gets the bytes for us.
+            // An earlier attempt's feeder may hold this lock. The bytes that it reads then serve us too.
             let mut source = self.source.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(reader) = source.as_mut().filter(|_| offset == self.len.load(Ordering::Acquire)) {
                 match reader.read(buffer)? {
@@ -71,7 +71,8 @@ impl Spool {
         if offered.is_some_and(|offered| offered == 0 || offered > self.len.load(Ordering::Acquire)) {
             return;
         }
-        let (mut buffer, mut offset) = (vec![0; 64 << 10], offered.unwrap_or(0));
+        let mut buffer = vec![0; 64 << 10];
+        let mut offset = offered.unwrap_or(0);
         loop {
             match self.read_at(&mut buffer, offset) {
                 Ok(len) if len > 0 && pipe.write_all(&buffer[..len]).is_ok() => offset += len as u64,
@@ -83,7 +84,7 @@ impl Spool {
     }
 }
 
-/// One attempt's feeding. It must be dropped when the attempt has ended.
+/// Feeds stdin to one attempt. It must be dropped when the attempt has ended.
 pub struct Feed(Arc<Spool>, Arc<Offer>);
 
 impl Drop for Feed {
@@ -125,14 +126,15 @@ impl Replay {
     pub fn feed(&self, pipe: ChildStdin) -> Option<Feed> {
         let Self::Spool(spool) = self else { return None };
         let feed = Feed(Arc::clone(spool), Arc::default());
-        let (feeder, offer) = (Arc::clone(spool), Arc::clone(&feed.1));
+        let feeder = Arc::clone(spool);
+        let offer = Arc::clone(&feed.1);
         if let Err(error) = std::thread::Builder::new().spawn(move || feeder.feed(pipe, &offer)) {
             drop(spool.trouble.set(error.to_string()));
         }
         Some(feed)
     }
 
-    /// An attempt that got only part of its input must not pass for a success.
+    /// Fails if stdin could not be replayed, so that an attempt with partial input is not taken for a success.
     pub fn check(&self) -> io::Result<()> {
         match self {
             Self::Spool(spool) => spool.trouble.get().map_or(Ok(()), |cause| {

@@ -36,7 +36,7 @@ fn a_submit_a_lease_and_a_finish_whose_commit_replies_were_lost_are_found_out() 
     with_lost_commit(&nodes, "Replied", json!({"request": "finish", "lease": lease["lease"], "outcome": "ok"}));
     assert_eq!(outcomes(&nodes[0].site.show(1)), ["ok"]);
     assert_eq!(database.sql("SELECT count(*) FROM retryd.jobs"), "1");
-    until("the ledger is empty again", || database.sql("SELECT count(*) FROM retryd.ledger") == "0");
+    until("the deduplication log is empty again", || database.sql("SELECT count(*) FROM retryd.ledger") == "0");
 }
 
 #[test]
@@ -97,7 +97,8 @@ fn a_retry_that_cannot_be_taken_up_says_how_far_it_came() {
 fn what_a_long_outage_leaves_in_doubt_is_said_so_and_costs_no_attempt() {
     let database = Database::start();
     let [a, b] = cluster(&database, "[policy.default]\nmax_attempts = 1");
-    let (mut worker, mut producer) = (b.site.link(), b.site.link());
+    let mut worker = b.site.link();
+    let mut producer = b.site.link();
     let id = producer.submit(json!({"task": 1}));
     let lease = || worker.send(&json!({"request": "lease", "queue": "default", "duration": "1h"}));
     database.hold_commit("grants", "", lease, || {
@@ -176,7 +177,8 @@ fn busy_workers_lose_and_repeat_nothing_when_the_leader_is_killed() {
     let [mut a, b, c] = cluster(&database, "[policy.default]\nmax_attempts = 1");
     // They work until this is dropped, also by a failure.
     let shift = Arc::new(());
-    let (goes_on, mut watcher) = (Arc::downgrade(&shift), b.site.link());
+    let goes_on = Arc::downgrade(&shift);
+    let mut watcher = b.site.link();
     let work = |mut link: Link| {
         let mut rounds = 0;
         while goes_on.strong_count() > 0 {
@@ -209,7 +211,8 @@ fn busy_workers_lose_and_repeat_nothing_when_the_leader_is_killed() {
 /// Ends the connection that keeps this node's lease, and waits for its next.
 fn break_connection(database: &Database, node: &Node, is_leader: bool) {
     let joins = || node.site.read("log").matches("this is node").count();
-    let (before, order) = (joins(), if is_leader { "ASC" } else { "DESC" });
+    let before = joins();
+    let order = if is_leader { "ASC" } else { "DESC" };
     database.sql(&format!(
         "SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM pg_stat_activity
          WHERE application_name = 'retryd' AND wait_event IS DISTINCT FROM 'advisory' ORDER BY backend_start {order} LIMIT 1) AS its"
@@ -249,7 +252,7 @@ fn a_leader_that_reconnects_does_not_lead_again_beside_its_own_last_commit() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn all_goes_on_when_no_letter_is_announced() {
+fn all_goes_on_when_no_message_is_announced() {
     let database = Database::start();
     database.sql(
         "ALTER FUNCTION pg_notify RENAME TO unused;

@@ -41,7 +41,10 @@ fn a_failure_leaves_nothing_running_and_a_success_keeps_its_children() {
         until("a child can still write", || tick.exists());
     }
     // The daemon first, since it would make the folder again for its socket.
+    let home = site.path("");
     drop((daemon, site));
+    // A child that writes a file during the removal keeps the folder from going.
+    until("the folder is gone", || std::fs::remove_dir_all(&home).is_ok() || !home.exists());
     until("the children have ended", || !kept.iter().copied().any(is_alive));
 }
 
