@@ -17,7 +17,6 @@ mod clock;
 mod cluster;
 mod config;
 mod daemon;
-#[allow(clippy::match_bool)]
 mod driver;
 mod engine;
 mod frontend;

@@ -24,10 +24,10 @@ const BARER_QUEUE: &str = "INSERT INTO bare (payload) VALUES (repeat('x', 100));
 DELETE FROM bare WHERE id = (SELECT id FROM bare ORDER BY id FOR UPDATE SKIP LOCKED LIMIT 1) RETURNING payload;";
 
 /// A new server, reached through its Unix socket.
-struct Database(tempfile::TempDir);
+pub struct Database(tempfile::TempDir);
 
 impl Database {
-    fn start() -> Self {
+    pub fn start() -> Self {
         // The server's user must be able to reach it, and it must be on a disk.
         let database = Self(tempfile::tempdir_in("/var/tmp").unwrap());
         database.control("create");
@@ -41,6 +41,10 @@ impl Database {
     fn control(&self, verb: &str) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres");
         assert!(Command::new(script).arg(verb).arg(self.0.path()).arg("5432").status().unwrap().success());
+    }
+
+    pub fn socket(&self) -> std::path::PathBuf {
+        self.0.path().join(".s.PGSQL.5432")
     }
 
     fn url(&self) -> String {

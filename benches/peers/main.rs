@@ -2,8 +2,10 @@
 //!
 //! `cargo bench --bench peers` runs every row but `ten-million`. Words after `--` pick rows.
 
+mod aged;
 mod cluster;
 mod commands;
+mod distance;
 mod http;
 mod load;
 mod million;
@@ -43,6 +45,10 @@ fn main() {
         ("million", million::waiting),
         ("fail", million::lease_and_fail),
         ("stall", million::stalls),
+        ("aged", aged::after_a_year),
+        ("fans", aged::fans),
+        ("sets", distance::sets),
+        ("retention", distance::retention),
         ("nodes", cluster::nodes),
         ("follower", cluster::follower),
         ("ceiling", cluster::ceiling),

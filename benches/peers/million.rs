@@ -38,7 +38,7 @@ fn lateness(server: &Server, mut goes_on: impl FnMut(usize) -> bool) -> Vec<f64>
     samples
 }
 
-fn micros(server: &Server, request: &Value) -> f64 {
+pub fn micros(server: &Server, request: &Value) -> f64 {
     let mut line = server.line();
     let request = request.to_string();
     let time = |_| {
@@ -93,25 +93,28 @@ pub fn lease_and_fail() {
     row("the same, with the store out of the page cache", "/s", cold, &[("beanstalkd", theirs)]);
 }
 
+/// Prints how late due jobs are while `act` runs.
+pub fn lateness_during(server: &Server, work: &str, act: &(dyn Fn() + Sync)) {
+    let is_done = AtomicBool::new(false);
+    let began = Instant::now();
+    let samples = std::thread::scope(|scope| {
+        let samples = scope.spawn(|| lateness(server, |samples| samples == 0 || !is_done.load(Ordering::Relaxed)));
+        act();
+        is_done.store(true, Ordering::Relaxed);
+        samples.join().unwrap()
+    });
+    println!(
+        "| lateness (p99) during {work} | {:.1} ms | at worst {:.0} ms; it takes {:.0} s |",
+        quantile(samples.clone(), 0.99),
+        quantile(samples, 1.0),
+        began.elapsed().as_secs_f64()
+    );
+}
+
 /// How late due jobs are while the daemon works through a million others.
 pub fn stalls() {
     let (server, ..) = filled(Kind::Retryd, MILLION);
-    let during = |work: &str, act: &(dyn Fn() + Sync)| {
-        let is_done = AtomicBool::new(false);
-        let began = Instant::now();
-        let samples = std::thread::scope(|scope| {
-            let samples = scope.spawn(|| lateness(&server, |samples| samples == 0 || !is_done.load(Ordering::Relaxed)));
-            act();
-            is_done.store(true, Ordering::Relaxed);
-            samples.join().unwrap()
-        });
-        println!(
-            "| lateness (p99) during {work} | {:.1} ms | at worst {:.0} ms; it takes {:.0} s |",
-            quantile(samples.clone(), 0.99),
-            quantile(samples, 1.0),
-            began.elapsed().as_secs_f64()
-        );
-    };
+    let during = |work, act: &(dyn Fn() + Sync)| lateness_during(&server, work, act);
     during("a listing of a million", &|| assert!(server.cli(&["list", "--json"]).status().unwrap().success()));
     during("a cancel of a million", &|| {
         assert!(server.cli(&["cancel", "--queue", "default"]).status().unwrap().success())

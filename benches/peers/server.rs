@@ -171,6 +171,15 @@ impl Line {
         reply
     }
 
+    /// Sends all requests before it reads a reply.
+    pub fn call_all(&mut self, requests: impl Iterator<Item = Value>) {
+        let lines: Vec<_> = requests.map(|request| format!("{request}\n")).collect();
+        self.0.get_mut().write_all(lines.concat().as_bytes()).unwrap();
+        for reply in (&mut self.0).lines().take(lines.len()).map(Result::unwrap) {
+            assert!(reply.starts_with("{\"ok\":true"), "{reply}");
+        }
+    }
+
     pub fn call(&mut self, request: &Value) -> Value {
         let reply: Value = serde_json::from_str(&self.ask(&request.to_string())).unwrap();
         assert_eq!(reply["ok"], true, "{reply}");

@@ -256,7 +256,7 @@ impl Client {
 
     /// One page of jobs. Pass its cursor to get the next.
     pub fn list(&mut self, request: ListRequest) -> Result<Page> {
-        self.call(&Request::List(request))
+        self.call(&Request::List(Box::new(request)))
     }
 
     /// How many jobs match.
@@ -276,17 +276,17 @@ impl Client {
 
     /// Ends unfinished jobs.
     pub fn cancel(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
-        self.call(&Request::Cancel(jobs.into()))
+        self.call(&Request::Cancel(Box::new(jobs.into())))
     }
 
     /// Gives final jobs a fresh budget, and makes waiting ones due now.
     pub fn retry(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
-        self.call(&Request::Retry(jobs.into()))
+        self.call(&Request::Retry(Box::new(jobs.into())))
     }
 
     /// Deletes final jobs, with their history and output.
     pub fn remove(&mut self, jobs: impl Into<Selection>) -> Result<Counted> {
-        self.call(&Request::Remove(jobs.into()))
+        self.call(&Request::Remove(Box::new(jobs.into())))
     }
 
     /// Keeps a queue from starting attempts or, with `false`, lets it again.

@@ -49,9 +49,13 @@ impl BackgroundWork {
         };
         let location = Arc::clone(&self.location);
         let is_for_submit = matches!(work, Background::LoadScripts { .. });
-        let refusal = move |problem| match is_for_submit {
-            true => (to, (BackgroundDone::ScriptsLoaded(Err((0, problem))), None)),
-            false => (to, (BackgroundDone::Reply(Line::refusal(problem)), None)),
+        let refusal = move |problem| {
+            let done = if is_for_submit {
+                BackgroundDone::ScriptsLoaded(Err((0, problem)))
+            } else {
+                BackgroundDone::Reply(Line::refusal(problem))
+            };
+            (to, (done, None))
         };
         self.finished.sender().spawn(
             move || run(work, file, &location).map_or_else(refusal, |finished| (to, finished)),

@@ -15,7 +15,6 @@ use crate::protocol::Request;
 use crate::store::RequestId;
 
 /// A line from a client, before the engine acts on it.
-#[allow(clippy::large_enum_variant, reason = "nearly all are requests")]
 pub enum Incoming {
     Request { slot: u64, request: Request, id: Option<RequestId> },
     Unreadable,

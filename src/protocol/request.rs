@@ -154,8 +154,8 @@ requests! {
     Submit(Submit) = "submit",
     Show(Show) = "show",
     Wait(Wait) = "wait",
-    List(ListRequest) = "list",
-    Count(Count) = "count",
+    List(Box<ListRequest>) = "list",
+    Count(Box<Count>) = "count",
     Logs(Logs) = "logs",
     Status(Nothing) = "status",
     Failures(Nothing) = "failures",
@@ -164,9 +164,9 @@ requests! {
     Tries(Show) = "tries",
     Metrics(Nothing) = "metrics",
     Events(Nothing) = "events",
-    Cancel(Selection) = "cancel",
-    Retry(Selection) = "retry",
-    Remove(Selection) = "remove",
+    Cancel(Box<Selection>) = "cancel",
+    Retry(Box<Selection>) = "retry",
+    Remove(Box<Selection>) = "remove",
     Pause(OfQueue) = "pause",
     Resume(OfQueue) = "resume",
     Probe(OfTarget) = "probe",
@@ -316,7 +316,7 @@ impl Request {
     }
 
     pub fn count(filter: Filter) -> Self {
-        Self::Count(Count { filter: Some(filter) })
+        Self::Count(Box::new(Count { filter: Some(filter) }))
     }
 
     pub fn pause(queue: &str, paused: bool) -> Self {

@@ -42,7 +42,7 @@ impl Engine {
             }
             Request::Show(show) => self.waiters.show(cx, to, show.id),
             Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, cx.now + wait.timeout.unwrap_or(Span::FOREVER)),
-            Request::List(list) => reads::list(cx, to, &principal, list)?,
+            Request::List(list) => reads::list(cx, to, &principal, *list)?,
             Request::Count(count) => {
                 let scan = cx.scan(count.filter.unwrap_or_default(), &principal, usize::MAX);
                 cx.clients.block(to);
@@ -69,9 +69,9 @@ impl Engine {
                 cx.emit(Effect::Client(to.client, ToClient::Subscribed));
                 cx.reply(to, Done {});
             }
-            Request::Cancel(selection) => self.bulk(to, principal, Action::Cancel, selection)?,
-            Request::Retry(selection) => self.bulk(to, principal, Action::Retry, selection)?,
-            Request::Remove(selection) => self.bulk(to, principal, Action::Remove, selection)?,
+            Request::Cancel(selection) => self.bulk(to, principal, Action::Cancel, *selection)?,
+            Request::Retry(selection) => self.bulk(to, principal, Action::Retry, *selection)?,
+            Request::Remove(selection) => self.bulk(to, principal, Action::Remove, *selection)?,
             Request::Pause(of) => control::pause(cx, to, &of.queue, true)?,
             Request::Resume(of) => control::pause(cx, to, &of.queue, false)?,
             Request::Probe(of) => control::probe(cx, to, &of.target)?,

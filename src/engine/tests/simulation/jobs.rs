@@ -140,6 +140,7 @@ impl Jobs {
             Change::Added { record, body, .. } => self.added(record.id, body, record.timing.horizon, now),
             Change::Revived { record } => {
                 self.sights.insert("revived");
+                self.kept.retain(|_, (holder, _)| *holder != record.id);
                 assert!(
                     self.holders(&self.jobs[&record.id].spec, now).iter().all(|holder| *holder == record.id),
                     "job {} came back to a key that is held",
