@@ -60,7 +60,7 @@ impl Pipes {
     /// passed on too, however long a slow watcher has taken.
     pub fn finish(&mut self, deadline: Instant, watcher: &mut impl Watcher) {
         while let Some(left) = deadline.checked_duration_since(Instant::now())
-            && self.open.iter().any(Option::is_some)
+            && self.is_any_open()
         {
             self.pump(&[], Some(left), watcher);
         }
@@ -70,10 +70,14 @@ impl Pipes {
                 self.read(stream, len as usize, watcher);
             }
         }
-        if self.open.iter().any(Option::is_some) {
+        if self.is_any_open() {
             // This closes a pipe that has ended since it was last polled.
             self.pump(&[], Some(Duration::ZERO), watcher);
         }
+    }
+
+    pub fn is_any_open(&self) -> bool {
+        self.open.iter().any(Option::is_some)
     }
 
     /// The pipes that some process can still write to.
@@ -83,15 +87,15 @@ impl Pipes {
 
     /// The pipe must be ready, or this blocks.
     fn read(&mut self, stream: Stream, most: usize, watcher: &mut impl Watcher) {
-        let pid_file = &mut self.open[stream as usize];
-        let Some(pipe) = pid_file else { return };
+        let slot = &mut self.open[stream as usize];
+        let Some(pipe) = slot else { return };
         let mut buffer = vec![0; most];
         match pipe.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => *pid_file = None,
+            Ok(0) | Err(_) => *slot = None,
             Ok(len) => {
                 if !watcher.output(stream, &buffer[..len]) {
-                    *pid_file = None;
+                    *slot = None;
                 }
                 let tail = &mut self.tails[stream as usize];
                 tail.extend(&buffer[len.saturating_sub(TAIL)..len]);

@@ -58,6 +58,16 @@ pub struct Exited {
 }
 
 impl Exited {
+    /// Whether a process that is left can still print to us.
+    pub fn has_open_pipes(&self) -> bool {
+        self.pipes.is_any_open()
+    }
+
+    /// Waits up to `wait` for output of the processes that are left, and passes it on.
+    pub fn pass_on_output(&mut self, wait: Duration, watcher: &mut impl Watcher) {
+        self.pipes.pump(&[], Some(wait), watcher);
+    }
+
     /// Ends the processes that are left, and passes on the last of their output.
     pub fn end_leftovers(&mut self, watcher: &mut impl Watcher) {
         self.end_tree(watcher);

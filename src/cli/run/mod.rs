@@ -32,6 +32,8 @@ use spool::Spool;
 const ATTEMPTS: u32 = 5;
 /// The exit status of a program that has written to a pipe with no reader.
 const BROKEN_PIPE: u8 = 128 + libc::SIGPIPE as u8;
+/// How often a wait that reads pipes looks for a signal.
+const SIGNAL_CHECK: Span = Span::from_millis(50);
 /// The keys that are about other jobs, or about a daemon.
 const NEED_A_DAEMON: [&str; 13] = [
     "node",
@@ -132,7 +134,9 @@ struct Runner {
 impl Runner {
     fn drive(&self, mut scheduler: Scheduler, mut clock: Clock) -> Result {
         let mut last = None;
-        let mut ended = None;
+        // A planned attempt may never start, since `max_total_wait` can run out first. So the latest one keeps
+        // its stdout and its processes until the next has been granted.
+        let mut ended: Option<Ended<'_>> = None;
         loop {
             if let Some(anchor) = clock.jumps(scheduler.anchor()).stepped {
                 scheduler.set_anchor(anchor, clock.now());
@@ -141,11 +145,12 @@ impl Runner {
             let mut changes = VecDeque::from(scheduler.take_changes());
             if changes.is_empty() {
                 // This sleep stops during a suspend, so the clock is read again each second.
-                self.signals.sleep((scheduler.next_wake() - clock.now()).min(Span::from_secs(1)));
+                self.pause((scheduler.next_wake() - clock.now()).min(Span::from_secs(1)), ended.as_mut());
             }
             while let Some(change) = changes.pop_front() {
                 match change {
                     Change::Started(start) => {
+                        self.settle(ended.take(), true)?;
                         let (report, rest) = self.attempt(&start).map_err(|CannotStart(cause)| {
                             Failure::Refused(format!("cannot start the attempt: {cause}"))
                         })?;
@@ -154,18 +159,32 @@ impl Runner {
                         changes.extend(scheduler.take_changes());
                     }
                     Change::Tried(tried) => {
-                        if let Some(ended) = ended.take() {
-                            self.settle(ended, tried.next_at.is_some())?;
-                        }
+                        let policy_retries = tried.next_at.is_some();
+                        let last_one = ended.take_if(|ended| !(policy_retries && self.allows_retry(ended)));
+                        self.settle(last_one, policy_retries)?;
                         last = Some(self.tell(*tried, scheduler.unfinished() > 0));
                     }
-                    Change::Finished(ending) => return self.conclude(ending.cause, ending.attempts, last),
+                    Change::Finished(ending) => {
+                        self.settle(ended, false)?;
+                        return self.conclude(ending.cause, ending.attempts, last);
+                    }
                     _ => {}
                 }
             }
-            if scheduler.unfinished() > 0 {
+            if scheduler.unfinished() > 0 && self.signals.is_caught() {
+                self.settle(ended.take(), false)?;
                 self.signals.exit_if_signalled();
             }
+        }
+    }
+
+    /// Waits for at most `span`. What the latest attempt has left running is read meanwhile, so that it never blocks.
+    fn pause(&self, span: Span, ended: Option<&mut Ended<'_>>) {
+        match ended {
+            Some(Ended { exited: Some(exited), streams, .. }) if exited.has_open_pipes() => {
+                exited.pass_on_output(span.min(SIGNAL_CHECK).into(), streams);
+            }
+            _ => self.signals.sleep(span),
         }
     }
 
@@ -185,22 +204,34 @@ impl Runner {
         Ok((report, Ended { outcome, exited, streams }))
     }
 
+    fn is_stopped(&self, ended: &Ended<'_>) -> bool {
+        ended.outcome != Outcome::Ok && self.signals.is_caught()
+    }
+
+    /// Whether another attempt may follow this one, if the policy wants that.
+    fn allows_retry(&self, ended: &Ended<'_>) -> bool {
+        ended.streams.stdout.allows_retry()
+            && !ended.is_unread()
+            && !self.is_stopped(ended)
+            && self.replay.check().is_ok()
+    }
+
     /// Sends an attempt's stdout where it belongs. What the attempt has left running is ended only if
     /// another follows, or if `run` itself was told to stop.
-    fn settle(&self, Ended { outcome, mut exited, mut streams }: Ended<'_>, policy_retries: bool) -> Result {
-        // Every later attempt would die of the same closed pipe.
-        let is_unread = outcome.exit_code() == BROKEN_PIPE && output::has_lost_its_reader();
-        let is_stopped = || outcome != Outcome::Ok && self.signals.is_caught();
-        let retries = |stdout: &Stdout| policy_retries && stdout.allows_retry() && !is_unread && !is_stopped();
-        if let Some(exited) = &mut exited
-            && (retries(&streams.stdout) || is_stopped())
+    fn settle(&self, ended: Option<Ended<'_>>, policy_retries: bool) -> Result {
+        let Some(mut ended) = ended else { return Ok(()) };
+        if ((policy_retries && self.allows_retry(&ended)) || self.is_stopped(&ended))
+            && let Some(exited) = &mut ended.exited
         {
-            exited.end_leftovers(&mut streams);
+            exited.end_leftovers(&mut ended.streams);
         }
+        drop(ended.streams.feed.take());
+        // This is asked again, since a signal or more output can have come while the processes were ended.
+        let retries = policy_retries && self.allows_retry(&ended);
+        let is_unread = ended.is_unread();
+        let Ended { outcome, exited, streams } = ended;
         let pipes = exited.map(Exited::release).unwrap_or_default();
-        drop(streams.feed);
-        let input = self.replay.check();
-        if input.is_ok() && retries(&streams.stdout) {
+        if retries {
             self.signals.at_once(|| streams.stdout.divert());
             output::pass_on(pipes, false);
             return Ok(());
@@ -210,7 +241,7 @@ impl Runner {
         if outcome != Outcome::Ok {
             self.signals.exit_if_signalled();
         }
-        input?;
+        self.replay.check()?;
         match delivered {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
                 Err(Failure::Refused(format!("cannot write stdout, so it is incomplete: {error}")))
@@ -295,11 +326,18 @@ impl Runner {
     }
 }
 
-/// What remains of an attempt until the policy has said whether another follows.
+/// What remains of an attempt until it is known whether another follows.
 struct Ended<'a> {
     outcome: Outcome,
     exited: Option<Exited>,
     streams: Streams<'a>,
+}
+
+impl Ended<'_> {
+    /// Whether it died of a closed stdout, as every later attempt would.
+    fn is_unread(&self) -> bool {
+        self.outcome.exit_code() == BROKEN_PIPE && output::has_lost_its_reader()
+    }
 }
 
 /// Connects one attempt to our own standard streams.

@@ -19,8 +19,8 @@ fn a_flaky_command_is_retried_with_no_daemon_and_no_files() {
     let ran = Ran::of(run.env_remove("RETRYD_CONFIG").env("SECRET", "kept"), b"");
     assert_eq!(
         ran.stderr,
-        "oops\nkept 1\nretryd: attempt 1 failed (exit:1); trying again in 1ms\n\
-         oops\nkept 2\nretryd: attempt 2 failed (exit:1); trying again in 2ms\n\
+        "oops\nretryd: attempt 1 failed (exit:1); trying again in 1ms\nkept 1\n\
+         oops\nretryd: attempt 2 failed (exit:1); trying again in 2ms\nkept 2\n\
          oops\nretryd: attempt 3 succeeded\n"
     );
     assert_eq!(ran.ok(), "kept 3\n");

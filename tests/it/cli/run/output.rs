@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::cli::{sh, start};
 use crate::commands::{LINGER, pids};
-use crate::support::{Ran, Site};
+use crate::support::{Daemon, Ran, Site, is_alive, until};
 
 /// It prints half of its data and fails, twice.
 const FLAKY: &str = "--sleep 0 --shell 'printf half$RETRYD_ATTEMPT; [ $RETRYD_ATTEMPT = 3 ] && echo , whole'";
@@ -107,4 +107,46 @@ fn what_an_earlier_attempts_child_prints_as_it_is_ended_stays_off_stdout() {
     let ran = Ran::of(&mut site.command(&["run", "-q", "--sleep", "0", "--shell", &script]), b"");
     assert!(ran.stderr.contains("bye"), "{ran:?}");
     assert_eq!(ran.ok(), "result\n");
+}
+
+#[test]
+fn the_last_stdout_is_delivered_when_ending_leftovers_outlasts_max_total_wait() {
+    let site = Site::new("");
+    // Only SIGKILL ends the first attempt's child, and that comes after the horizon.
+    let script = format!(
+        "echo $RETRYD_ATTEMPT; echo $RETRYD_ATTEMPT > last; trap '' TERM
+        ({LINGER}) > /dev/null 2>&1 & echo $! > pid; exit 3"
+    );
+    let ran = site.run(&["run", "--max-total-wait", "3s", "--sleep", "100ms", "--shell", &script]);
+    assert_eq!(ran.stdout, site.read("last"));
+    ran.fails(3);
+    assert!(is_alive(pids(&site, "pid", 1)[0]));
+}
+
+#[test]
+fn an_attempt_is_the_last_if_the_planned_one_never_starts() {
+    for is_signalled in [false, true] {
+        let site = Site::new("");
+        // The child prints more than a pipe holds, once the wait has begun.
+        let script = format!(
+            "echo first; (until [ -s err ]; do sleep 0.01; done; seq 100000; echo $$ > printed; {LINGER}) &
+            echo $! > pid; exit 3"
+        );
+        let flags = if is_signalled { "--sleep 1h" } else { "--sleep 6s --max-total-wait 9s" };
+        let mut command = site.program("sh");
+        command.args(["-c", &format!(r#"exec retryd run {flags} --shell "$0" > out 2> err"#), &script]);
+        let run = Daemon(command.stdin(std::process::Stdio::null()).spawn().unwrap());
+        pids(&site, "printed", 1);
+        if is_signalled {
+            run.signal(Signal::TERM);
+        } else {
+            let began = std::time::Instant::now();
+            run.signal(Signal::STOP);
+            until("the horizon has passed", || began.elapsed().as_secs() >= 9);
+            run.signal(Signal::CONT);
+        }
+        run.ended();
+        assert!(site.read("out") == sh(&site, "echo first; seq 100000").ok(), "{}", site.read("err"));
+        assert_eq!(is_alive(pids(&site, "pid", 1)[0]), !is_signalled);
+    }
 }
