@@ -26,6 +26,8 @@ pub enum Outcome {
     Connect,
     /// The TLS handshake failed.
     Tls,
+    /// The call's address is not among those that it may reach.
+    Blocked,
     /// A task's own error, by name.
     Error(Box<str>),
     /// The server answered with this status.
@@ -48,6 +50,7 @@ words! {
         Timeout = "timeout",
         Connect = "connect",
         Tls = "tls",
+        Blocked = "blocked",
         Error = "error",
         Http = "http",
         Spawn = "spawn",
@@ -66,6 +69,7 @@ impl Outcome {
             Self::Timeout => Class::Timeout,
             Self::Connect => Class::Connect,
             Self::Tls => Class::Tls,
+            Self::Blocked => Class::Blocked,
             Self::Error(_) => Class::Error,
             Self::Http(_) => Class::Http,
             Self::Spawn => Class::Spawn,
@@ -76,7 +80,7 @@ impl Outcome {
 
     pub(crate) fn is_retried_by_default(&self) -> bool {
         match self {
-            Self::Ok | Self::Cancelled | Self::Spawn | Self::Exit(126 | 127) => false,
+            Self::Ok | Self::Cancelled | Self::Spawn | Self::Blocked | Self::Exit(126 | 127) => false,
             Self::Http(status) => matches!(status, 408 | 425 | 429 | 500..=599),
             _ => true,
         }
@@ -151,6 +155,7 @@ impl FromStr for Outcome {
             Class::Timeout => plain(Self::Timeout),
             Class::Connect => plain(Self::Connect),
             Class::Tls => plain(Self::Tls),
+            Class::Blocked => plain(Self::Blocked),
             Class::Spawn => plain(Self::Spawn),
             Class::Lost => plain(Self::Lost),
             Class::Interrupted => plain(Self::Interrupted),

@@ -1,17 +1,21 @@
 //! Calls to a server on loopback that answers at once.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::server::{Kind, Server};
+use crate::server::{Kind, Server, scratch};
 use crate::{ROUNDS, medians, row};
 
 const CALLS: usize = 32_000;
+const BACKLOG: usize = 60_000;
 /// What one target gets of the daemon by default.
 const AT_ONCE: usize = 32;
+const REPLY: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 fn serve() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -22,9 +26,7 @@ fn serve() -> String {
                 let mut buffer = [0; 4096];
                 // Each request ends with its body's one closing brace.
                 while let Ok(len @ 1..) = stream.read(&mut buffer) {
-                    if buffer[len - 1] == b'}'
-                        && stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").is_err()
-                    {
+                    if buffer[len - 1] == b'}' && stream.write_all(REPLY).is_err() {
                         break;
                     }
                 }
@@ -53,19 +55,16 @@ pub fn calls() {
         CALLS as f64 / began.elapsed().as_secs_f64()
     };
     let bare = |threads: usize| {
-        let agent: ureq::Agent = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_idle_connections(AT_ONCE)
-            .max_idle_connections_per_host(AT_ONCE)
-            .build()
-            .into();
-        let call = || assert_eq!(agent.post(&url).send(&body).unwrap().body_mut().read_to_vec().unwrap(), b"ok");
+        let address = url.trim_start_matches("http://").trim_end_matches("/hook");
+        let request = format!("POST /hook HTTP/1.1\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let began = Instant::now();
         std::thread::scope(|scope| {
             for _ in 0..threads {
                 scope.spawn(|| {
+                    let mut stream = TcpStream::connect(address).unwrap();
                     for _ in 0..CALLS / threads {
-                        call();
+                        stream.write_all(request.as_bytes()).unwrap();
+                        stream.read_exact(&mut [0; REPLY.len()]).unwrap();
                     }
                 });
             }
@@ -79,4 +78,72 @@ pub fn calls() {
         ours,
         &[("32 bare loops", wide), ("one bare loop", single)],
     );
+}
+
+/// One nginx process that answers every request with 200.
+struct Nginx {
+    child: Child,
+    url: String,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    fn start() -> Self {
+        let folder = scratch();
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let paths =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path {name};"));
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}}
+             http {{ access_log off; {} server {{ listen {address}; return 200 ok; }} }}",
+            paths.concat()
+        );
+        std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        let child = Command::new("nginx").args(["-c", "nginx.conf", "-e", "stderr", "-p"]).arg(folder.path()).spawn();
+        let child = child.expect("nginx on PATH");
+        let mut nginx = Self { child, url: format!("http://{address}/"), _folder: folder };
+        while TcpStream::connect(address).is_err() {
+            assert!(nginx.child.try_wait().unwrap().is_none(), "nginx has ended");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        nginx
+    }
+}
+
+impl Drop for Nginx {
+    fn drop(&mut self) {
+        drop(self.child.kill());
+        drop(self.child.wait());
+    }
+}
+
+/// The calls wait in a paused queue, and the time runs from its `resume`.
+pub fn drain() {
+    let nginx = Nginx::start();
+    let mut ours = || {
+        let server = Server::start(Kind::Retryd);
+        let mut line = server.line();
+        line.call(&json!({"request": "pause", "queue": "default"}));
+        let batch = json!({"request": "submit", "jobs": vec![json!({"http": {"url": nginx.url}}); 1000]});
+        for _ in 0..BACKLOG / 1000 {
+            line.call(&batch);
+        }
+        let began = Instant::now();
+        line.call(&json!({"request": "resume", "queue": "default"}));
+        line.call(&json!({"request": "wait", "id": BACKLOG}));
+        while line.call(&json!({"request": "status"}))["counts"]["succeeded"] != BACKLOG {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        BACKLOG as f64 / began.elapsed().as_secs_f64()
+    };
+    let mut wrk = || {
+        let output = Command::new("wrk").args(["-t1", &format!("-c{AT_ONCE}"), "-d2s", &nginx.url]).output();
+        let report = String::from_utf8(output.expect("wrk on PATH").stdout).unwrap();
+        report
+            .lines()
+            .find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok())
+            .expect("a rate from wrk")
+    };
+    let [ours, wrk] = medians(ROUNDS, [&mut ours, &mut wrk]);
+    row("draining 60,000 calls to a loopback nginx", "/s", ours, &[("`wrk -t1 -c32`", wrk)]);
 }

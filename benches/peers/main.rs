@@ -42,6 +42,7 @@ fn main() {
         ("bulk", commands::bulk),
         ("start", commands::start),
         ("http", http::calls),
+        ("nginx", http::drain),
         ("million", million::waiting),
         ("fail", million::lease_and_fail),
         ("stall", million::stalls),

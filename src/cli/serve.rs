@@ -113,8 +113,8 @@ pub fn start_log() -> Result<Log> {
     let is_journal = is_journal();
     logger.target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));
     logger.format(move |out, record| {
-        // At their lowest levels these would log whole URLs, headers and jobs.
-        if ["ureq", "tokio_postgres"].iter().any(|library| record.target().starts_with(library)) {
+        // At its lowest levels this would log whole jobs.
+        if record.target().starts_with("tokio_postgres") {
             return Ok(());
         }
         let message = record.args().to_string();

@@ -1,6 +1,7 @@
 //! From TOML files to checked settings.
 
 mod connection_string;
+mod http;
 mod places;
 mod postgres;
 mod sections;
@@ -16,14 +17,15 @@ use crate::backoff::{Backoffs, Catalog};
 use crate::job::{DEFAULT, KeyHash};
 use crate::policy::GivesUp;
 use crate::problem::{Code, Problem, explain};
-use crate::rules::{Definitions, Rules, RulesSpec, Slots, Users};
+use crate::rules::{Definitions, Rules, RulesSpec, Users};
 use crate::time::Span;
 use sections::Sections;
 use source::Source;
 
+pub use http::{Http, TargetTls};
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
 pub use postgres::Postgres;
-pub use sections::{Bounds, Http, Retention, Signing};
+pub use sections::{Bounds, Retention, Signing};
 
 const GRACE: Span = Span::from_secs(30);
 
@@ -93,10 +95,8 @@ impl Config {
         let digest = KeyHash::of(&[shared.to_string().as_bytes()]).to_string();
         let sections: Sections = explain(Code::Invalid, merged)?;
         sections.check_targets()?;
-        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
-        let limit = |key, given: Option<u32>| given.map(|count| sections::workers(key, count)).transpose();
-        let slots =
-            Slots::new(limit("commands", sections.workers.commands)?, limit("http", sections.workers.http)?, cpus);
+        let slots = sections.workers.slots()?;
+        let http = Http::load(sections.http, &sections.target)?;
         let signing = sections.signing.into_iter().map(|(name, spec)| match Signing::load(spec.secret_file) {
             Ok(signing) => Ok((name, signing)),
             Err(problem) => Err(problem.under(name).under("signing")),
@@ -117,7 +117,7 @@ impl Config {
             grace: sections.workers.grace.unwrap_or(GRACE),
             retention: sections.store.into(),
             bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
-            http: Http::load(sections.http).map_err(|problem| problem.under("http"))?,
+            http,
             signing,
             admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,
             postgres,

@@ -6,20 +6,23 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytesize::ByteSize;
+use rustix::process::{Resource, getrlimit};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
 use super::Postgres;
+use super::http::HttpSpec;
 use crate::job::State;
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
-use crate::rules::{Queue, Table, TargetSpec};
+use crate::rules::{Queue, Slots, Table, TargetSpec};
 use crate::text;
 use crate::time::Span;
 
 const DAY: Span = Span::from_secs(86_400);
-const MAX_WORKERS: u32 = 4096;
+const MAX_COMMANDS: u32 = 4096;
+const MAX_CALLS: u32 = 100_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,7 +57,6 @@ impl Sections {
 keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Span, } }
 keys! { pub struct AccessSpec { pub admins: List<String>, } }
 keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, } }
-keys! { pub struct HttpSpec { pub ca_file: PathBuf, pub proxy: String, pub no_proxy: List<String>, pub max_retry_after: Span, } }
 keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
 
 #[derive(Deserialize)]
@@ -63,10 +65,19 @@ pub(super) struct SigningSpec {
     pub secret_file: PathBuf,
 }
 
-pub(super) fn workers(key: &str, count: u32) -> Result<u32, Problem> {
-    match count {
-        1..=MAX_WORKERS => Ok(count),
-        _ => Err(Problem::invalid(key, format!("workers.{key} must be from 1 to {MAX_WORKERS}")).under("workers")),
+impl WorkersSpec {
+    pub(super) fn slots(&self) -> Result<Slots, Problem> {
+        for (key, count, most) in [("commands", self.commands, MAX_COMMANDS), ("http", self.http, MAX_CALLS)] {
+            if count.is_some_and(|count| !(1..=most).contains(&count)) {
+                return Err(Problem::invalid(key, format!("workers.{key} must be from 1 to {most}")).under("workers"));
+            }
+        }
+        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
+        let slots = Slots::new(self.commands, self.http, cpus);
+        match getrlimit(Resource::Nofile).maximum {
+            Some(descriptors) if self.http.is_none() => Ok(slots.fitted_to(descriptors)),
+            _ => Ok(slots),
+        }
     }
 }
 
@@ -134,30 +145,6 @@ impl Bounds {
     }
 }
 
-/// How HTTP calls are made.
-#[derive(Clone)]
-pub struct Http {
-    /// Certificate authorities that are trusted in addition to the system's.
-    pub authorities: Vec<CertificateDer<'static>>,
-    pub proxy: Option<ureq::Proxy>,
-    pub max_retry_after: Span,
-}
-
-impl Http {
-    pub(super) fn load(spec: HttpSpec) -> Result<Self, Problem> {
-        if spec.no_proxy.is_some() && spec.proxy.is_none() {
-            return Err(Problem::invalid("no_proxy", "no_proxy has no effect without a proxy; remove it"));
-        }
-        let direct = spec.no_proxy.map(|hosts| hosts.0).unwrap_or_default();
-        let no_proxy = || Problem::invalid("proxy", "proxy must be a URL such as http://proxy.example.com:3128");
-        Ok(Self {
-            authorities: spec.ca_file.as_deref().map(authorities).transpose()?.unwrap_or_default(),
-            proxy: spec.proxy.map(|url| proxy(&url, &direct).ok_or_else(no_proxy)).transpose()?,
-            max_retry_after: spec.max_retry_after.unwrap_or(DAY),
-        })
-    }
-}
-
 pub(super) fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let wrong = |cause: String| Problem::invalid("ca_file", format!("ca_file {}: {cause}", path.display()));
     let pem = text::read_file(path).map_err(|error| wrong(error.to_string()))?;
@@ -170,16 +157,6 @@ pub(super) fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, P
     } else {
         Ok(found)
     }
-}
-
-fn proxy(url: &str, direct: &[String]) -> Option<ureq::Proxy> {
-    let given = ureq::Proxy::new(url).ok()?;
-    matches!(given.protocol(), ureq::ProxyProtocol::Http | ureq::ProxyProtocol::Https).then_some(())?;
-    let mut proxy = ureq::Proxy::builder(given.protocol()).host(given.host()).port(given.port());
-    if let Some(user) = given.username() {
-        proxy = proxy.username(user).password(given.password().unwrap_or_default());
-    }
-    direct.iter().fold(proxy, |proxy, host| proxy.no_proxy(host)).build().ok()
 }
 
 /// The secrets that sign a webhook: several during a rotation.

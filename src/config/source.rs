@@ -125,6 +125,11 @@ impl Source {
         };
         match section {
             "http" | "store" if key.ends_with("_file") => anchor(Some(entry)),
+            "target" => {
+                for key in ["ca_file", "cert_file", "key_file"] {
+                    anchor(entry.get_mut(key));
+                }
+            }
             "signing" => anchor(entry.get_mut("secret_file")),
             "template" | "schedule" if entry.get("cwd").is_some() => anchor(entry.get_mut("cwd")),
             "template" | "schedule" => anchor(

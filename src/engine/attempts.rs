@@ -3,7 +3,7 @@
 //! Workers keep each result until they hear that it is stored. So whenever the engine loses track of them,
 //! it is enough to ask them what they have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Context, DISK_FULL};
 use super::journal::Pending;
@@ -65,7 +65,8 @@ pub fn observe(cx: &mut Context, change: &Change) {
 /// The attempt's start is on disk, and the store has given its operation.
 pub fn start(cx: &mut Context, start: Box<Start>, spec: Box<JobSpec>, nonce: Option<Mark>) {
     let Some(grant) = cx.scheduler.grant(start.id).filter(|grant| grant.mark == start.grant.mark) else { return };
-    cx.emit(Effect::Workers(node_of(&grant), ToWorkers::Start { start, spec, nonce }));
+    let addresses = cx.scheduler.rules().addresses(&spec);
+    cx.emit(Effect::Workers(node_of(&grant), ToWorkers::Start { start, spec, nonce, addresses }));
     if grant.cancelled {
         stop(cx, node_of(&grant), grant.mark, Outcome::Cancelled);
     }
@@ -170,12 +171,13 @@ impl Attempts {
 
 /// Settles each attempt that only the scheduler knows of, or only the workers.
 fn reconcile(cx: &mut Context, nodes: &Nodes, node: Option<NodeId>, first_epoch: i64, marks: &[Mark]) {
-    let grants = grants_on(cx, node);
-    for (id, grant) in &grants {
+    let mut unmatched: BTreeSet<_> = marks.iter().collect();
+    for (id, grant) in &grants_on(cx, node) {
+        let is_known = unmatched.remove(&grant.mark);
         let lost = |message: String| Report::saying(Outcome::Lost, message);
         match grant.holder {
-            _ if marks.contains(&grant.mark) && grant.cancelled => stop(cx, node, grant.mark, Outcome::Cancelled),
-            _ if marks.contains(&grant.mark) => {}
+            _ if is_known && grant.cancelled => stop(cx, node, grant.mark, Outcome::Cancelled),
+            _ if is_known => {}
             None => cx.scheduler.report(*id, lost("it was running when it was exported".to_owned()), cx.now),
             Some(holder) if holder.epoch < first_epoch => {
                 let name = nodes.name(node).unwrap_or_default();
@@ -185,7 +187,7 @@ fn reconcile(cx: &mut Context, nodes: &Nodes, node: Option<NodeId>, first_epoch:
             Some(_) => cx.scheduler.withdraw(*id, cx.now),
         }
     }
-    for mark in marks.iter().filter(|mark| grants.iter().all(|(_, grant)| grant.mark != **mark)) {
+    for mark in unmatched {
         stop(cx, node, *mark, Outcome::Interrupted);
     }
 }

@@ -11,7 +11,7 @@ use crate::job::{Holder, Job, JobId, JobSpec, Kind, Mark, NodeId, Profile, Repor
 use crate::outcome::Outcome;
 use crate::problem::Problem;
 use crate::protocol::{Line, Output, Request, Upload};
-use crate::rules::{Rules, Slots};
+use crate::rules::{Addresses, Rules, Slots};
 use crate::scheduler::Start;
 use crate::store::{Batch, Import, RequestId, RequestNumber, StoreEvent};
 use crate::time::{Anchor, Span, Timestamp};
@@ -100,6 +100,8 @@ pub enum ToWorkers {
         start: Box<Start>,
         spec: Box<JobSpec>,
         nonce: Option<Mark>,
+        /// The lists that must all allow the address of a call.
+        addresses: Vec<Addresses>,
     },
     Stop {
         mark: Mark,

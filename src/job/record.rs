@@ -275,6 +275,11 @@ pub struct Report {
     pub retry_after: Option<Span>,
     /// Whether a failure may spend an attempt.
     pub count: bool,
+    /// Whether the reply shows that the failure will pass, although its outcome is not retried by default.
+    #[serde(default)]
+    pub transient: bool,
+    /// Why the wait after it is not what the reply asked for.
+    pub note: Option<String>,
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
     pub output: StoredOutput,
@@ -288,6 +293,8 @@ impl Report {
             tail: Vec::new(),
             retry_after: None,
             count: true,
+            transient: false,
+            note: None,
             result: None,
             output: StoredOutput::Nothing,
         }

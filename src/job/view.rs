@@ -281,7 +281,7 @@ impl Job {
             // These messages are retryd's own, and name the program, the directory or a part of the URL.
             let is_revealing = matches!(
                 attempt.outcome,
-                Some(Outcome::Spawn | Outcome::Connect | Outcome::Tls | Outcome::Http(300..400))
+                Some(Outcome::Spawn | Outcome::Connect | Outcome::Tls | Outcome::Blocked | Outcome::Http(300..400))
             );
             attempt.message.take_if(|_| is_revealing && self.kind != Kind::Task);
         }

@@ -88,6 +88,8 @@ pub struct Failure<'a> {
     pub retry_after: Option<Span>,
     /// With `false`, the worker asks that the failure spend no attempt.
     pub count: bool,
+    /// Whether the reply shows that the failure will pass, although its outcome is not retried by default.
+    pub transient: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -129,9 +131,10 @@ impl Policy {
         if any(&self.stop_on, outcome) || rule.is_some_and(|rule| rule.stop) {
             return Verdict::GiveUp(Cause::StopOn);
         }
+        let by_default = failure.transient || outcome.is_retried_by_default();
         let retried = rule.is_some()
             || matches!(outcome, Outcome::Lost | Outcome::Interrupted)
-            || self.retry_on.as_ref().map_or(outcome.is_retried_by_default(), |patterns| any(patterns, outcome));
+            || self.retry_on.as_ref().map_or(by_default, |patterns| any(patterns, outcome));
         if !retried {
             return Verdict::GiveUp(Cause::NotRetried);
         }

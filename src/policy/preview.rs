@@ -91,6 +91,7 @@ impl Policy {
                 jitter_sample: side as f64,
                 retry_after: None,
                 count: true,
+                transient: false,
             });
             (at - now, note)
         });

@@ -26,6 +26,7 @@ fn judge(policy: &Policy, outcome: &str, output: &str, spent: u32, jitter_sample
         jitter_sample,
         retry_after: None,
         count: true,
+        transient: false,
     };
     policy.judge(&failure)
 }

@@ -1,5 +1,6 @@
 //! The checked settings that jobs run under: policies, queues, targets, templates and schedules.
 
+mod addresses;
 mod admit;
 mod limits;
 mod queue;
@@ -14,12 +15,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::backoff::Catalog;
-use crate::job::{DEFAULT, Hook, Kind, Profile};
+use crate::job::{DEFAULT, Hook, JobSpec, Kind, Profile};
 use crate::policy::{Policy, PolicySpec};
 use crate::problem::{Code, Problem};
 use crate::text::shorten;
 use crate::time::Span;
 
+pub use addresses::Addresses;
 pub use admit::Admitted;
 pub use limits::{Limits, Rate};
 pub use queue::{Nodes, Queue};
@@ -29,7 +31,7 @@ pub use template::{Failed, Template};
 pub use users::{Peer, Users};
 
 const HTTP_TIMEOUT: Span = Span::from_secs(30);
-const HTTP_WORKERS: u32 = 64;
+const HTTP_WORKERS: u32 = 4096;
 /// This bounds the processes when thousands of jobs with hooks fail at once, or runs pile up.
 const RESERVED_WORKERS: u32 = 64;
 
@@ -86,6 +88,12 @@ impl Slots {
             reserved_commands: if commands.is_some() { 0 } else { RESERVED_WORKERS.max(cpus) },
             reserved_http: if http.is_some() { 0 } else { RESERVED_WORKERS },
         }
+    }
+
+    /// Lowers the limit on calls to half of the descriptors that the daemon may have.
+    pub fn fitted_to(self, descriptors: u64) -> Self {
+        let http = u64::from(self.http).min(descriptors / 2).max(1) as u32;
+        Self { http, ..self }
     }
 
     /// How many workers there are for runs alone, and as many for hooks alone.
@@ -295,6 +303,12 @@ impl Rules {
 
     pub fn timeout(&self, profile: &Profile) -> Option<Span> {
         profile.timeout.or(self.queue(&profile.queue).timeout).or((profile.kind == Kind::Http).then_some(HTTP_TIMEOUT))
+    }
+
+    /// The lists that must all allow the address that a job's call dials.
+    pub fn addresses(&self, job: &JobSpec) -> Vec<Addresses> {
+        let of_queue = &self.queue(job.queue.as_deref().unwrap_or(DEFAULT)).addresses;
+        of_queue.iter().filter(|list| !list.is_any()).cloned().collect()
     }
 
     /// The template that is queued when a job fails.

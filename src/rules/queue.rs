@@ -1,6 +1,6 @@
 //! A queue's settings.
 
-use super::{Limits, Rate};
+use super::{Addresses, Limits, Rate};
 use crate::policy::{List, keys};
 use crate::problem::Problem;
 use crate::time::Span;
@@ -16,6 +16,8 @@ keys! {
         pub on_failure: String,
         /// Where its commands run, in place of the node that took each.
         pub nodes: Nodes,
+        /// Where its calls may go.
+        pub addresses: Addresses,
     }
 }
 

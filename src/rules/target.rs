@@ -1,5 +1,7 @@
 //! A target's settings.
 
+use std::path::PathBuf;
+
 use super::{Limits, Rate, Slots};
 use crate::job::{DEFAULT, HttpSpec};
 use crate::policy::keys;
@@ -7,6 +9,7 @@ use crate::problem::{Code, Problem};
 use crate::time::Span;
 
 const MAX_OUTAGE: Span = Span::from_secs(3 * 86_400);
+const CONCURRENCY: u32 = 32;
 
 keys! {
     pub struct TargetSpec {
@@ -14,6 +17,10 @@ keys! {
         pub rate: Rate,
         pub max_outage: Span,
         pub gate: bool,
+        pub ca_file: PathBuf,
+        pub cert_file: PathBuf,
+        pub key_file: PathBuf,
+        pub http2: bool,
     }
 }
 
@@ -42,7 +49,7 @@ impl Target {
             ));
         }
         let spec = own.clone().or(base.clone());
-        let concurrency = spec.concurrency.unwrap_or((slots.http / 2).max(1));
+        let concurrency = spec.concurrency.unwrap_or((slots.http / 2).clamp(1, CONCURRENCY));
         Ok(Self {
             limits: Limits { concurrency: Some(concurrency), rate: spec.rate }.check()?,
             max_outage: spec.max_outage.unwrap_or(MAX_OUTAGE),

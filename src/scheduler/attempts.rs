@@ -19,6 +19,7 @@ impl Scheduler {
         let shared = self.jobs.shared(id);
         let kind = shared.profile.kind;
         let timeout = self.rules.timeout(&shared.profile);
+        let is_last = shared.policy.max_attempts.is_some_and(|limit| self.jobs.table[id].spent >= limit - 1);
         let lease = lease.map(|duration| Lease {
             duration,
             until: now + duration,
@@ -34,7 +35,15 @@ impl Scheduler {
         };
         self.jobs.begin_attempt(id, grant, before, now);
         let late = now - before.next_event();
-        self.jobs.changes.push(Change::Started(Start { id, n: self.attempts(id), kind, grant, timeout, late }));
+        self.jobs.changes.push(Change::Started(Start {
+            id,
+            n: self.attempts(id),
+            kind,
+            grant,
+            timeout,
+            late,
+            is_last,
+        }));
     }
 
     /// Ends a job's running attempt. A report for a job that has none changes nothing.
@@ -73,7 +82,7 @@ impl Scheduler {
             ended_at: Some(self.anchor.wall(now)),
             outcome: Some(outcome),
             message: report.message,
-            note: retry.and_then(|retry| retry.note.clone()),
+            note: retry.and_then(|retry| retry.note.clone()).or(report.note),
             node: self.jobs.due.pools.name(run.grant.holder),
             result: report.result,
             truncated: false,
@@ -131,6 +140,7 @@ impl Scheduler {
             jitter_sample: self.rng.random(),
             retry_after: report.retry_after,
             count: report.count,
+            transient: report.transient,
         })
     }
 

@@ -81,12 +81,14 @@ pub struct Start {
     pub timeout: Option<Span>,
     /// How long the job had been due.
     pub late: Span,
+    /// Whether the policy's `max_attempts` allows none after this one.
+    pub is_last: bool,
 }
 
 impl Start {
     /// For an attempt that an earlier daemon began.
     pub fn left_running(id: JobId, n: u32, kind: Kind, grant: Grant) -> Self {
-        Self { id, n, kind, grant, timeout: None, late: Span::ZERO }
+        Self { id, n, kind, grant, timeout: None, late: Span::ZERO, is_last: false }
     }
 }
 

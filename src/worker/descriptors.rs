@@ -1,9 +1,11 @@
 //! Lets the daemon hold more connections than its limit on descriptors, without raising that limit
 //! for the commands that inherit it.
 
-use std::os::fd::OwnedFd;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{PoisonError, RwLock};
 
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Locked for writing while the limit is raised, and for reading while a command is started.
@@ -23,4 +25,19 @@ pub fn move_above_limit(fd: &OwnedFd) -> Option<OwnedFd> {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok()?;
     let moved = rustix::io::fcntl_dupfd_cloexec(fd, floor);
     setrlimit(Resource::Nofile, limit).ok().and(moved.ok())
+}
+
+/// Keeps the sockets of calls from taking the descriptors that commands, clients and the store need.
+/// They may use the lower half of the soft limit, then the room above it, and last one more quarter.
+pub(super) fn leave_room(socket: OwnedFd) -> io::Result<OwnedFd> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let number = socket.as_raw_fd() as u64;
+    if number < limit / 2 {
+        return Ok(socket);
+    }
+    match move_above_limit(&socket) {
+        Some(moved) => Ok(moved),
+        None if number < limit / 4 * 3 => Ok(socket),
+        None => Err(Errno::MFILE.into()),
+    }
 }

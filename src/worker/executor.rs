@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Assignment, CannotStart, Done, Leftovers, Pool, Setup, Stop, Work};
+use super::call::{Call, CallThread};
+use super::{Assignment, CannotStart, Done, Leftovers, OnDone, Pool, Setup, Stop, Work, lost};
 use crate::config::Config;
 use crate::engine::{Capacity, FromWorkers, ToWorkers};
-use crate::job::{JobId, Kind, Mark, Report};
+use crate::job::{JobId, JobSpec, Kind, Mark, Report};
 use crate::outcome::Outcome;
-use crate::rules::Slots;
+use crate::rules::{Addresses, Slots};
 use crate::scheduler::Start;
 use crate::time::{Instant, Span};
 use crate::wake::{Inbox, Waker};
@@ -24,23 +25,17 @@ enum Progress {
 
 struct Attempt {
     id: JobId,
-    kind: Kind,
     progress: Progress,
-}
-
-/// The workers of one kind. Commands and calls each have their own, so that neither delays the other.
-struct Workers {
-    pool: Pool,
-    /// How many threads are busy. This includes those of calls that were reported as interrupted.
-    in_use: u32,
-    stalled_until: Option<Instant>,
 }
 
 pub struct Executor {
     setup: Arc<Setup>,
     slots: Slots,
-    /// By kind.
-    workers: [Workers; 2],
+    commands: Pool,
+    running_commands: u32,
+    calls: CallThread,
+    /// For commands and for calls, so that a shortage for one does not delay the other.
+    stalled_until: [Option<Instant>; 2],
     attempts: BTreeMap<Mark, Attempt>,
     running: usize,
     done: Inbox<Done>,
@@ -55,14 +50,15 @@ pub struct Executor {
 impl Executor {
     pub fn new(setup: Setup, slots: Slots, waker: &Waker) -> Self {
         let done = waker.inbox();
-        let workers = [Kind::Command, Kind::Http].map(|kind| {
-            let sender = done.sender();
-            Workers { pool: Pool::new(kind, move |done| sender.send(done)), in_use: 0, stalled_until: None }
-        });
+        let sender = done.sender();
+        let on_done: OnDone = Arc::new(move |done| sender.send(done));
         Self {
             setup: Arc::new(setup),
             slots,
-            workers,
+            commands: Pool::new(Arc::clone(&on_done)),
+            running_commands: 0,
+            calls: CallThread::new(on_done),
+            stalled_until: [None; 2],
             attempts: BTreeMap::new(),
             running: 0,
             done,
@@ -81,8 +77,8 @@ impl Executor {
     pub fn handle(&mut self, message: ToWorkers, now: Instant) {
         match message {
             ToWorkers::Start { start, .. } if self.is_stopping => self.give_back(&start),
-            ToWorkers::Start { start, spec, nonce } => {
-                if let Err(CannotStart(cause)) = self.begin(*start, Assignment::Attempt { spec, nonce }) {
+            ToWorkers::Start { start, spec, nonce, addresses } => {
+                if let Err(CannotStart(cause)) = self.begin(*start, spec, nonce, addresses) {
                     self.refuse(&start, cause, now);
                 }
             }
@@ -104,23 +100,48 @@ impl Executor {
         }
     }
 
-    fn begin(&mut self, start: Start, assignment: Assignment) -> Result<(), CannotStart> {
-        let workers = &mut self.workers[start.kind as usize];
-        workers.pool.ensure_threads(workers.in_use + 1)?;
-        workers.in_use += 1;
-        self.running += 1;
+    fn begin(
+        &mut self,
+        start: Start,
+        mut spec: Box<JobSpec>,
+        nonce: Option<Mark>,
+        addresses: Vec<Addresses>,
+    ) -> Result<(), CannotStart> {
+        let Some((http, nonce)) = spec.http.take().zip(nonce) else {
+            return self.begin_command(start, Assignment::Attempt(spec));
+        };
         let stop = Arc::<Stop>::default();
-        let progress = Progress::Running(Arc::clone(&stop));
-        self.attempts.insert(start.grant.mark, Attempt { id: start.id, kind: start.kind, progress });
-        workers.pool.send(Work { start, assignment, stop, setup: Arc::clone(&self.setup) });
+        let call = Call { start, spec: http, target: spec.target, nonce, addresses, stop: Arc::clone(&stop) };
+        self.calls.send(call, Arc::clone(&self.setup))?;
+        self.track(&start, stop);
         Ok(())
+    }
+
+    fn begin_command(&mut self, start: Start, assignment: Assignment) -> Result<(), CannotStart> {
+        self.commands.ensure_threads(self.running_commands + 1)?;
+        self.running_commands += 1;
+        let stop = Arc::<Stop>::default();
+        self.track(&start, Arc::clone(&stop));
+        self.commands.send(Work { start, assignment, stop, setup: Arc::clone(&self.setup) });
+        Ok(())
+    }
+
+    fn track(&mut self, start: &Start, stop: Arc<Stop>) {
+        self.running += 1;
+        self.attempts.insert(start.grant.mark, Attempt { id: start.id, progress: Progress::Running(stop) });
     }
 
     /// Ends what these attempts left running when the last daemon died.
     pub fn reap(&mut self, left: Vec<Start>) -> Result<(), CannotStart> {
         let leftovers = Leftovers::read(&self.setup.host, |mark| left.iter().any(|start| start.grant.mark == mark));
         for start in left {
-            self.begin(start, Assignment::Reap(leftovers.leader(start.grant.mark)))?;
+            if start.kind == Kind::Http {
+                // A call's connection ended with that daemon.
+                self.track(&start, Arc::default());
+                self.end(start.grant.mark, Some(lost()));
+            } else {
+                self.begin_command(start, Assignment::Reap(leftovers.leader(start.grant.mark)))?;
+            }
         }
         Ok(())
     }
@@ -132,7 +153,7 @@ impl Executor {
     }
 
     fn give_back(&mut self, start: &Start) {
-        let attempt = Attempt { id: start.id, kind: start.kind, progress: Progress::Ended(None) };
+        let attempt = Attempt { id: start.id, progress: Progress::Ended(None) };
         self.attempts.insert(start.grant.mark, attempt);
         self.outbox.push(FromWorkers::Ended { id: start.id, mark: start.grant.mark, report: None });
     }
@@ -142,7 +163,7 @@ impl Executor {
             log::warn!("job {} could not start, which costs it no attempt; trying again in {STALL}: {cause}", start.id);
         }
         self.shortage = (cause, now + STALL);
-        self.workers[start.kind as usize].stalled_until = Some(now + STALL);
+        self.stalled_until[start.kind as usize] = Some(now + STALL);
     }
 
     fn end(&mut self, mark: Mark, report: Option<Report>) {
@@ -157,7 +178,9 @@ impl Executor {
     /// Takes in the results that the workers have sent.
     pub fn receive(&mut self, now: Instant) {
         for Done { start, result } in self.done.take() {
-            self.workers[start.kind as usize].in_use -= 1;
+            if start.kind != Kind::Http {
+                self.running_commands -= 1;
+            }
             if let Err(CannotStart(cause)) = &result {
                 self.stall(&start, cause.clone(), now);
             }
@@ -165,19 +188,11 @@ impl Executor {
         }
     }
 
-    /// A command is ended by its worker. A call is reported at once, since one that waits for DNS cannot be ended.
     pub fn interrupt_all(&mut self) {
-        let mut calls = Vec::new();
-        for (mark, attempt) in &self.attempts {
+        for attempt in self.attempts.values() {
             if let Progress::Running(stop) = &attempt.progress {
                 stop.ask(Outcome::Interrupted);
-                if attempt.kind == Kind::Http {
-                    calls.push(*mark);
-                }
             }
-        }
-        for mark in calls {
-            self.end(mark, Some(Report::new(Outcome::Interrupted)));
         }
     }
 
@@ -188,9 +203,9 @@ impl Executor {
     /// Takes the messages that have not yet been sent to the engine.
     pub fn take_messages(&mut self, now: Instant) -> Vec<FromWorkers> {
         let mut kinds = Vec::new();
-        for (kind, workers) in Kind::ALL.iter().zip(&mut self.workers) {
-            workers.stalled_until.take_if(|until| *until <= now);
-            if workers.stalled_until.is_some() {
+        for (kind, stalled_until) in Kind::ALL.iter().zip(&mut self.stalled_until) {
+            stalled_until.take_if(|until| *until <= now);
+            if stalled_until.is_some() {
                 kinds.push(*kind);
             }
         }
@@ -217,6 +232,6 @@ impl Executor {
     }
 
     pub fn next_wake(&self) -> Instant {
-        self.workers.iter().filter_map(|workers| workers.stalled_until).min().unwrap_or(Instant::NEVER)
+        self.stalled_until.into_iter().flatten().min().unwrap_or(Instant::NEVER)
     }
 }

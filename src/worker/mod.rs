@@ -17,12 +17,12 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::config::Config;
-use crate::job::{JobSpec, Kind, Mark, Report};
+use crate::job::{JobSpec, Report};
 use crate::outcome::Outcome;
 use crate::scheduler::Start;
 use command::PidFile;
 
-pub use call::HttpClient;
+pub use call::{BodySink, Call, HttpClient};
 pub use command::{Host, Leftovers, end_leftovers};
 pub use descriptors::move_above_limit;
 pub use executor::Executor;
@@ -63,10 +63,7 @@ impl Setup {
 }
 
 pub enum Assignment {
-    Attempt {
-        spec: Box<JobSpec>,
-        nonce: Option<Mark>,
-    },
+    Attempt(Box<JobSpec>),
     /// Ends what an attempt left running when the last daemon died.
     Reap(Option<GroupLeader>),
 }
@@ -85,9 +82,8 @@ pub struct Done {
 
 type OnDone = Arc<dyn Fn(Done) + Send + Sync>;
 
-/// The workers of one kind. Threads are made as they are needed, and then stay.
+/// The workers that run commands. Threads are made as they are needed, and then stay.
 pub struct Pool {
-    kind: Kind,
     inbox: Sender<Work>,
     work: Receiver<Work>,
     threads: u32,
@@ -95,9 +91,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(kind: Kind, on_done: impl Fn(Done) + Send + Sync + 'static) -> Self {
+    pub fn new(on_done: OnDone) -> Self {
         let (inbox, work) = crossbeam_channel::unbounded();
-        Self { kind, inbox, work, threads: 0, on_done: Arc::new(on_done) }
+        Self { inbox, work, threads: 0, on_done }
     }
 
     /// Queues an attempt. The channel needs no bound, since the scheduler grants no more than there are workers.
@@ -111,7 +107,7 @@ impl Pool {
         while self.threads < busy {
             let work = self.work.clone();
             let on_done = Arc::clone(&self.on_done);
-            std::thread::Builder::new().name(self.kind.to_string()).spawn(move || {
+            std::thread::Builder::new().name("command".to_owned()).spawn(move || {
                 let mut pid_file = PidFile::default();
                 for work in &work {
                     on_done(catch_panic(&work, |work| carry_out(work, &mut pid_file)));
@@ -125,35 +121,25 @@ impl Pool {
 
 fn carry_out(work: &Work, pid_file: &mut PidFile) -> Result<Report, CannotStart> {
     match &work.assignment {
-        Assignment::Reap(leader) => {
-            Ok(command::reap(work, *leader, Report::saying(Outcome::Lost, "the daemon died during this attempt")))
-        }
-        Assignment::Attempt { spec, nonce } => match (&spec.http, nonce) {
-            (Some(http), Some(nonce)) => {
-                work.setup.http_client.call(http, *nonce, work.start.timeout, &work.stop).and_then(check_descriptors)
-            }
-            _ => command::run(work, spec, pid_file),
-        },
+        Assignment::Reap(leader) => Ok(command::reap(work, *leader, lost())),
+        Assignment::Attempt(spec) => command::run(work, spec, pid_file),
     }
 }
 
-/// When descriptors run out, the C library reports a host as unknown. This turns such a report into an error, so that
-/// the attempt is taken back. That is safe, since nothing was sent.
-fn check_descriptors(report: Report) -> Result<Report, CannotStart> {
-    if report.message.as_ref().is_some_and(|message| message.starts_with("failed to lookup address")) {
-        // Checks for four free descriptors: the two that the call held, and two for the look-up.
-        drop((std::io::pipe()?, std::io::pipe()?));
-    }
-    Ok(report)
+fn lost() -> Report {
+    Report::saying(Outcome::Lost, "the daemon died during this attempt")
 }
 
-/// A panic is retryd's own bug, so it costs the job no attempt, and leaves nothing running.
+/// A panic is retryd's own bug, so it costs the job no attempt.
+fn panicked() -> Report {
+    let report = Report::saying(Outcome::Interrupted, "retryd's worker panicked, which is a bug");
+    Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }
+}
+
+/// A panic leaves nothing running.
 fn catch_panic(work: &Work, carry_out: impl FnOnce(&Work) -> Result<Report, CannotStart>) -> Done {
-    let result = catch_unwind(AssertUnwindSafe(|| carry_out(work))).unwrap_or_else(|_| {
-        let report = Report::saying(Outcome::Interrupted, "retryd's worker panicked, which is a bug");
-        Ok(command::reap(work, None, Report { retry_after: Some(crate::time::Span::from_secs(1)), ..report }))
-    });
-    Done { start: work.start, result }
+    let result = catch_unwind(AssertUnwindSafe(|| carry_out(work)));
+    Done { start: work.start, result: result.unwrap_or_else(|_| Ok(command::reap(work, None, panicked()))) }
 }
 
 #[cfg(test)]
@@ -164,7 +150,7 @@ mod tests {
     use super::*;
     use crate::backoff::Backoffs;
     use crate::config::Config;
-    use crate::job::{Grant, JobId};
+    use crate::job::{Grant, JobId, Kind, Mark};
     use crate::store::Logs;
     use crate::time::{Instant, Span, Timestamp};
 
@@ -183,7 +169,7 @@ mod tests {
             cancelled: false,
             holder: None,
         };
-        let start = Start { id: JobId(1), n: 1, kind: Kind::Command, grant, timeout: None, late: Span::ZERO };
+        let start = Start::left_running(JobId(1), 1, Kind::Command, grant);
         let work = Work { start, assignment: Assignment::Reap(None), stop: Arc::default(), setup };
         let mut command = Command::new("sh");
         command.args(["-c", "echo; read -r _"]).env(MARK_VARIABLE, mark.to_string());

@@ -5,11 +5,15 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::Notify;
 
 use crate::outcome::Outcome;
 
 #[derive(Default)]
-pub struct Stop(Mutex<Inner>);
+pub struct Stop {
+    inner: Mutex<Inner>,
+    notify: Notify,
+}
 
 #[derive(Default)]
 struct Inner {
@@ -19,13 +23,14 @@ struct Inner {
 
 impl Stop {
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Asks the attempt to end with `outcome`. If this is called again, the first outcome is kept.
     pub fn ask(&self, outcome: Outcome) {
         let mut inner = self.lock();
         inner.asked.get_or_insert(outcome);
+        self.notify.notify_one();
         if let Some(stop_fd) = &inner.stop_fd {
             // The write fails only if the counter would overflow, and then the descriptor is already readable.
             let _ = rustix::io::write(stop_fd, &1_u64.to_ne_bytes());
@@ -34,6 +39,16 @@ impl Stop {
 
     pub fn asked(&self) -> Option<Outcome> {
         self.lock().asked.clone()
+    }
+
+    /// Waits until the attempt is asked to end. Only one task may wait.
+    pub(super) async fn wait(&self) -> Outcome {
+        loop {
+            if let Some(outcome) = self.asked() {
+                return outcome;
+            }
+            self.notify.notified().await;
+        }
     }
 
     /// A descriptor that any later [`ask`](Self::ask) makes readable.

@@ -17,13 +17,15 @@ use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::job::{JobSpec, Mark, Report, State, StoredOutput, Stream};
+use crate::job::{JobSpec, Mark, Report, State, Stream};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, FinalStates, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
-use crate::worker::{CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, run_process};
+use crate::worker::{
+    BodySink, Call, CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, run_process,
+};
 use output::Stdout;
 use replay::{Feed, Replay};
 use signals::Signals;
@@ -194,12 +196,13 @@ impl Runner {
         let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
         let mut streams = Streams { replay: &self.replay, feed: None, stdout };
         let (report, exited) = match &self.spec.http {
-            Some(http) => (self.signals.at_once(|| self.http_client.call(http, *KEY, start.timeout, &stop))?, None),
+            Some(http) => {
+                let spec = http.clone();
+                let call = Call { start: *start, spec, target: None, nonce: *KEY, addresses: Vec::new(), stop };
+                (self.signals.at_once(|| self.http_client.call_blocking(&call, &mut streams))?, None)
+            }
             None => self.command(start, &stop, &mut streams)?,
         };
-        if let StoredOutput::Inline(reply) = &report.output {
-            self.signals.at_once(|| streams.stdout.write(&reply.0));
-        }
         let outcome = report.outcome.clone();
         Ok((report, Ended { outcome, exited, streams }))
     }
@@ -232,7 +235,10 @@ impl Runner {
         let Ended { outcome, exited, streams } = ended;
         let pipes = exited.map(Exited::release).unwrap_or_default();
         if retries {
-            self.signals.at_once(|| streams.stdout.divert());
+            // The start of a download that broke off tells a reader nothing.
+            if self.spec.http.is_none() || matches!(outcome, Outcome::Http(_)) {
+                self.signals.at_once(|| streams.stdout.divert());
+            }
             output::pass_on(pipes, false);
             return Ok(());
         }
@@ -345,6 +351,12 @@ struct Streams<'a> {
     replay: &'a Replay,
     feed: Option<Feed>,
     stdout: Stdout,
+}
+
+impl BodySink for Streams<'_> {
+    async fn write(&mut self, bytes: &[u8]) -> bool {
+        self.stdout.write(bytes)
+    }
 }
 
 impl Watcher for Streams<'_> {

@@ -34,8 +34,10 @@ fn check_headers(http: &HttpSpec) -> Result<(), Problem> {
 /// passes if any of its patterns can match, so that one list can be given to commands and calls.
 fn check_outcomes(keys: &PolicySpec, kind: Kind) -> Result<(), Problem> {
     let (noun, impossible, example) = match kind {
-        Kind::Command => ("a command", &[Class::Http, Class::Connect, Class::Tls, Class::Error], "exit:75"),
-        Kind::Http => ("a call", &[Class::Exit, Class::Signal, Class::Spawn, Class::Error], "http:503"),
+        Kind::Command => {
+            ("a command", &[Class::Http, Class::Connect, Class::Tls, Class::Blocked, Class::Error][..], "exit:75")
+        }
+        Kind::Http => ("a call", &[Class::Exit, Class::Signal, Class::Spawn, Class::Error][..], "http:503"),
         // A worker may report any outcome.
         Kind::Task => return Ok(()),
     };

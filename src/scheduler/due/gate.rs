@@ -38,7 +38,9 @@ impl HealthSignal {
     pub fn of(kind: Kind, outcome: &Outcome, is_retried: bool, retry_after: Option<Span>) -> Self {
         let counts = match outcome {
             Outcome::Ok => return Self::Success,
-            Outcome::Lost | Outcome::Interrupted | Outcome::Cancelled | Outcome::Spawn => return Self::Unknown,
+            Outcome::Lost | Outcome::Interrupted | Outcome::Cancelled | Outcome::Spawn | Outcome::Blocked => {
+                return Self::Unknown;
+            }
             Outcome::Connect | Outcome::Timeout | Outcome::Http(429 | 502..=504) if kind == Kind::Http => true,
             _ => kind != Kind::Http && is_retried,
         };

@@ -1,112 +1,147 @@
 //! Makes an HTTP call once.
 
+mod connection;
+mod connector;
+mod dial;
+mod failure;
+mod pools;
+mod recorder;
 mod reply;
 mod request;
-mod wire;
+mod resolver;
+mod retry_after;
+mod thread;
+mod tls;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::pin::pin;
+use std::sync::Arc;
 
-use http::Uri;
-use rustls_native_certs::ErrorKind;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, ProxyProtocol};
+use bytes::Bytes;
+use http::Response;
+use http_body_util::Full;
+use hyper::body::Incoming;
 
 use super::{CannotStart, Stop};
-use crate::config::{Config, Http};
+use crate::config::Config;
 use crate::job::{HttpSpec, Mark, Report};
 use crate::outcome::Outcome;
+use crate::rules::Addresses;
+use crate::scheduler::Start;
 use crate::time::Span;
+use pools::Pools;
 use request::Signer;
 
-/// Many servers close a connection that has been idle for 5 s, and a call that meets that fails.
-const IDLE: Duration = Duration::from_secs(4);
+pub(super) use thread::CallThread;
+
+/// How often one attempt sends a request again that the server has not taken.
+const MAX_RESENDS: u32 = 3;
+
+/// One attempt of an `http` job.
+pub struct Call {
+    pub start: Start,
+    pub spec: HttpSpec,
+    /// The target that the job names, if it names one.
+    pub target: Option<String>,
+    /// The same for all of a job's attempts.
+    pub nonce: Mark,
+    /// The lists that must all allow the address that is dialled.
+    pub addresses: Vec<Addresses>,
+    pub stop: Arc<Stop>,
+}
+
+impl Call {
+    /// Waits until the call is stopped or has run out of time.
+    async fn interruption(&self) -> Report {
+        let Some(timeout) = self.start.timeout else { return Report::new(self.stop.wait().await) };
+        match tokio::time::timeout(timeout.into(), self.stop.wait()).await {
+            Ok(outcome) => Report::new(outcome),
+            Err(_) => Report::saying(Outcome::Timeout, format!("no whole reply within {timeout}")),
+        }
+    }
+}
+
+/// Takes a reply as it arrives.
+pub trait BodySink {
+    /// Takes the status line and the headers, as they may be shown.
+    fn head(&mut self, _text: Vec<u8>) {}
+
+    /// Takes the next part of the body, and returns whether it wants more.
+    fn write(&mut self, bytes: &[u8]) -> impl Future<Output = bool>;
+
+    /// Hears that the body has broken off.
+    fn broke_off(&mut self) {}
+}
 
 pub struct HttpClient {
-    settings: Http,
+    pools: Pools,
     signers: BTreeMap<String, Signer>,
-    workers: usize,
-    /// One agent without TLS and one with it. Each is made on first use, since reading the system's root certificates
-    /// is slow.
-    agents: [Mutex<Option<Agent>>; 2],
+    max_retry_after: Span,
 }
 
 impl HttpClient {
     pub fn new(config: &Config) -> Self {
         Self {
-            settings: config.http.clone(),
+            pools: Pools::new(config.http.clone()),
             signers: config.signing.iter().map(|(name, signing)| (name.clone(), Signer::new(signing))).collect(),
-            workers: config.rules.slots.http as usize,
-            agents: Default::default(),
+            max_retry_after: config.http.max_retry_after,
         }
     }
 
-    /// `nonce` is the same for all of a job's attempts.
-    pub fn call(
-        &self,
-        spec: &HttpSpec,
-        nonce: Mark,
-        timeout: Option<Span>,
-        stop: &Stop,
-    ) -> Result<Report, CannotStart> {
-        let stop_fd = stop.stop_fd()?;
-        if let Some(outcome) = stop.asked() {
-            return Ok(Report::new(outcome));
+    /// Makes the call on this thread, and keeps no connection.
+    pub fn call_blocking(&self, call: &Call, sink: &mut impl BodySink) -> Result<Report, CannotStart> {
+        thread::runtime()?.block_on(self.call(call, sink))
+    }
+
+    async fn call(&self, call: &Call, sink: &mut impl BodySink) -> Result<Report, CannotStart> {
+        let mut interruption = pin!(call.interruption());
+        let (head, body) = tokio::select! {
+            biased;
+            report = &mut interruption => return Ok(report),
+            sent = self.send(call) => match sent? {
+                Ok(reply) => reply.into_parts(),
+                Err(report) => return Ok(report),
+            },
+        };
+
+        let shown = reply::shown(&head);
+        let mut excerpt = (!head.status.is_success()).then(|| shown.clone());
+        sink.head(shown);
+        let read = tokio::select! {
+            biased;
+            report = &mut interruption => Err(report),
+            read = reply::read_body(body, sink, excerpt.as_mut()) => read,
+        };
+        if read.is_err() {
+            sink.broke_off();
         }
-        let request = match request::build(spec, nonce, &self.signers) {
-            Ok(request) => request,
-            Err(cause) => return Ok(Report::saying(Outcome::Spawn, cause)),
-        };
-        let agent = self.agent(request.uri())?;
-        let failure = |error| match stop.asked() {
-            Some(outcome) => Ok(Report::new(outcome)),
-            None => reply::failure(error, timeout),
-        };
-        wire::within(timeout.map(Into::into), stop_fd, || {
-            let sent = match (&spec.body, request.method().as_str()) {
-                (Some(body), _) => agent.run(request.map(|()| body.0.0.as_slice())),
-                (None, "POST" | "PUT" | "PATCH" | "QUERY") => agent.run(request.map(|()| &b""[..])),
-                (None, _) => agent.run(request),
+        // A 2xx needs its body. Any other status is the outcome, whatever becomes of the body.
+        let Some(tail) = excerpt else { return Ok(read.err().unwrap_or_else(|| Report::new(Outcome::Ok))) };
+        let repeats_key = call.start.n > 1 && call.spec.header("idempotency-key").is_none();
+        Ok(Report { tail, ..reply::refusal(&head, repeats_key, self.max_retry_after) })
+    }
+
+    /// Gives the reply once its head has come, or the report of why none came.
+    async fn send(&self, call: &Call) -> Result<Result<Response<Incoming>, Report>, CannotStart> {
+        let mut resends = 0;
+        loop {
+            let is_safe;
+            let sending = match request::build(&call.spec, call.nonce, &self.signers) {
+                Ok(request) => {
+                    is_safe = request.method().is_safe();
+                    // A server may close a used connection just as a request arrives, and it cannot always be told
+                    // whether it took the request. That risk is not run where neither a resend nor a retry may follow.
+                    let is_single_use = resends > 0 || (call.start.is_last && !is_safe);
+                    let body = call.spec.body.as_ref().map(|body| Bytes::copy_from_slice(&body.0.0));
+                    self.pools.send(request.map(|()| Full::new(body.unwrap_or_default())), call, is_single_use)?
+                }
+                Err(cause) => return Ok(Err(Report::saying(Outcome::Spawn, cause))),
             };
-            sent.map_or_else(failure, |reply| Ok(reply::read(reply, self.settings.max_retry_after, failure)))
-        })
-    }
-
-    fn agent(&self, uri: &Uri) -> Result<Agent, CannotStart> {
-        let needs_tls = uri.scheme_str() == Some("https")
-            || self.settings.proxy.as_ref().is_some_and(|proxy| proxy.protocol() == ProxyProtocol::Https);
-        let mut agent = self.agents[usize::from(needs_tls)].lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(agent) = &*agent {
-            return Ok(agent.clone());
-        }
-        let config = Agent::config_builder()
-            .tls_config(if needs_tls { self.tls()? } else { TlsConfig::default() })
-            .proxy(self.settings.proxy.clone())
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .allow_non_standard_methods(true)
-            .max_idle_age(IDLE)
-            .max_idle_connections(self.workers)
-            .max_idle_connections_per_host(self.workers)
-            .user_agent(concat!("retryd/", env!("CARGO_PKG_VERSION")));
-        Ok(agent.insert(wire::agent(config.build(), self.workers)).clone())
-    }
-
-    fn tls(&self) -> Result<TlsConfig, CannotStart> {
-        let system = rustls_native_certs::load_native_certs();
-        for error in &system.errors {
-            if matches!(&error.kind, ErrorKind::Io { inner, .. } if CannotStart::is_shortage(inner)) {
-                return Err(CannotStart(error.to_string()));
+            match sending.await {
+                Ok(reply) => return Ok(Ok(reply)),
+                Err(error) if resends < MAX_RESENDS && failure::allows_resend(&error, is_safe) => resends += 1,
+                Err(error) => return failure::shortage(&error).map_or_else(|| Ok(Err(failure::report(&error))), Err),
             }
         }
-        let roots = system.certs.iter().chain(&self.settings.authorities);
-        let roots: Vec<_> = roots.map(|root| Certificate::from_der(root).to_owned()).collect();
-        #[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        Ok(TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&roots))
-            .unversioned_rustls_crypto_provider(provider)
-            .build())
     }
 }

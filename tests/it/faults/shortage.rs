@@ -129,9 +129,9 @@ fn with_no_pids_jobs_wait() {
     let web = Web::new(|_| Reply::new(200));
     let daemon = serve_unprivileged(&site);
     let mut link = site.link();
-    let jobs = [once(json!({"command": ["true"]})), call(format!("http://localhost:{}/", web.address.port()))];
-    // First no worker can be started. Then there are workers, but they can start nothing.
-    for _ in 0..2 {
+    // First no worker can be started. Then there are workers, but they can start nothing, and look no new name up.
+    for host in ["localhost", "127.1"] {
+        let jobs = [once(json!({"command": ["true"]})), call(format!("http://{host}:{}/", web.address.port()))];
         assert_held_then_run(&daemon, &mut link, Resource::Nproc, &jobs);
     }
     logged(&site, "which costs it no attempt");

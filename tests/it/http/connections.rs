@@ -1,13 +1,16 @@
 //! Kept-alive connections, proxies, and calls that hang.
 
+use std::collections::BTreeSet;
 use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
+use rustix::net::sockopt::set_socket_linger;
 use serde_json::json;
 
 use super::{assert_ended, attempt, once};
-use crate::support::{Call, PATIENCE, Reply, Site, Web, outcomes};
+use crate::support::{Call, PATIENCE, Reply, Site, Web, outcomes, until};
 
 /// Never answers. It tells `true` when a request has come, and `false` when its caller has hung up.
 fn silent() -> (Web, mpsc::Receiver<bool>) {
@@ -55,6 +58,61 @@ fn a_connection_that_the_server_has_closed_costs_no_attempt() {
         let mut stream = idle.recv_timeout(PATIENCE).unwrap();
         stream.write_all(&farewell).unwrap();
         stream.shutdown(Shutdown::Both).unwrap();
+    }
+}
+
+/// Answers one request on each connection, and then closes it without having said that it would.
+fn closing() -> (Web, mpsc::Receiver<Call>) {
+    let web = Web::down();
+    let (tell, heard) = mpsc::channel();
+    web.start_raw(move |stream, connection| {
+        if let Some(call) = Call::read(&mut BufReader::new(&stream), connection) {
+            tell.send(call).unwrap();
+            drop((&stream).write_all(&Reply::new(200).bytes()));
+        }
+    });
+    (web, heard)
+}
+
+#[test]
+fn calls_with_one_attempt_all_arrive_once_at_a_server_that_closes_unannounced() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    for method in ["POST", "GET"] {
+        let (web, heard) = closing();
+        let job =
+            |n| json!({"http": {"url": web.url(&format!("/{n}")), "method": method}, "retry": {"max_attempts": 1}});
+        for id in link.submit_all((0..1000).map(job)) {
+            let job = link.wait(id);
+            assert_eq!(outcomes(&job), ["ok"], "{job}");
+        }
+        let paths: Vec<_> = heard.try_iter().map(|call| call.path).collect();
+        assert_eq!((paths.len(), BTreeSet::from_iter(&paths).len()), (1000, 1000));
+    }
+}
+
+#[test]
+fn a_post_that_was_heard_on_a_used_connection_is_not_sent_again_within_its_attempt() {
+    let site = Site::new("");
+    let web = Web::down();
+    let (tell, heard) = mpsc::channel();
+    web.start_raw(move |stream, connection| {
+        let mut reader = BufReader::new(&stream);
+        while let Some(call) = Call::read(&mut reader, connection) {
+            tell.send(call.path.clone()).unwrap();
+            match &*call.path {
+                "/close" => return,
+                "/reset" => return set_socket_linger(&stream, Some(Duration::ZERO)).unwrap(),
+                _ => (&stream).write_all(&Reply::new(200).bytes()).unwrap(),
+            }
+        }
+    });
+    let _daemon = site.serve();
+    for (path, outcome) in [("/warm", "ok"), ("/close", "connect"), ("/warm", "ok"), ("/reset", "connect")] {
+        let job = json!({"http": {"url": web.url(path), "body": "x"}, "retry": {"stop_on": "connect"}});
+        assert_eq!(attempt(&site, job)["outcome"], outcome);
+        assert_eq!(heard.try_iter().collect::<Vec<_>>(), [path]);
     }
 }
 
@@ -159,4 +217,25 @@ fn commands_and_calls_never_hold_each_other_up() {
     assert_eq!(attempt(&site, once(&quick.url("/")))["outcome"], "ok");
     link.ok(json!({"request": "cancel", "ids": [command]}));
     assert_eq!(outcomes(&link.wait(command)), ["cancelled"]);
+}
+
+#[test]
+fn once_its_connections_have_aged_out_the_thread_for_calls_sleeps() {
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(200));
+    let daemon = site.serve();
+    assert_eq!(attempt(&site, once(&web.url("/")))["outcome"], "ok");
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
+    let mut statuses = tasks.map(|task| task.unwrap().path().join("status"));
+    let read = |path: &std::path::Path| std::fs::read_to_string(path).unwrap_or_default();
+    let status = statuses.find(|path| read(path).starts_with("Name:\thttp\n")).unwrap();
+    let switches = || read(&status).lines().find(|line| line.starts_with("voluntary_ctxt")).unwrap().to_owned();
+    let mut last_change = (switches(), Instant::now());
+    // This is longer than the pool's timer, which is the only one that repeats.
+    until("it has slept for 5 s", || {
+        if switches() != last_change.0 {
+            last_change = (switches(), Instant::now());
+        }
+        last_change.1.elapsed() > Duration::from_secs(5)
+    });
 }

@@ -1,8 +1,13 @@
 //! HTTP calls, against servers on loopback.
 
+mod addresses;
 mod connections;
+mod http2;
+mod in_flight;
+mod names;
 mod replies;
 mod requests;
+mod run;
 mod secrets;
 mod signing;
 mod tls;

@@ -144,3 +144,61 @@ fn the_timeout_spans_the_whole_call() {
         assert_ended(&site.wait(id)["attempts"][0], "timeout", "within 300ms");
     }
 }
+
+#[test]
+fn a_folded_header_or_very_many_do_not_fail_a_reply() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let many: String = (0..130).map(|n| format!("X-{n}: a\r\n")).collect();
+    for headers in ["X-Long: a\r\n b\r\n".to_owned(), "X-Spaced : a\r\n".to_owned(), many] {
+        let reply = format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: 0\r\n\r\n");
+        let web = raw(move |stream| drop(stream.write_all(reply.as_bytes())));
+        assert_eq!(attempt(&site, once(&web.url("/")))["outcome"], "ok", "{headers}");
+    }
+}
+
+#[test]
+fn a_403_is_retried_if_it_says_when() {
+    let site = Site::new("");
+    let web = Web::new(|_| Reply::new(403).header("Retry-After", "0"));
+    let _daemon = site.serve();
+    let id = site.submit(&["--url", &web.url("/"), "--sleep", "0", "--max-attempts", "2"]);
+    assert_eq!(outcomes(&site.wait(id)), ["http:403", "http:403"]);
+}
+
+#[test]
+fn a_409_is_retried_if_it_may_be_about_our_own_earlier_request() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let outcomes_with = |statuses: &'static [u16], headers| {
+        let web = Web::down();
+        let statuses = std::sync::Mutex::new(statuses.iter());
+        web.start_raw(move |stream, connection| {
+            let mut stream = BufReader::new(stream);
+            while Call::read(&mut stream, connection).is_some() {
+                // A status of 0 stands for no reply.
+                if let Some(status @ 1..) = statuses.lock().unwrap().next() {
+                    drop(stream.get_mut().write_all(&Reply::new(*status).bytes()));
+                }
+            }
+        });
+        let http = json!({"url": web.url("/"), "body": "x", "headers": headers});
+        let id = site.link().submit(json!({"http": http, "timeout": "2s", "retry": {"sleep": 0}}));
+        outcomes(&site.wait(id)).join(" ")
+    };
+    assert_eq!(outcomes_with(&[0, 409, 409, 200], json!({})), "timeout http:409 http:409 ok");
+    assert_eq!(outcomes_with(&[409], json!({})), "http:409");
+    assert_eq!(outcomes_with(&[504, 409], json!({"Idempotency-Key": "mine"})), "http:504 http:409");
+}
+
+#[test]
+fn the_svix_policy_retries_every_status_but_410() {
+    let site = Site::new(include_str!("../../../config/retryd.toml"));
+    let web = Web::new(|call| Reply::new(call.path[1..].parse().unwrap()));
+    let _daemon = site.serve();
+    for (path, attempts, cause) in [("/404", 2, "max_attempts"), ("/410", 1, "stop_on")] {
+        let id = site.submit(&["--url", &web.url(path), "--policy", "svix", "--sleep", "0", "--max-attempts", "2"]);
+        let job = site.wait(id);
+        assert_eq!((outcomes(&job).len(), job["cause"].as_str()), (attempts, Some(cause)));
+    }
+}

@@ -5,12 +5,41 @@ use std::net::TcpStream;
 use std::sync::{Arc, mpsc};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::{HandshakeKind, ServerConfig, ServerConnection, StreamOwned};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::{HandshakeKind, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 use serde_json::json;
 
 use super::{assert_ended, attempt, once};
 use crate::support::{Call, Reply, Site, Web, outcomes};
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "it is the provider that the crate is built with")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn server_config(
+    own: &CertificateDer<'static>,
+    key: &KeyPair,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> ServerConfig {
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    builder.with_client_cert_verifier(clients).with_single_cert(vec![own.clone()], key).unwrap()
+}
+
+/// As `openssl req -x509` makes it: signed by itself, and marked as an authority.
+fn self_signed(common_name: &str, names: &[&str], last_year: i32) -> Secure {
+    let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let key = KeyPair::generate().unwrap();
+    let own = params.self_signed(&key).unwrap();
+    Secure::serving(server_config(own.der(), &key, WebPkiClientVerifier::no_client_auth()), own.pem())
+}
 
 struct Secure {
     web: Web,
@@ -28,14 +57,11 @@ impl Secure {
         let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let leaf = CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-        #[allow(deprecated, reason = "it is the provider that the crate is built with")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![leaf.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into());
-        let config = Arc::new(config.unwrap());
+        Self::serving(server_config(leaf.der(), &key, WebPkiClientVerifier::no_client_auth()), authority.pem())
+    }
+
+    fn serving(config: ServerConfig, authority: String) -> Self {
+        let config = Arc::new(config);
         let web = Web::down();
         let (tell, calls) = mpsc::channel();
         web.start_raw(move |stream, connection| {
@@ -47,7 +73,7 @@ impl Secure {
                 drop(stream.get_mut().write_all(&Reply::new(200).header("Connection", fate).bytes()));
             }
         });
-        Self { web, authority: authority.pem(), calls }
+        Self { web, authority, calls }
     }
 
     fn url(&self, path: &str) -> String {
@@ -159,4 +185,49 @@ fn https_goes_through_a_proxy_in_a_tunnel() {
     let tunnel = asked.try_recv().unwrap();
     assert_eq!((&*tunnel.method, tunnel.path), ("CONNECT", format!("localhost:{}", behind.port())));
     assert_eq!(server.calls.try_recv().unwrap().0.path, "/inside");
+}
+
+#[test]
+fn a_servers_own_certificate_in_ca_file_is_trusted_for_its_names() {
+    let cases = [
+        (self_signed("localhost", &[], 2099), "ok", ""),
+        (self_signed("other", &["localhost"], 2099), "ok", ""),
+        (self_signed("other", &[], 2099), "tls", "not valid for name"),
+        (self_signed("localhost", &["other"], 2099), "tls", "not valid for name"),
+        (self_signed("localhost", &[], 2001), "tls", "expired"),
+    ];
+    let site = Site::new("[http]\nca_file = 'ca.pem'");
+    site.write("ca.pem", cases.iter().map(|(server, ..)| server.authority.as_str()).collect::<String>());
+    let _daemon = site.serve();
+    for (server, outcome, message) in &cases {
+        assert_ended(&attempt(&site, once(&server.url("/"))), outcome, message);
+    }
+    assert_ended(&attempt(&site, once(&self_signed("localhost", &[], 2099).url("/"))), "tls", "ca_file");
+}
+
+#[test]
+fn a_target_has_its_own_authority_and_client_certificate() {
+    let client = rcgen::generate_simple_self_signed(["client".to_owned()]).unwrap();
+    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let mut clients = RootCertStore::empty();
+    clients.add(client.cert.der().clone()).unwrap();
+    let clients = WebPkiClientVerifier::builder_with_provider(clients.into(), provider()).build().unwrap();
+    let server = Secure::serving(server_config(own.cert.der(), &own.signing_key, clients), own.cert.pem());
+    let site = Site::new(&format!(
+        "[target.'LocalHost:{}']\nca_file = 'ca.pem'\ncert_file = 'client.pem'\nkey_file = 'client.key'\n\
+         [target.anonymous]\nca_file = 'ca.pem'\n[target.wary]\nhttp2 = false",
+        server.web.address.port()
+    ));
+    site.write("ca.pem", &server.authority);
+    site.write("client.pem", client.cert.pem());
+    site.write("client.key", own.signing_key.serialize_pem());
+    assert!(site.run(&["check"]).stderr.contains("does not belong"));
+    site.write("client.key", client.signing_key.serialize_pem());
+    let _daemon = site.serve();
+    let cases = [("unlisted", "ok", ""), ("anonymous", "tls", "cert_file"), ("wary", "tls", "not trusted")];
+    for (target, outcome, message) in cases {
+        let mut job = once(&server.url("/"));
+        job["target"] = target.into();
+        assert_ended(&attempt(&site, job), outcome, message);
+    }
 }

@@ -38,9 +38,25 @@ fn retry_after_is_a_floor_under_the_policys_wait() {
         let late = after_429(&site, &date, retry).1 - asked.as_millis() as i64;
         assert!((-5..HOUR).contains(&late), "{late} ms");
     }
-    for short_or_garbage in ["5", "0", "soon", "-7200", "7200 seconds", "", "Thu, 01 Jan 1970 00:00:00 GMT"] {
+    for short_or_garbage in ["5", "0", "soon", "-7200", "", "Thu, 01 Jan 1970 00:00:00 GMT"] {
         assert_eq!(wait(short_or_garbage, &fixed), HOUR, "{short_or_garbage}");
     }
+}
+
+#[test]
+fn retry_after_may_have_a_unit() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let (ended, next) = after_429(&site, "30s", &json!({"sleep": "20s"}));
+    assert_eq!(next - ended, 30_000);
+}
+
+#[test]
+fn a_retry_after_that_cannot_be_read_is_noted() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    after_429(&site, "soon", &json!({"sleep": "1h"}));
+    assert!(site.run(&["show", "1"]).ok().contains("Retry-After 'soon' is not"));
 }
 
 #[test]

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, Site, until, until_some};
+use crate::support::{PATIENCE, Ran, Site, until, until_some};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
@@ -16,7 +16,6 @@ pub const ESCAPE: &str = "\u{e00c}";
 
 pub struct Browser {
     driver: Child,
-    agent: ureq::Agent,
     session: String,
 }
 
@@ -25,9 +24,7 @@ impl Browser {
         let mut command = site.program("chromedriver");
         command.arg("--port=0").env("TMPDIR", site.root()).process_group(0).stdin(Stdio::null()).stderr(Stdio::null());
         let driver = command.stdout(File::create(site.path("driver")).unwrap()).spawn().expect("chromedriver on PATH");
-        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = config.timeout_global(Some(3 * PATIENCE)).build().into();
-        let mut browser = Self { driver, agent, session: String::new() };
+        let mut browser = Self { driver, session: String::new() };
         browser.session = until_some("chromedriver listens", || {
             let said = site.read("driver");
             let (port, _) = said.split_once("successfully on port ")?.1.split_once('.')?;
@@ -52,11 +49,17 @@ impl Browser {
         browser
     }
 
+    fn curl(&self, path: &str) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args(["-qsS", "--fail-with-body", "--noproxy", "*", "--max-time", &(3 * PATIENCE).as_secs().to_string()]);
+        curl.arg(format!("{}{path}", self.session));
+        curl
+    }
+
     #[track_caller]
     fn call(&self, path: &str, body: Value) -> Value {
-        let mut response = self.agent.post(format!("{}{path}", self.session)).send(body.to_string()).unwrap();
-        let mut reply: Value = serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
-        assert!(response.status().is_success(), "{path}: {reply}");
+        let mut curl = self.curl(path);
+        let mut reply = Ran::of(curl.args(["--json", "@-"]), body.to_string().as_bytes()).json();
         reply["value"].take()
     }
 
@@ -137,7 +140,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        drop(self.agent.delete(&self.session).call());
+        drop(self.curl("").args(["-X", "DELETE"]).output());
         let _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
         drop(self.driver.wait());
     }

@@ -15,7 +15,7 @@ const CAUSES = {
   not_retried: "not retried by its policy",
   after: "a job ahead of it did not succeed",
 };
-const FAILURES = ["exit", "signal", "timeout", "connect", "tls", "error", "http", "spawn", "lost"];
+const FAILURES = ["exit", "signal", "timeout", "connect", "tls", "blocked", "error", "http", "spawn", "lost"];
 // The daemon sends the largest groups, up to this many.
 const GROUPS = 200;
 const EXPLAINED = 12;
