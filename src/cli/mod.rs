@@ -17,6 +17,7 @@ mod policy_flags;
 mod print;
 mod run;
 mod schedule;
+mod script_arguments;
 mod select;
 mod serve;
 mod service;
@@ -140,6 +141,9 @@ enum Command {
 pub fn main(backoffs: Backoffs) -> ExitCode {
     let matches = Cli::command().get_matches();
     let Cli { command, mut places } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Err(failure) = script_arguments::check(&matches) {
+        return failure.report();
+    }
     places.ignored_by_clients = PlaceFlags::ignored_by_clients(&matches);
     let context = &Context { flags: places, backoffs };
     let done = match command {

@@ -13,9 +13,13 @@ const SHELLS_WITHOUT_ARGUMENT_ZERO: &[&str] = &["fish", "csh", "tcsh"];
 const SHELL_CALLERS: &[&str] = &["su", "runuser", "flock", "script"];
 /// Programs that run a later argument, and pass their stdin on to it.
 const WRAPPERS: &[&str] = &[
-    "busybox", "chroot", "doas", "env", "flock", "ionice", "nice", "nohup", "runuser", "setsid", "ssh", "sudo",
-    "timeout",
+    "busybox", "chroot", "doas", "env", "flock", "ionice", "nice", "nohup", "runuser", "setsid", "ssh", "stdbuf",
+    "sudo", "time", "timeout",
 ];
+/// The wrappers that take a directory, a file or a duration before the program.
+const WRAPPERS_WITH_OPERAND: &[&str] = &["chroot", "flock", "timeout"];
+/// The ways in which a script reads its first argument.
+const ARGUMENT_READS: &[&str] = &["$1", "${1", "$@", "${@", "$*", "${*", "$argv"];
 /// Bounds how far placeholders can expand a job. It is above the limit of every single field.
 const MAX_FILLED: usize = 8 << 20;
 
@@ -142,15 +146,43 @@ fn shell_text(command: &[Bytes]) -> Option<usize> {
     (0..command.len()).find_map(|at| script_of_caller(command, at).or_else(|| script_of_shell(command, at)))
 }
 
-/// How many more arguments a command that runs a shell itself needs before the script has a `$1`.
-fn missing_for_first_argument(command: &[Bytes]) -> Option<usize> {
-    // The shell that `su --shell` names does not get the arguments that follow it here.
-    let is_option_value = |at: usize| at > 0 && matches!(command[at - 1].0.as_slice(), b"-s" | b"--shell");
-    let mut shells = (0..command.len()).filter(|at| !is_option_value(*at));
-    let (shell, script) = shells.find_map(|at| Some((at, script_of_shell(command, at)?)))?;
-    let given = command.len().checked_sub(script + 1)?;
+/// The index of the program that a command runs in the end, behind any wrappers. `ssh` is not looked through, since
+/// it joins its arguments into one line, and a shell that they name does not get them as they stand here.
+fn wrapped_program(command: &[Bytes]) -> Option<usize> {
+    let mut awaits_operand = false;
+    let mut flag: Option<&Bytes> = None;
+    for (at, word) in command.iter().enumerate() {
+        // The shell that `runuser --shell` names does not get the arguments that follow it here.
+        let is_option_value = flag.is_some_and(|flag| matches!(flag.0.as_slice(), b"-s" | b"--shell"));
+        if is_one_of(Some(word), SHELLS) && !is_option_value {
+            return Some(at);
+        }
+        if is_one_of(Some(word), WRAPPERS) && !is_one_of(Some(word), &["ssh"]) {
+            awaits_operand = is_one_of(Some(word), WRAPPERS_WITH_OPERAND);
+        } else {
+            // Any word after a flag may be that flag's value.
+            let is_option = at > 0 && (flag.is_some() || is_flag(word) || contains(word, b"="));
+            if !is_option && !std::mem::take(&mut awaits_operand) {
+                return Some(at);
+            }
+        }
+        flag = Some(word).filter(|word| is_flag(word) && word.0 != b"--" && !contains(word, b"="));
+    }
+    None
+}
+
+/// How many more arguments the `-c` script of the shell at index `shell` needs before it has a `$1`.
+fn missing_for_first_argument(command: &[Bytes], shell: usize) -> Option<usize> {
+    let given = command.len().checked_sub(script_of_shell(command, shell)? + 1)?;
     let needed: usize = if is_one_of(command.get(shell), SHELLS_WITHOUT_ARGUMENT_ZERO) { 1 } else { 2 };
     Some(needed.saturating_sub(given))
+}
+
+/// Whether the program at index `at` is a shell script, or a shell that is given one.
+fn runs_script_file(command: &[Bytes], at: usize) -> bool {
+    let rest = &command[at + 1..];
+    let is_named_so = |shell: &&str| command[at].0.ends_with(format!(".{shell}").as_bytes());
+    SHELLS.iter().any(is_named_so) || (is_one_of(command.get(at), SHELLS) && count_options(rest) < rest.len())
 }
 
 /// How many times the item of `--each` must be added to the end of a command.
@@ -160,12 +192,19 @@ fn copies_to_append(job: &JobSpec, command: &[Bytes]) -> Result<usize, Problem> 
     let is_argument = command.iter().enumerate().any(|(i, argument)| script != Some(i) && has_place(argument));
     // A script that finds `$1` empty can do great harm, as `rm -r "out/$1"` does. So a shell gets the
     // item even if a variable holds it too, and gets it twice if the first would only be `$0`.
-    if let Some(missing) = missing_for_first_argument(command) {
-        return Ok(missing.max(usize::from(!is_argument)));
+    if let Some(program) = wrapped_program(command) {
+        if let Some(missing) = missing_for_first_argument(command, program) {
+            return Ok(missing.max(usize::from(!is_argument)));
+        }
+        if runs_script_file(command, program) {
+            return Ok(usize::from(!is_argument));
+        }
     }
-    let text = script.and_then(|i| command.get(i));
-    if !is_argument && text.is_some_and(|text| contains(text, b"$1") || contains(text, b"${1")) {
-        let fix = "use --shell, or put {} where the program takes the script's arguments";
+    // It is not known how any other program passes arguments on to a script, so their place must be given.
+    let reads_item = |text: &Bytes| ARGUMENT_READS.iter().any(|read| contains(text, read.as_bytes()));
+    let is_only_name = (0..command.len()).any(|at| missing_for_first_argument(command, at).is_some_and(|n| n > 0));
+    if script.and_then(|i| command.get(i)).is_some_and(reads_item) && (!is_argument || is_only_name) {
+        let fix = "use --shell, or put {} where the program takes the script's arguments, as in: sh -c SCRIPT sh {}";
         return Err(Problem::invalid("command", format!("this script would not get the item as $1; {fix}")));
     }
     // As with xargs, the item becomes the last argument unless a placeholder puts it elsewhere.
@@ -348,6 +387,39 @@ mod tests {
         for command in ["cat", "grep sh", "sh -c cat", "sh script.sh", "sudo sh -ec cat"] {
             assert!(!is_refused(command), "{command}");
         }
+    }
+
+    /// What is added to a command for the item `it`, or `None` if the command is refused.
+    fn appended(command: &str, variable: &str) -> Option<String> {
+        let words: Vec<_> = command.split(' ').collect();
+        let job: JobSpec = serde_json::from_value(json!({"command": words, "env": {"X": variable}})).unwrap();
+        let filled = job.with_item(b"it").ok()?.command?;
+        Some(filled[words.len()..].iter().map(Bytes::lossy).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn a_script_gets_the_item_or_is_refused_when_only_a_variable_holds_it() {
+        for command in ["sh s.sh", "bash -e s", "./s.sh", "sudo -u me timeout 5 sh s", "flock l ./s.bash"] {
+            assert_eq!(appended(command, "{}").unwrap(), "it", "{command}");
+        }
+        for command in ["make", "shellcheck s.sh", "sh s.sh {}", "flock l -c $X", "sh"] {
+            assert_eq!(appended(command, "{}").unwrap(), "", "{command}");
+        }
+        for command in ["flock l -c $@", "su me -c ${*}", "docker exec c sh -c $1", "docker exec c sh -c $1 {}"] {
+            assert_eq!(appended(command, "{}"), None, "{command}");
+        }
+    }
+
+    #[test]
+    fn only_a_shell_that_is_run_gets_the_item_twice() {
+        for command in ["sh -c x", "env A=1 sh -c x", "sudo -u me -- nice -n 5 sh -c x", "flock -w 1 l sh -c x"] {
+            assert_eq!(appended(command, "").unwrap(), "it it", "{command}");
+        }
+        for command in ["echo sh -c x", "sudo echo sh -c x", "timeout 5 echo sh -c x", "ssh host sh -c x"] {
+            assert_eq!(appended(command, "").unwrap(), "it", "{command}");
+        }
+        assert_eq!(appended("ssh host sh -c $1", ""), None);
+        assert_eq!(appended("ssh host sh -c $1 sh {}", "").unwrap(), "");
     }
 
     #[test]

@@ -22,12 +22,14 @@ fn a_shell_script_gets_the_item_as_its_first_argument() {
     site.write("it/file", "");
     let _daemon = site.serve();
     let script = r#"printf '%s of %s' "$1" $#"#;
+    site.write("s.sh", script);
     for args in [
         &["--env", "X={}", "--shell", script][..],
         &["--cwd", "{}", "--shell", script],
         &["--name", "{}", "--shell", script],
         &["--shell", script],
         &["--shell", script, "{}"],
+        &["--env", "X={}", "--", "sh", "s.sh"],
         &["--", "sh", "-c", script],
         &["--", "sh", "-c", script, "{}"],
         &["--", "sh", "-c", script, "label"],
@@ -113,4 +115,27 @@ fn a_key_that_a_line_gives_twice_is_refused() {
         site.write("jobs", line);
         assert!(site.run(&["submit", "--dry-run", "--from", "jobs"]).fails(1).contains("twice"), "{line}");
     }
+}
+
+#[test]
+fn literal_braces_come_through_a_variable_that_is_passed_on() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    sh(&site, r#"echo it | B='{}' retryd submit --wait --each --env B --shell 'echo "$B" "$1"'"#).ok();
+    assert_eq!(site.run(&["logs", "1"]).ok(), "{} it\n");
+}
+
+#[test]
+fn a_flag_of_retryd_among_a_scripts_arguments_needs_two_dashes_before_it() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let script = r#"echo "$@""#;
+    for flag in ["--umask", "--timeout=1s", "--socket", "--wait"] {
+        let said = each(&site, &["--shell", script, "x", flag, "077"], "it\n").fails(2);
+        assert!(said.contains("put -- before"), "{said}");
+    }
+    site.run(&["run", "--shell", script, "x", "--live"]).fails(2);
+    assert_eq!(printed(&site, &["--shell", script, "--", "x", "--umask", "077"]), "x --umask 077 it\n");
+    assert_eq!(printed(&site, &["--shell", script, "x", "--live", "-n"]), "x --live -n it\n");
+    assert_eq!(printed(&site, &["echo", "x", "--umask"]), "x --umask it\n");
 }
