@@ -1,6 +1,7 @@
 //! The threads that carry out attempts.
 
 mod call;
+mod carriers;
 mod command;
 mod descriptors;
 mod executor;

@@ -17,7 +17,7 @@ use rustix::process::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::CannotStart;
+use super::{CannotStart, carriers};
 use crate::job::Mark;
 use crate::outcome::Outcome;
 
@@ -26,6 +26,8 @@ pub const MARK_VARIABLE: &str = "RETRYD_MARK";
 const KILL_DELAY: Duration = Duration::from_secs(5);
 /// How long a process that we may signal gets to pass `SIGTERM` on to one that we may not.
 const FORWARDING: Duration = Duration::from_secs(1);
+/// How long the processes that carry the output get to finish by themselves, once the others have gone.
+const DRAINING: Duration = Duration::from_secs(1);
 /// The pause between two scans doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -138,6 +140,27 @@ struct Scan {
     settled: bool,
 }
 
+/// The carriers of an attempt's output, which did not get `SIGTERM` with its other processes.
+#[derive(Default)]
+struct Spared {
+    carriers: Vec<GroupLeader>,
+    /// The processes that did get it.
+    writers: Vec<GroupLeader>,
+    alone_since: Option<Instant>,
+}
+
+impl Spared {
+    /// The carriers that have had their time to finish. Each is returned once.
+    fn take_overdue(&mut self, living: &[GroupLeader]) -> Vec<GroupLeader> {
+        self.carriers.retain(|process| living.contains(process));
+        self.writers.retain(|process| living.contains(process));
+        if self.writers.is_empty() && self.alone_since.get_or_insert_with(Instant::now).elapsed() >= DRAINING {
+            return std::mem::take(&mut self.carriers);
+        }
+        Vec::new()
+    }
+}
+
 impl Tree {
     pub fn new(mark: Mark, leader: Option<GroupLeader>, child: Option<OwnChild>) -> Self {
         Self {
@@ -171,16 +194,19 @@ impl Tree {
         let began = Instant::now();
         let mut ending = Ending::Signalled;
         let mut wait = FIRST_PAUSE;
-        let mut has_asked = false;
+        let mut spared: Option<Spared> = None;
         let mut has_warned = false;
-        while let Some(living) = self.find_processes() {
+        while let Some(mut living) = self.find_processes() {
             if began.elapsed() >= KILL_DELAY {
                 self.signal(&living, Signal::KILL);
-            } else if !has_asked && !living.is_empty() {
+            } else if let Some(spared) = &mut spared {
+                for carrier in spared.take_overdue(&living) {
+                    self.signal_one(carrier, Signal::TERM);
+                }
+                living.retain(|process| !spared.carriers.contains(process));
+            } else if !living.is_empty() {
                 // `SIGTERM` is sent only once, so that it misses what a process starts in order to clean up.
-                has_asked = true;
-                self.signal(&living, Signal::TERM);
-                self.signal(&living, Signal::CONT);
+                spared = Some(self.terminate_all_but_carriers(&living));
             }
             let pids = living.iter().filter_map(|process| Pid::from_raw(process.pid));
             let refusing: Vec<_> = pids.filter(|pid| test_kill_process(*pid) == Err(Errno::PERM)).collect();
@@ -204,6 +230,33 @@ impl Tree {
         // This ends whatever forked and exited faster than any scan could see it.
         self.signal(&[], Signal::KILL);
         ending
+    }
+
+    /// The processes that carry the output are spared, or what the others print as they end would be lost.
+    fn terminate_all_but_carriers(&mut self, living: &[GroupLeader]) -> Spared {
+        if self.carriers(living).is_empty() {
+            self.signal(living, Signal::TERM);
+            self.signal(living, Signal::CONT);
+            return Spared::default();
+        }
+        // A signal to the group cannot spare any process. So the group is stopped and scanned again, and each of
+        // the others gets its own signal, with no fork in between.
+        self.signal(&[], Signal::STOP);
+        let living = self.find_processes().filter(|found| !found.is_empty()).unwrap_or_else(|| living.to_vec());
+        let carriers = self.carriers(&living);
+        let writers: Vec<_> = living.iter().filter(|process| !carriers.contains(process)).copied().collect();
+        for process in &writers {
+            self.signal_one(*process, Signal::TERM);
+        }
+        self.signal(&living, Signal::CONT);
+        Spared { carriers, writers, alone_since: None }
+    }
+
+    fn carriers(&self, living: &[GroupLeader]) -> Vec<GroupLeader> {
+        let pids: Vec<_> = living.iter().map(|process| process.pid).collect();
+        let command = self.leader.filter(|leader| living.contains(leader)).map(|leader| leader.pid);
+        let carriers = carriers::among(&pids, command);
+        living.iter().filter(|process| carriers.contains(&process.pid)).copied().collect()
     }
 
     fn own_group(&self) -> Option<Pid> {
@@ -238,15 +291,16 @@ impl Tree {
             let _ = kill_process_group(group, signal);
         }
         for process in living {
-            let Some(pid) = Pid::from_raw(process.pid) else { continue };
-            if group.is_some() && getpgid(Some(pid)).ok() == group {
-                continue;
+            if group.is_none() || getpgid(Pid::from_raw(process.pid)).ok() != group {
+                self.signal_one(*process, signal);
             }
-            if self.child.is_some_and(|child| child.pid == pid) {
-                let _ = kill_process(pid, signal);
-            } else {
-                process.signal(signal);
-            }
+        }
+    }
+
+    fn signal_one(&self, process: GroupLeader, signal: Signal) {
+        match self.child.filter(|child| child.pid.as_raw_pid() == process.pid) {
+            Some(child) => drop(kill_process(child.pid, signal)),
+            None => process.signal(signal),
         }
     }
 

@@ -111,3 +111,35 @@ fn a_timeout_that_cannot_end_the_attempt_says_so() {
     assert_eq!(outcomes(&job), ["timeout"]);
     assert!(job["attempts"][0]["message"].as_str().unwrap().contains("not permitted to signal"), "{job}");
 }
+
+#[test]
+fn a_tee_delivers_what_a_script_prints_as_it_is_ended() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    for redirect in ["exec > >(tee -a job.log) 2>&1", "exec > >(tee -a job.log | cat)"] {
+        site.write("job.log", "");
+        let script = format!("{redirect}; trap 'echo FATAL; exit 1' TERM; ({LINGER}) & echo ready; wait");
+        let id = site.submit(&["--", "bash", "-c", &script]).to_string();
+        until("the tee runs", || site.run(&["logs", &id]).ok() == "ready\n");
+        site.run(&["cancel", &id]).ok();
+        let said = site.run(&["logs", &id]).ok();
+        assert!(said.contains("FATAL") && site.read("job.log") == said, "{redirect}: {said}");
+    }
+}
+
+#[test]
+fn a_carrier_that_does_not_finish_and_the_stages_of_a_pipeline_get_sigterm() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let start = "trap 'echo ended >> how; exit' TERM; : > ready";
+    for script in
+        [format!("exec > >({start}; {LINGER}); {LINGER}"), format!("({LINGER}) | ({start}; cat; echo complete >> how)")]
+    {
+        drop(std::fs::remove_file(site.path("ready")));
+        site.write("how", "");
+        let id = site.submit(&["--", "bash", "-c", &script]);
+        until("it is ready", || site.path("ready").exists());
+        site.run(&["cancel", &id.to_string()]).ok();
+        assert_eq!(site.read("how"), "ended\n", "{script}");
+    }
+}
