@@ -181,17 +181,11 @@ fn spawn(launch: Launch<'_>) -> Result<Child, (String, io::Error)> {
     // Given a bare name, `Command` would fork instead of using `posix_spawn`, and be far slower.
     let program = resolve(name, launch.env.get(OsStr::new("PATH")), launch.cwd).map_err(blame)?;
     let thread_umask = launch.umask.and_then(ThreadUmask::set);
-    let mut command = match launch.umask {
-        Some(mask) if thread_umask.is_none() && umask::inherited() != Some(mask) => {
-            access(&program, Access::EXEC_OK).map_err(|error| blame(error.into()))?;
-            umask::through_shell(mask, &program, &launch.env)
-        }
-        _ => {
-            let mut command = Command::new(&program);
-            command.arg0(name);
-            command
-        }
-    };
+    let mut command = Command::new(&program);
+    command.arg0(name);
+    if let Some(mask) = launch.umask.filter(|mask| thread_umask.is_none() && umask::inherited() != Some(*mask)) {
+        umask::set_in_child(&mut command, mask);
+    }
     command.args(launch.argv.iter().skip(1).map(Bytes::as_os_str)).env_clear().envs(launch.env).stdin(launch.stdin);
     if moves {
         command.current_dir(launch.cwd);

@@ -3,9 +3,7 @@
 //! `posix_spawn` has no attribute for that, and the threads of a process share one umask. So the thread
 //! that starts the command takes a private copy first.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::fs::Mode;
@@ -39,24 +37,13 @@ pub fn inherited() -> Option<Umask> {
     status.lines().find_map(|line| line.strip_prefix("Umask:"))?.parse().ok()
 }
 
-/// A shell that sets the umask, and is then replaced by `program`. The program's arguments can be added.
-pub fn through_shell(mask: Umask, program: &Path, env: &BTreeMap<OsString, OsString>) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", &format!("umask {mask} && exec \"$@\""), "sh"]);
-    // A shell may drop a variable whose name it could not use itself, so `env` sets those again.
-    let dropped: Vec<_> = env.iter().filter(|(name, _)| !is_shell_name(name)).collect();
-    if !dropped.is_empty() {
-        command.args(["/usr/bin/env", "--"]);
-        for (name, value) in dropped {
-            command.arg([name.as_os_str(), value].join(OsStr::new("=")));
-        }
-    }
-    command.arg(program);
-    command
-}
-
-fn is_shell_name(name: &OsStr) -> bool {
-    let bytes = name.as_encoded_bytes();
-    bytes.first().is_some_and(|first| !first.is_ascii_digit())
-        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+/// Has the child set the umask for itself. That takes a `fork`, which is far slower than `posix_spawn`.
+pub fn set_in_child(command: &mut Command, mask: Umask) {
+    let mode = Mode::from_raw_mode(mask.bits());
+    let set = move || {
+        umask(mode);
+        Ok(())
+    };
+    // SAFETY: the closure makes one async-signal-safe system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(set) };
 }

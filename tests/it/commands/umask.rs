@@ -42,6 +42,9 @@ fn a_job_has_its_umask_and_its_variables_where_unshare_is_refused() {
     assert_eq!(printed(&site, json!({"command": ["sh", "-c", "umask"], "umask": "077"})), "0077\n");
     let job = json!({"command": ["printenv", "a.b", "C"], "env": {"a.b": "1 2", "C": "3"}, "umask": "077"});
     assert_eq!(printed(&site, job), "1 2\n3\n");
+    // No program comes in between, which would have the values in its arguments, or add variables of its own.
+    let own = printed(&site, json!({"command": ["cat", "/proc/self/cmdline", "/proc/self/environ"], "umask": "077"}));
+    assert!(own.starts_with("cat\0") && !own.contains("PWD="), "{own:?}");
     let missing = site.wait(site.link().submit(json!({"command": ["./missing"], "umask": "077"})));
     assert_eq!(missing["attempts"][0]["outcome"], "spawn");
 }
