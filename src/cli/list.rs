@@ -86,6 +86,7 @@ fn row(job: &Job, has_queues: bool, now: Timestamp) -> [Cell; 7] {
     let limit =
         job.max_attempts.filter(|_| job.spent == Some(tries - u32::from(job.state == State::Running && tries > 0)));
     let when = match (job.state, job.waits_for, job.next_at) {
+        _ if job.is_cancelling() => Some("cancelling".to_owned()),
         (State::Running, ..) => last.map(|attempt| print::relative(attempt.started_at, now)),
         (State::Waiting, Some(WaitsFor::Backoff | WaitsFor::Delay), Some(next)) => Some(format!(
             "{}{}",

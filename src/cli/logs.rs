@@ -152,17 +152,21 @@ fn truncation(client: &mut Client, id: JobId, n: u32, bytes_cut: u64) -> Result<
         Err(ClientError::Refused(problem)) if problem.code == Code::UnknownJob => None,
         job => job?.attempts.into_iter().find(|attempt| attempt.n == n),
     };
-    if let Some(loss) = attempt.as_ref().and_then(loss) {
-        return Ok(Some(loss.to_owned()));
+    // A command's own words can be in the message, so that only supplies the cause once the flag is set.
+    let truncated = attempt.filter(|attempt| attempt.truncated);
+    let message = truncated.as_ref().and_then(|attempt| attempt.message.as_deref()).unwrap_or_default();
+    if let Some(at) = message.rfind(Attempt::OUTPUT_LOST) {
+        return Ok(Some(message[at..].to_owned()));
     }
+    let mut causes = Vec::new();
     if bytes_cut > 0 {
-        return Ok(Some(format!("{} cut, past limits.attempt_output", count(bytes_cut, "byte"))));
+        causes.push(format!("{} cut, past limits.attempt_output", count(bytes_cut, "byte")));
     }
-    Ok(attempt.is_some_and(|attempt| attempt.truncated).then(|| "some of it was cut".to_owned()))
-}
-
-/// The part of an attempt's message that says why output could not be written.
-fn loss(attempt: &Attempt) -> Option<&str> {
-    let message = attempt.message.as_deref()?;
-    message.get(message.rfind(Attempt::OUTPUT_LOST)?..)
+    if message == Attempt::OUTPUT_LEFT {
+        causes.push(message.to_owned());
+    }
+    if causes.is_empty() {
+        return Ok(truncated.map(|_| "some of it was cut".to_owned()));
+    }
+    Ok(Some(causes.join("; ")))
 }

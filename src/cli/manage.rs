@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::print::{self, Format};
-use super::select::{FilterFlags, Jobs, check_queue};
+use super::select::{FilterFlags, Jobs, check_queue, pages};
 use super::{Context, Failure, Result};
 use crate::client::Client;
-use crate::job::Action;
+use crate::job::{Action, Filter, Job, JobId, State};
+use crate::policy::List;
 use crate::protocol::{Counted, Selection};
 use crate::text;
 use crate::time::Span;
@@ -42,20 +43,20 @@ impl Args {
     }
 }
 
-fn dry_run(args: &Args, selection: Selection, action: Action, verb: &str, why_none: &str, context: &Context) -> Result {
-    let mut client = context.client()?;
+/// How many jobs an action would change.
+fn dry_run(client: &mut Client, selection: &Selection, action: Action) -> Result<Counted> {
     let mut done = Counted::default();
-    if let Some(filter) = selection.filter {
-        done.count = client.count(filter.narrowed(action)?)?;
+    if let Some(filter) = &selection.filter {
+        done.count = client.count(filter.clone().narrowed(action)?)?;
     }
-    for id in BTreeSet::from_iter(selection.ids.unwrap_or_default()) {
-        let state = client.show(id)?.state;
+    for id in BTreeSet::from_iter(selection.ids.iter().flatten()) {
+        let state = client.show(*id)?.state;
         if action == Action::Remove && !action.changes(state) {
             return Err(Failure::Refused(format!("job {id} is {state}; cancel it first")));
         }
         done.count += u64::from(action.changes(state));
     }
-    conclude(args, &mut client, &done, verb, why_none)
+    Ok(done)
 }
 
 pub fn count(args: CountArgs, context: &Context) -> Result {
@@ -68,16 +69,20 @@ pub fn count(args: CountArgs, context: &Context) -> Result {
     Ok(if args.format.json { print::json(&Counted { count, ..Counted::default() }) } else { print::line(count) }?)
 }
 
+fn print_count(args: &Args, done: &Counted, verb: &str) -> std::io::Result<()> {
+    if args.format.json {
+        print::json(done)
+    } else {
+        print::line(format_args!("{verb} {}", text::count(done.count, "job")))
+    }
+}
+
 /// Prints the count, and fails with `why_none` if jobs were named and none was changed.
 fn conclude(args: &Args, client: &mut Client, done: &Counted, verb: &str, why_none: &str) -> Result {
     for why in &done.skipped {
         print::note(why);
     }
-    let printed = if args.format.json {
-        print::json(done)
-    } else {
-        print::line(format_args!("{verb} {}", text::count(done.count, "job")))
-    };
+    let printed = print_count(args, done, verb);
     if done.count == 0 {
         if !done.skipped.is_empty() {
             return Err(Failure::Exit(1));
@@ -87,6 +92,24 @@ fn conclude(args: &Args, client: &mut Client, done: &Counted, verb: &str, why_no
     Ok(printed?)
 }
 
+/// The selected jobs that an earlier `cancel` has reached, and whose attempts have not ended yet.
+fn being_cancelled(client: &mut Client, selection: &Selection) -> Result<BTreeSet<JobId>> {
+    let mut ids = BTreeSet::new();
+    for id in selection.ids.iter().flatten() {
+        if client.show(*id)?.is_cancelling() {
+            ids.insert(*id);
+        }
+    }
+    if let Some(filter) = selection.filter.as_ref().filter(|filter| filter.states().contains(&State::Running)) {
+        let running = Filter { state: Some(List(vec![State::Running])), ..filter.clone() };
+        pages(client, &running, false, usize::MAX, |jobs| {
+            ids.extend(jobs.into_iter().filter(Job::is_cancelling).map(|job| job.id));
+            Ok(())
+        })?;
+    }
+    Ok(ids)
+}
+
 pub fn cancel(args: Args, context: &Context) -> Result {
     let selection = args.selection()?;
     if selection.filter.as_ref().is_some_and(|filter| filter.cause.is_some()) {
@@ -94,16 +117,30 @@ pub fn cancel(args: Args, context: &Context) -> Result {
     }
     let why_none =
         if selection.ids.is_some() { "each of these jobs is already final" } else { "no unfinished job matches" };
-    if args.dry_run {
-        return dry_run(&args, selection, Action::Cancel, "would cancel", why_none, context);
-    }
+    let verb = if args.dry_run { "would cancel" } else { "cancelled" };
     let mut client = context.client()?;
-    let mut done = client.cancel(selection)?;
+    let mut done = if args.dry_run {
+        dry_run(&mut client, &selection, Action::Cancel)?
+    } else {
+        client.cancel(selection.clone())?
+    };
+    let mut earlier = BTreeSet::new();
+    if args.dry_run || done.count == 0 {
+        earlier = being_cancelled(&mut client, &selection)?;
+        earlier.extend(&done.ending);
+        done.count = done.count.saturating_sub(earlier.len() as u64);
+    }
+    for id in &earlier {
+        print::note(&format!("job {id} is already being cancelled"));
+    }
     // Whoever cancels a command expects it to be gone when the prompt is back.
     if let Err(error) = client.wait_all(&std::mem::take(&mut done.ending), Some(CANCEL_WAIT), drop) {
         print::note(&format!("cancelled, but not seen to end: {error}"));
     }
-    conclude(&args, &mut client, &done, "cancelled", why_none)
+    if !earlier.is_empty() {
+        return Ok(print_count(&args, &done, verb)?);
+    }
+    conclude(&args, &mut client, &done, verb, why_none)
 }
 
 pub fn retry(args: Args, context: &Context) -> Result {
@@ -111,10 +148,11 @@ pub fn retry(args: Args, context: &Context) -> Result {
     let asked = selection.ids.as_ref().map_or(0, Vec::len);
     let has_states = selection.filter.as_ref().is_none_or(|filter| filter.state.is_some());
     let why_none = if has_states { "no job matches" } else { "no failed or expired job matches" };
-    if args.dry_run {
-        return dry_run(&args, selection, Action::Retry, "would retry", why_none, context);
-    }
     let mut client = context.client()?;
+    if args.dry_run {
+        let done = dry_run(&mut client, &selection, Action::Retry)?;
+        return conclude(&args, &mut client, &done, "would retry", why_none);
+    }
     let done = client.retry(selection)?;
     conclude(&args, &mut client, &done, "retrying", why_none)?;
     if done.skipped.is_empty() || done.count as usize >= asked { Ok(()) } else { Err(Failure::Exit(1)) }
@@ -122,11 +160,15 @@ pub fn retry(args: Args, context: &Context) -> Result {
 
 pub fn remove(args: Args, context: &Context) -> Result {
     let selection = args.selection()?;
-    let why_none = "no final job matches";
-    if args.dry_run {
-        return dry_run(&args, selection, Action::Remove, "would remove", why_none, context);
-    }
+    let unfinished = selection.filter.clone().and_then(|filter| filter.narrowed(Action::Cancel).ok());
+    let verb = if args.dry_run { "would remove" } else { "removed" };
     let mut client = context.client()?;
-    let done = client.remove(selection)?;
-    conclude(&args, &mut client, &done, "removed", why_none)
+    let done =
+        if args.dry_run { dry_run(&mut client, &selection, Action::Remove)? } else { client.remove(selection)? };
+    // The jobs are gone by now, so a failure to count the others must not hide that.
+    if let Some(left @ 1..) = unfinished.and_then(|filter| client.count(filter).ok()) {
+        let jobs = text::count(left, "unfinished job");
+        print::note(&format!("this leaves {jobs} that the filter also takes; only final jobs can be removed"));
+    }
+    conclude(&args, &mut client, &done, verb, "no final job matches")
 }

@@ -25,7 +25,9 @@ pub fn run(args: &Args, context: &Context) -> Result {
         return Ok(print::json(&job)?);
     }
     let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    let why = job.why.as_ref().or(job.reason.as_ref()).map(|why| format!(": {why}")).unwrap_or_default();
+    let cancelling = job.is_cancelling().then_some("it is being cancelled, and is final once its attempt has ended");
+    let why = job.why.as_deref().or(job.reason.as_deref()).or(cancelling);
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     print::line(format_args!(
         "{} {}{}",
         paint(BOLD, format_args!("job {}{name}", job.id)),
@@ -106,9 +108,15 @@ fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
             None => format!("{} for {took}", paint(BUSY, "running")),
         };
         let ending = attempt.node.iter().fold(ending, |ending, node| format!("{ending} on {}", paint(PLAIN, node)));
-        let message =
-            attempt.message.as_ref().map(|message| paint(PLAIN, format_args!(": {message}"))).unwrap_or_default();
-        entry(attempt.started_at, format_args!("attempt {}  {ending}{message}", attempt.n))?;
+        let lines: Vec<_> = attempt.message.iter().flat_map(|message| message.trim_end().lines()).collect();
+        if let [only] = lines[..] {
+            entry(attempt.started_at, format_args!("attempt {}  {ending}: {}", attempt.n, paint(PLAIN, only)))?;
+        } else {
+            entry(attempt.started_at, format_args!("attempt {}  {ending}", attempt.n))?;
+            for line in lines {
+                print::line(format_args!("{INDENT}  {}", paint(PLAIN, line)))?;
+            }
+        }
         let truncated = attempt.truncated.then_some("its output is truncated: some of it was cut or is no longer kept");
         for note in truncated.into_iter().chain(attempt.note.as_deref()) {
             print::line(format_args!("{INDENT}{}", paint(WARY, note)))?;

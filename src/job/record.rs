@@ -278,6 +278,9 @@ pub struct Report {
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
     pub output: StoredOutput,
+    /// Whether some output did not reach the store, which cannot see that for itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
 }
 
 impl Report {
@@ -290,6 +293,7 @@ impl Report {
             count: true,
             result: None,
             output: StoredOutput::Nothing,
+            truncated: false,
         }
     }
 

@@ -87,6 +87,8 @@ impl Attempt {
     pub(crate) const REPLY_CUT: &str = "\n[retryd: the rest of the body was not read]\n";
     /// The message has this, and then the cause, if output could not be written.
     pub(crate) const OUTPUT_LOST: &str = "retryd could not store all of its output: ";
+    /// The message of an attempt that has ended while processes could still print.
+    pub(crate) const OUTPUT_LEFT: &str = "it left processes running, whose later output is not kept";
 }
 
 /// Declares [`Job`], whose optional fields are written only when they are set.
@@ -181,6 +183,8 @@ job! {
     waits_for: WaitsFor,
     /// What it waits for, in a sentence.
     why: String,
+    /// Set while it is running, but has been cancelled and waits for its attempt to end.
+    cancelling: bool,
     /// When it became final.
     ended_at: Timestamp,
     /// Why it is final, in a word.
@@ -229,6 +233,10 @@ impl Job {
             schedule: spec.schedule,
             ..Self::bare(id, spec.queue.unwrap_or_else(|| super::DEFAULT.to_owned()), kind, submitted_at)
         }
+    }
+
+    pub(crate) fn is_cancelling(&self) -> bool {
+        self.cancelling == Some(true)
     }
 
     /// The latest attempt that has ended.

@@ -119,6 +119,11 @@ keys! {
 }
 
 impl PolicySpec {
+    /// Whether these keys say when to give up.
+    pub(crate) fn has_budget(&self) -> bool {
+        self.max_attempts.is_some() || self.max.is_some() || self.max_total_wait.is_some()
+    }
+
     /// The policy `default`, unless the config has its own.
     pub(crate) fn builtin() -> Self {
         Self {

@@ -101,9 +101,9 @@ impl Schedule {
     }
 
     /// Whether a run that has failed is retried only until the schedule next falls due. That holds unless the schedule
-    /// or its template has chosen a policy, whose own limits then apply.
+    /// or its template has chosen a policy or a budget, whose own limits then apply.
     pub fn expires_runs(&self) -> bool {
-        self.job.profile.policy.is_none() && self.job.profile.retry.is_none()
+        self.job.profile.policy.is_none() && !self.job.profile.retry.as_ref().is_some_and(|keys| keys.has_budget())
     }
 
     /// Whether it names times of day, which must not come twice when a clock is set back.

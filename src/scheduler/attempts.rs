@@ -76,7 +76,7 @@ impl Scheduler {
             note: retry.and_then(|retry| retry.note.clone()),
             node: self.jobs.due.pools.name(run.grant.holder),
             result: report.result,
-            truncated: false,
+            truncated: report.truncated,
         };
         let horizon = self.jobs.shared(id).policy.timer(self.jobs.table[id].born).horizon();
         let expiry = horizon.min(self.view().run_expiry(id).unwrap_or(Instant::NEVER));

@@ -191,6 +191,9 @@ impl Scheduler {
                 self.finish(id, Cause::Superseded, None, now);
             }
         }
+        for id in self.view().runs_behind_gate(name, now) {
+            self.finish(id, Cause::Superseded, None, now);
+        }
         if *is_dropped {
             self.schedules.skip(name, "its time was missed".to_owned(), &mut self.jobs.changes);
         } else if let Err(why) = self.queue_run(name, schedule, now) {
@@ -221,14 +224,19 @@ impl Scheduler {
         }
     }
 
-    /// Gives a waiting run what the config now defines, or cancels it if its schedule has gone.
-    /// A running one is left alone until its attempt has ended.
+    /// Gives a waiting run what the config now defines. A running one takes that once its attempt has ended.
+    /// A run whose schedule has gone is cancelled in either state.
     pub(super) fn follow_schedule(&mut self, id: JobId, now: Instant) {
-        let Some(profile) = self.profile(id).filter(|_| self.jobs.running.get(id).is_none()) else { return };
+        let Some(profile) = self.profile(id) else { return };
         let Some(name) = profile.schedule() else { return };
+        let grant = self.grant(id);
         match self.rules.schedules.get(name) {
-            None => self.finish(id, Cause::Cancelled, None, now),
-            Some(schedule) if schedule.job.profile != *profile => {
+            None if grant.is_some_and(|grant| grant.cancelled) => {}
+            None => {
+                log::warn!("job {id} is cancelled, since its schedule '{name}' is no longer in the config");
+                self.cancel(id, now);
+            }
+            Some(schedule) if grant.is_none() && schedule.job.profile != *profile => {
                 self.jobs.redefine(id, schedule.job.clone(), &self.rules, now)
             }
             Some(_) => {}

@@ -149,6 +149,11 @@ impl Schedules {
         true
     }
 
+    /// When the schedule last fell due, if that was during this run's attempt.
+    pub fn overdue_since(&self, name: &str, id: JobId) -> Option<Timestamp> {
+        self.slots.get(name).filter(|slot| slot.mark.overdue.contains(&id)).map(|slot| slot.mark.seen)
+    }
+
     /// The schedule whose latest run is this job.
     pub fn with_last_job(&self, id: JobId) -> Option<&str> {
         self.slots.iter().find(|(_, slot)| slot.mark.last_job == Some(id)).map(|(name, _)| name.as_str())

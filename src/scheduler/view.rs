@@ -6,7 +6,7 @@ use super::schedules::Schedules;
 use crate::job::{Job, JobId, Kind, State, WaitsFor};
 use crate::rules::Rules;
 use crate::status::Status;
-use crate::time::{Anchor, Instant};
+use crate::time::{Anchor, Instant, Timestamp};
 
 pub struct View<'a> {
     pub jobs: &'a Jobs,
@@ -21,6 +21,37 @@ impl View<'_> {
         let name = self.jobs.profile(id)?.schedule()?;
         self.rules.schedules.get(name).filter(|schedule| schedule.expires_runs())?;
         self.schedules.next_of(name).map(|at| self.anchor.steady(at))
+    }
+
+    /// The schedule's runs that are due, but wait for a target that is down. They expire as failing ones do, or
+    /// the outage would hold back both the alert and every later run.
+    pub fn runs_behind_gate(&self, name: &str, now: Instant) -> Vec<JobId> {
+        if !self.rules.schedules.get(name).is_some_and(|schedule| schedule.expires_runs()) {
+            return Vec::new();
+        }
+        // A run that is made up in this same call has not had its period yet.
+        let is_held = |id: &JobId| {
+            self.jobs.due.is_gate_holding(self.jobs.shared(*id).lane)
+                && self.jobs.table[*id].born < now
+                && self.why(*id, now).is_some_and(|(what, _)| matches!(what, WaitsFor::Gate | WaitsFor::Worker))
+        };
+        // The oldest come first, so runs that have piled up for another reason cost nothing here.
+        self.jobs.runs.of(name).filter(|id| self.jobs.running.get(*id).is_none()).take_while(is_held).collect()
+    }
+
+    /// When a run expires if its attempts fail.
+    fn last_chance(&self, job: &Job) -> Option<Timestamp> {
+        let next_run = self.anchor.wall(self.run_expiry(job.id)?);
+        let name = self.jobs.profile(job.id)?.schedule()?;
+        match job.next_at {
+            _ if job.state == State::Running => self.schedules.overdue_since(name, job.id).or(Some(next_run)),
+            // A run outlives the times that come before its first attempt.
+            Some(first) if first >= next_run && !self.jobs.has_failed(job.id) => {
+                self.rules.schedules.get(name)?.next_after(first)
+            }
+            Some(_) => Some(next_run),
+            None => None,
+        }
     }
 
     /// What a waiting job waits for, and until when.
@@ -74,11 +105,13 @@ impl View<'_> {
                 self.why(job.id, now).unwrap_or((WaitsFor::Worker, "it is about to start".to_owned()));
             job.waits_for = Some(waits_for);
             job.why = Some(why);
-            if let Some(next_run) = self.run_expiry(job.id).filter(|_| self.jobs.has_failed(job.id)) {
-                let next_run = self.anchor.wall(next_run);
-                job.expires_at = Some(job.expires_at.map_or(next_run, |horizon| horizon.min(next_run)));
-                job.next_at = job.next_at.map(|next| next.min(next_run));
-            }
+        }
+        if let Some(next_run) = self.last_chance(job) {
+            job.expires_at = Some(job.expires_at.map_or(next_run, |horizon| horizon.min(next_run)));
+            job.next_at = job.next_at.map(|next| next.min(next_run));
+        }
+        if job.state == State::Running {
+            job.cancelling = self.jobs.grant(job.id).is_some_and(|grant| grant.cancelled).then_some(true);
         }
     }
 

@@ -167,13 +167,15 @@ pub fn run(work: &Work, spec: &JobSpec, pid_file: &mut PidFile) -> Result<Report
             exited.end_leftovers(&mut watcher);
         }
         for (_, pipe) in exited.release() {
-            report.message.get_or_insert_with(|| "it left processes running, whose later output is not kept".into());
+            report.truncated = true;
+            report.message.get_or_insert_with(|| Attempt::OUTPUT_LEFT.into());
             if let Err(error) = discard(pipe) {
                 watcher.warn(&format!("a process that it left running will get SIGPIPE if it prints: {error}"));
             }
         }
     }
     if let Some(error) = watcher.recorder.trouble() {
+        report.truncated = true;
         let lost = format!("{}{}", Attempt::OUTPUT_LOST, explain(error));
         report.message = Some(report.message.map_or(lost.clone(), |message| format!("{message}; {lost}")));
     }

@@ -82,12 +82,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     if let Some(key) = job.given().find(|key| NEED_A_DAEMON.contains(key)) {
         return Err(Failure::usage(format!("the template's {key} needs a daemon; use `retryd submit --wait`")));
     }
-    if job.policy.is_none()
-        && job
-            .retry
-            .as_ref()
-            .is_none_or(|keys| keys.max_attempts.or(keys.max).is_none() && keys.max_total_wait.is_none())
-    {
+    if job.policy.is_none() && !job.retry.as_ref().is_some_and(|keys| keys.has_budget()) {
         job.retry = Some(Box::new(PolicySpec {
             max_attempts: Some(ATTEMPTS),
             ..job.retry.map(|keys| *keys).unwrap_or_default()

@@ -44,6 +44,11 @@ fn gate(target: &Target, now: Instant) -> Option<(WaitsFor, String)> {
 }
 
 impl DueJobs {
+    /// Whether the lane's target is down, so that only probes go to it.
+    pub fn is_gate_holding(&self, lane: LaneId) -> bool {
+        self.lanes[lane.0].target.is_some_and(|target| self.targets[target].gate.state() == GateState::Holding)
+    }
+
     /// What keeps the due jobs of a lane from starting.
     pub fn obstacle(&self, lane: LaneId, now: Instant) -> (WaitsFor, String) {
         let lane = &self.lanes[lane.0];

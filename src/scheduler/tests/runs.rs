@@ -20,13 +20,13 @@ fn reserved(rig: &Rig) -> u32 {
 
 #[test]
 fn a_failing_run_expires_when_the_next_is_due_unless_its_schedule_has_a_policy() {
-    for keys in ["", "overlap = 'queue'", "overlap = 'allow'", "queue = 'other'"] {
+    for keys in ["", "overlap = 'queue'", "overlap = 'allow'", "queue = 'other'", "retry.sleep = 30"] {
         let mut rig = Rig::new(&config(keys));
         rig.run(200.0, |_, _| Some("exit:1"));
         assert_eq!(rig.endings, [(1, Cause::Superseded, 200.0)], "{keys}");
         assert_eq!((rig.times(1), rig.times(2)), (vec![100.0, 130.0, 160.0, 190.0], vec![200.0]), "{keys}");
     }
-    for keys in ["policy = 'own'", "retry.max_attempts = 99"] {
+    for keys in ["policy = 'own'", "retry.max_attempts = 99", "retry.max = 99", "retry.max_total_wait = 999"] {
         let mut rig = Rig::new(&config(keys));
         rig.run(400.0, |_, _| Some("exit:1"));
         assert_eq!((rig.endings.len(), rig.scheduler.last_id()), (0, JobId(1)), "{keys}");
@@ -69,6 +69,22 @@ fn a_run_that_never_got_to_start_does_not_expire() {
 }
 
 #[test]
+fn a_run_that_a_gate_holds_expires_when_the_next_is_due() {
+    for overlap in ["skip", "queue", "allow"] {
+        let mut rig = Rig::new(&format!(
+            "policy.default.sleep = 0.1
+             schedule.s = {{ every = 2, timezone = 'UTC', http.url = 'http://down/', overlap = '{overlap}' }}"
+        ));
+        rig.run(200.0, |_, _| Some("connect"));
+        let expected: Vec<_> = (1..100).map(|id| (id, Cause::Superseded, (id + 1) as f64 * 2.0)).collect();
+        assert_eq!(rig.endings, expected, "{overlap}");
+        assert!((1..100).any(|id| rig.times(id).is_empty()), "{overlap}");
+        rig.run(300.0, |_, _| Some("ok"));
+        assert_eq!(rig.endings.last(), Some(&(150, Cause::Ok, 300.0)), "{overlap}");
+    }
+}
+
+#[test]
 fn runs_that_are_made_up_each_get_their_turn() {
     let mut rig = Rig::new(&config("overlap = 'queue'\nmissed = 'all'"));
     rig.now = at(310.0);
@@ -88,11 +104,12 @@ fn a_new_definition_moves_a_waiting_run_and_keeps_its_wait() {
 }
 
 #[test]
-fn a_deleted_schedules_attempt_may_end_and_has_no_other_after_it() {
+fn a_deleted_schedules_runs_are_cancelled_also_during_an_attempt() {
     for (outcome, cause) in [("ok", Cause::Ok), ("exit:1", Cause::Cancelled)] {
         let mut rig = Rig::new(&config("overlap = 'queue'"));
         rig.wait(210.0);
         rig.reload("");
+        assert!(rig.scheduler.grant(JobId(1)).unwrap().cancelled);
         rig.end(1, outcome);
         assert_eq!(rig.endings, [(2, Cause::Cancelled, 210.0), (1, cause, 210.0)]);
         rig.scheduler.assert_empty();

@@ -148,3 +148,19 @@ fn events_tell_a_jobs_story_in_order() {
         ])
     );
 }
+
+#[test]
+fn show_prints_each_line_of_a_message_and_list_the_last() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    site.submit(&["-n", "1", "--task", "1"]);
+    let mut link = site.link();
+    let lease = link.ok(json!({"request": "lease", "queue": "default", "duration": 600}))["leases"][0]["lease"].take();
+    let message = "Traceback\r\n  in \u{1b}[2Jmain\nKeyError: 7\n";
+    link.ok(json!({"request": "finish", "lease": lease, "outcome": "error:Key", "message": message}));
+    let shown = site.run(&["show", "1"]).ok();
+    let lines: Vec<_> = shown.lines().filter_map(|line| line.strip_prefix(&" ".repeat(25))).collect();
+    assert!(matches!(lines[..], ["Traceback", middle, "KeyError: 7"] if middle.ends_with("[2Jmain")), "{shown}");
+    assert!(!shown.contains('\u{1b}') && !shown.contains("\\n"), "{shown}");
+    assert!(site.run(&["list"]).ok().ends_with("error:Key KeyError: 7\n"));
+}

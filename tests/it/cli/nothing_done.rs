@@ -1,5 +1,7 @@
 //! An exit status of 0 does not hide that nothing was done.
 
+use serde_json::json;
+
 use crate::support::Site;
 
 #[test]
@@ -63,4 +65,34 @@ fn an_empty_list_of_jobs_fails() {
         assert!(site.run(&[&["submit"], args].concat()).fails(1).contains("nothing was queued"));
         assert_eq!(site.run(&[&["submit", "--allow-empty"], args].concat()).ok(), "");
     }
+}
+
+#[test]
+fn a_job_that_is_being_cancelled_is_marked_and_a_second_cancel_says_so() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    site.submit(&["--name", "t", "--task", "1"]);
+    site.link().ok(json!({"request": "lease", "queue": "default", "duration": 600}));
+    assert_eq!(site.show(1)["cancelling"], json!(null));
+    assert_eq!(site.run(&["cancel", "1"]).ok(), "cancelled 1 job\n");
+    for args in [&["cancel", "1"][..], &["cancel", "--name", "t"], &["cancel", "--dry-run", "1"]] {
+        let again = site.run(args);
+        assert!(again.stdout.ends_with(" 0 jobs\n"), "{again:?}");
+        assert!(again.fails(0).contains("job 1 is already being cancelled"), "{args:?}");
+    }
+    assert_eq!(site.show(1)["cancelling"], true);
+    assert!(site.run(&["show", "1"]).ok().contains("being cancelled"));
+    assert!(site.run(&["list"]).ok().contains("cancelling"));
+}
+
+#[test]
+fn remove_says_how_many_unfinished_jobs_it_has_left() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    site.wait(site.submit(&["--name", "z", "true"]));
+    site.submit(&["--name", "z", "--delay", "1h", "true"]);
+    assert_eq!(site.run(&["remove", "--dry-run", "--name", "z", "--state", "succeeded"]).fails(0), "");
+    let removed = site.run(&["remove", "--name", "z"]);
+    assert!(removed.stderr.contains("leaves 1 unfinished job"), "{removed:?}");
+    assert_eq!(removed.ok(), "removed 1 job\n");
 }

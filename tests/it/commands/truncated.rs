@@ -80,3 +80,15 @@ fn output_that_is_not_kept_at_all_is_marked() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the store to keep Attempt::truncated, and not to search the message"]
+fn the_flag_follows_what_happened_and_not_what_the_command_has_printed() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let left = site.link().submit(shell(&format!("echo a; ({}) &", super::LINGER), json!({})));
+    assert_told(&site, left, true);
+    assert!(site.run(&["logs", &left.to_string()]).stderr.contains("left processes running"));
+    let script = "echo 'retryd could not store all of its output: no space' >&2; exit 1";
+    assert_told(&site, site.link().submit(shell(script, json!({"max_attempts": 1}))), false);
+}

@@ -155,6 +155,30 @@ fn the_run_of_a_deleted_schedule_is_cancelled_but_can_be_retried() {
 }
 
 #[test]
+fn the_hung_run_of_a_renamed_schedule_is_ended() {
+    let config = |name: &str| format!("schedule.{name} = {{ every = 0.2, command = {HANG:?} }}");
+    let site = Site::new(&config("old"));
+    site.write("hold", "");
+    let _daemon = site.serve();
+    until("a run has started", || count(&site, json!({"state": "running"})) == 1);
+    reload(&site, &config("new"));
+    assert_eq!(outcomes(&site.wait(1)), ["cancelled"]);
+    until("it is logged", || site.read("log").contains("job 1 is cancelled, since its schedule 'old'"));
+}
+
+#[test]
+fn the_coming_tries_of_an_untried_or_running_run_stop_when_the_next_is_due() {
+    let site = Site::new("policy.default.sleep = '1h'\nschedule.s = { every = 1, task = {} }");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let mut tries = || link.ok(json!({"request": "tries", "id": 1}))["tries"].as_array().unwrap().len();
+    until("a run is queued", || count(&site, json!({})) > 0);
+    until("only its first attempt is to come", || tries() == 1);
+    lease(&mut site.link());
+    assert_eq!(tries(), 0);
+}
+
+#[test]
 fn an_old_run_that_is_retried_waits_for_the_new_one() {
     let site = Site::new("schedule.s = { every = 0.2, task = {}, retry.max_attempts = 1 }");
     let _daemon = site.serve();
