@@ -192,6 +192,12 @@ impl Jobs {
                 assert!(job.state == State::Waiting && job.is_run, "job {id} is redefined, but is no waiting run");
                 job.spec = (*new.spec).clone();
             }
+            // The running run of a deleted schedule is cancelled with no request.
+            Change::Regranted { id, grant }
+                if grant.cancelled && self.jobs[id].is_run && self.settings.run_command().is_none() =>
+            {
+                self.cancel(*id);
+            }
             Change::Regranted { .. } | Change::CulpritChanged { .. } | Change::StateSet(_) | Change::KeyKept { .. } => {
             }
         }
@@ -323,7 +329,12 @@ impl Jobs {
         let is_right = match cause {
             Cause::Ok => job.last == Some(Outcome::Ok),
             Cause::Cancelled => job.is_cancelled || (job.is_run && self.settings.run_command().is_none()),
-            Cause::Superseded => job.is_run && self.settings == Settings(1) && job.last.is_some(),
+            // A run that has had no attempt expires only if a gate can have held it.
+            Cause::Superseded => {
+                job.is_run
+                    && self.settings == Settings(1)
+                    && (job.last.is_some() || job.spec.effective_target().is_some())
+            }
             Cause::MaxAttempts => {
                 self.settings.policy(job.policy()).max_attempts.is_some_and(|limit| limit == 1 || job.spent >= limit)
             }
