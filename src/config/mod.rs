@@ -1,8 +1,10 @@
 //! From TOML files to checked settings.
 
 mod connection_string;
+mod passfile;
 mod places;
 mod postgres;
+mod postgres_tls;
 mod sections;
 mod source;
 
@@ -22,7 +24,8 @@ use sections::Sections;
 use source::Source;
 
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
-pub use postgres::Postgres;
+pub use postgres::{Postgres, Server};
+pub use postgres_tls::Tls;
 pub use sections::{Bounds, Http, Retention, Signing};
 
 const GRACE: Span = Span::from_secs(30);

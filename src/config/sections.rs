@@ -159,17 +159,16 @@ impl Http {
 }
 
 pub(super) fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, Problem> {
-    let wrong = |cause: String| Problem::invalid("ca_file", format!("ca_file {}: {cause}", path.display()));
-    let pem = text::read_file(path).map_err(|error| wrong(error.to_string()))?;
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
-        .collect::<Result<_, _>>()
-        .map_err(|error| wrong(error.to_string()))?;
+    certificates(path).map_err(|cause| Problem::invalid("ca_file", format!("ca_file {}: {cause}", path.display())))
+}
+
+/// The certificates that a file gives to be trusted.
+pub(super) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let pem = text::read_file(path).map_err(|error| error.to_string())?;
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     let (valid, broken) = rustls::RootCertStore::empty().add_parsable_certificates(found.iter().cloned());
-    if valid == 0 || broken > 0 {
-        Err(wrong("it must hold whole certificates, in PEM form".to_owned()))
-    } else {
-        Ok(found)
-    }
+    if valid == 0 || broken > 0 { Err("it must hold whole certificates, in PEM form".to_owned()) } else { Ok(found) }
 }
 
 fn proxy(url: &str, direct: &[String]) -> Option<ureq::Proxy> {

@@ -1,5 +1,6 @@
 //! PostgreSQL, in the place of SQLite and as all that several daemons have between them.
 
+mod connect;
 mod mail;
 mod membership;
 

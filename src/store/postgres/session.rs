@@ -16,6 +16,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{AsyncMessage, Client, Notification, Statement};
 
 use super::Epoch;
+use super::connect::connect;
 use super::writes::{Step, Table, Write, Writes, join};
 use crate::config::Postgres;
 use crate::store::db::{Result, StoreError};
@@ -152,18 +153,6 @@ fn translate(sql: &str) -> String {
     })
 }
 
-fn tls(settings: &Postgres) -> Result<tokio_postgres_rustls::MakeRustlsConnect> {
-    let mut roots = rustls::RootCertStore::empty();
-    match settings.authorities.as_slice() {
-        [] if settings.needs_tls() => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        own => roots.add_parsable_certificates(own.iter().cloned()),
-    };
-    #[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions().map_err(|error| StoreError::Other(error.to_string()))?;
-    Ok(tokio_postgres_rustls::MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
-}
-
 fn within<T>(
     runtime: &Runtime,
     timeout: Duration,
@@ -177,7 +166,7 @@ impl Session {
     /// After any error, the session is of no more use.
     pub fn open(settings: &Postgres, timeout: Span) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (client, mut connection) = within(&runtime, CONNECTING, settings.connection.connect(tls(settings)?))?;
+        let (client, mut connection) = runtime.block_on(connect(settings))?;
         let (notify, notices) = unbounded_channel();
         runtime.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
