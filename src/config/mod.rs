@@ -47,6 +47,8 @@ pub struct Config {
     pub admins: Users,
     /// With none, the store is SQLite.
     pub postgres: Option<Postgres>,
+    /// Whether the state folder may be on a network mount.
+    pub allows_network_mount: bool,
     /// Stands for the sections that all nodes of a cluster should have alike.
     pub digest: String,
     /// The files that were read.
@@ -118,6 +120,7 @@ impl Config {
         Ok(Self {
             rules: Arc::new(Rules::new(rules, catalog)?),
             grace: sections.workers.grace.unwrap_or(GRACE),
+            allows_network_mount: sections.store.allow_network_mount.unwrap_or(false),
             retention: sections.store.into(),
             bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
             http: Http::load(sections.http).map_err(|problem| problem.under("http"))?,

@@ -53,7 +53,7 @@ impl Sections {
 
 keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Span, } }
 keys! { pub struct AccessSpec { pub admins: List<String>, } }
-keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, } }
+keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, pub allow_network_mount: bool, } }
 keys! { pub struct HttpSpec { pub ca_file: PathBuf, pub proxy: String, pub no_proxy: List<String>, pub max_retry_after: Span, } }
 keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
 

@@ -30,7 +30,8 @@ pub fn start(socket: &Path, state_dir: &Path, source: ConfigSource) -> Result<Ev
     // From here on a signal waits for the loop, rather than ending the process.
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let config = source.load()?;
-    let folder = Folder::claim(state_dir)
+    let folder = if config.allows_network_mount { Folder::claim(state_dir) } else { Folder::claim_local(state_dir) };
+    let folder = folder
         .map_err(|error| DaemonError::of(format!("cannot use the state folder {}", state_dir.display()), error))?;
     let state_dir = folder.path().to_owned();
     // Clients that come during a long recovery wait in the socket's backlog.

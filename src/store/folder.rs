@@ -1,5 +1,7 @@
 //! The state folder: private, held by one daemon, and with some room set aside.
 
+mod mount;
+
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -30,6 +32,12 @@ fn room(volume: &rustix::fs::StatVfs) -> u64 {
 }
 
 impl Folder {
+    /// Like [`claim`](Self::claim), but first refuses a folder on a network mount.
+    pub fn claim_local(path: &Path) -> io::Result<Self> {
+        mount::check_local(path)?;
+        Self::claim(path)
+    }
+
     pub fn claim(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).filter_map(Path::parent).collect();

@@ -65,6 +65,16 @@ fn a_parameter_that_would_be_dropped_is_refused() {
         ("host=localhost sslrootcert=system", "ca_file = 'ca.pem'", "ca_file"),
         ("host=localhost sslmode=disable sslrootcert=system", "", "no effect"),
         ("host=localhost password=sesame sslcert=me.pem", "", "sslcert"),
+        ("host=localhost sslkey=me.key", "", "sslkey"),
+        ("host=localhost sslpassword=sesame", "", "sslpassword"),
+        ("host=localhost passfile=missing", "", "passfile"),
+        ("host=localhost service=shop", "", "service"),
+        ("host=localhost gssencmode=require", "", "gssencmode"),
+        ("host=localhost target_session_attrs=standby", "", "target_session_attrs"),
+        ("host=localhost keepalives_count=many", "", "keepalives_count"),
+        ("host=localhost client_encoding=LATIN1", "", "client_encoding"),
+        ("host=a,b,c port=1,2", "", "one for each host"),
+        ("postgres://u:sesame@localhost/db?schema=public", "", "schema"),
     ] {
         site.write("retryd.toml", format!("[store]\npostgres = '{url}'\n{more}"));
         let said = site.run(&["check"]).fails(1);

@@ -1,6 +1,8 @@
 //! Several daemons on one PostgreSQL.
 
 mod chaos;
+mod clocks;
+mod connecting;
 mod database;
 mod failover;
 mod nodes;

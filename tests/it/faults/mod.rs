@@ -9,6 +9,7 @@ mod disk;
 mod growth;
 mod kills;
 mod machine;
+mod mounts;
 mod shortage;
 mod syncs;
 

@@ -1,9 +1,13 @@
 // Preloaded into a daemon. Files in its working directory drive it:
 //   fail-sync    while it is there, every sync fails
 //   clock-step   a symbolic link to the number of seconds that the wall clock is ahead
+//   mountinfo    while it is there, it is read in the place of /proc/self/mountinfo
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -29,4 +33,15 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     int status = syscall(SYS_clock_gettime, clock, time);
     time->tv_sec += atol(step);
     return status;
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    int mode = va_arg(rest, int);
+    va_end(rest);
+    if (strcmp(path, "/proc/self/mountinfo") == 0 && access("mountinfo", F_OK) == 0) {
+        path = "mountinfo";
+    }
+    return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
