@@ -1,5 +1,7 @@
 //! A steady clock that runs on through suspends, restarts and reboots.
 
+use std::collections::VecDeque;
+
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::store::ClockState;
@@ -9,6 +11,10 @@ use crate::time::{Anchor, Instant, Span, Timestamp};
 const NOISE: Span = Span::from_millis(5);
 /// How often another clock is read, for the freshest reading.
 const READINGS: usize = 8;
+/// What [`ClockState::boot`] holds in a cluster, whose stored offset is from the database's clock.
+const DATABASE: &str = "database";
+/// A smaller step of the database's clock cannot be told from the delay of the leader's messages.
+const MESSAGE_DELAY: Span = Span::from_secs(1);
 
 fn micros(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
@@ -23,8 +29,28 @@ pub struct Jumps {
     pub slept: Option<Span>,
 }
 
+/// The latest readings of another clock, each as its offset from `CLOCK_BOOTTIME`.
+#[derive(Clone, Default)]
+pub struct Readings(VecDeque<i64>);
+
+impl Readings {
+    /// Notes that the other clock has just shown this time.
+    pub fn add(&mut self, time: Instant) {
+        self.0.truncate(READINGS - 1);
+        self.0.push_front(time.as_micros().saturating_sub(micros(ClockId::Boottime)));
+    }
+
+    /// A reading is old by the time that it arrives, so the greatest offset is the best.
+    fn offset(&self) -> Option<i64> {
+        self.0.iter().copied().max()
+    }
+}
+
 pub struct Clock {
+    /// What the next daemon or leader needs to continue this clock.
     pub state: ClockState,
+    /// This clock less `CLOCK_BOOTTIME`, in microseconds.
+    offset: i64,
     /// How long the machine has been suspended since it booted.
     suspended: Span,
 }
@@ -35,7 +61,7 @@ impl Clock {
     pub fn resume(stored: Option<(ClockState, Anchor)>) -> (Self, Anchor) {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
         let suspended = Span::from_micros(micros(ClockId::Boottime) - micros(ClockId::Monotonic));
-        let mut clock = Self { state: ClockState { boot, offset: 0 }, suspended };
+        let mut clock = Self { state: ClockState { boot, offset: 0 }, offset: 0, suspended };
         let measured =
             std::iter::repeat_with(|| clock.read()).flatten().next().map(|(anchor, _)| anchor).unwrap_or_default();
         let Some((state, anchor)) = stored else { return (clock, measured) };
@@ -43,32 +69,48 @@ impl Clock {
             true => state.offset,
             false => anchor.steady(measured.wall(Instant::ZERO)).as_micros(),
         };
+        clock.offset = clock.state.offset;
         (clock, anchor)
     }
 
-    /// A clock that follows another, which `ask` reads. It keeps a stored anchor until
-    /// [`jumps`](Self::jumps) has compared that with this machine's wall clock.
+    /// The clock of a cluster. It is the database's, which `ask` reads, plus the stored offset. If that does not
+    /// agree with what this node has `heard` from the last leader, the database's clock has stepped, and the
+    /// offset changes to make up for it.
+    ///
+    /// It keeps a stored anchor until [`jumps`](Self::jumps) has compared that with this machine's wall clock.
     pub fn following<E>(
         mut ask: impl FnMut() -> Result<Instant, E>,
-        stored: Option<Anchor>,
+        stored: Option<(ClockState, Anchor)>,
+        heard: &Readings,
     ) -> Result<(Self, Anchor), E> {
         let (mut clock, own) = Self::resume(None);
-        // A reading is old by the time that it arrives, and a slow one would pass for a step.
-        let mut offset = i64::MIN;
+        let mut readings = Readings::default();
         for _ in 0..READINGS {
-            offset = offset.max(ask()?.as_micros().saturating_sub(clock.now().as_micros()));
+            readings.add(ask()?);
         }
-        clock.state.offset = offset;
-        Ok((clock, stored.unwrap_or(Anchor::between(Instant::from_micros(offset), own.wall(Instant::ZERO)))))
+        let database = readings.offset().unwrap_or_default();
+        let (state, anchor) = stored.unzip();
+        clock.offset = database.saturating_add(state.filter(|it| it.boot == DATABASE).map_or(0, |it| it.offset));
+        // With no stored anchor the store is new, and what was heard was about another.
+        if let Some(heard) = heard.offset().filter(|_| anchor.is_some()) {
+            let step = Span::from_micros(heard.saturating_sub(clock.offset).saturating_abs());
+            if step > MESSAGE_DELAY {
+                log::warn!("the database's clock has stepped by {step}; waits keep their lengths");
+                clock.offset = heard;
+            }
+        }
+        clock.state = ClockState { boot: DATABASE.to_owned(), offset: clock.offset.saturating_sub(database) };
+        let own = Anchor::between(Instant::from_micros(clock.offset), own.wall(Instant::ZERO));
+        Ok((clock, anchor.unwrap_or(own)))
     }
 
     pub fn now(&self) -> Instant {
-        Instant::from_micros(micros(ClockId::Boottime).saturating_add(self.state.offset))
+        Instant::from_micros(micros(ClockId::Boottime).saturating_add(self.offset))
     }
 
     /// `at` on `CLOCK_BOOTTIME`.
     pub fn since_boot(&self, at: Instant) -> Span {
-        Span::from_micros(at.as_micros().saturating_sub(self.state.offset))
+        Span::from_micros(at.as_micros().saturating_sub(self.offset))
     }
 
     /// The anchor and the time suspended, unless the thread was held up between the readings.
@@ -106,8 +148,26 @@ mod tests {
         let (other, anchor) = Clock::resume(None);
         let mut delays = (0..).map(|n| Span::from_secs(n % 2));
         let late = |delay: Span| Instant::from_micros(other.now().as_micros() - delay.as_micros());
-        let (mut clock, _) = Clock::following(|| delays.next().map(late).ok_or(()), Some(anchor)).unwrap();
+        let stored = Some((other.state.clone(), anchor));
+        let (mut clock, _) =
+            Clock::following(|| delays.next().map(late).ok_or(()), stored, &Readings::default()).unwrap();
         assert!(clock.jumps(anchor).stepped.is_none());
+    }
+
+    #[test]
+    fn a_step_of_the_databases_clock_either_way_is_made_up_for_and_stored() {
+        let (cluster, anchor) = Clock::resume(None);
+        for hours in [1, -1] {
+            let database = || Ok::<_, ()>(Instant::from_micros(cluster.now().as_micros() + hours * 3_600_000_000));
+            let mut heard = Readings::default();
+            heard.add(cluster.now());
+            let (witness, _) = Clock::following(database, Some((cluster.state.clone(), anchor)), &heard).unwrap();
+            let stored = Some((witness.state.clone(), anchor));
+            let (newcomer, _) = Clock::following(database, stored, &Readings::default()).unwrap();
+            for clock in [witness, newcomer] {
+                assert!(Span::from_micros(clock.offset.abs()) < Span::from_secs(60));
+            }
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::leader::Leader;
 use super::messages::{Down, Session, Up};
+use crate::clock::Readings;
 use crate::config::Config;
 use crate::driver::Driver;
 use crate::engine::{Input, NewConfig, ReplyTo};
@@ -34,11 +35,27 @@ pub struct Lead {
     loaded: Inbox<(Epoch, Result<Box<Driver>, String>)>,
     /// Whether the engine has a new config, and has yet to say whether it holds.
     is_reloading: bool,
+    /// The cluster's clock, as the leader of this epoch has told it. It lets this node notice a step of the database's.
+    heard: (Epoch, Readings),
 }
 
 impl Lead {
     pub fn new(state_dir: PathBuf, waker: &Waker) -> Self {
-        Self { state: State::Following, state_dir, waker: waker.clone(), loaded: waker.inbox(), is_reloading: false }
+        Self {
+            state: State::Following,
+            state_dir,
+            waker: waker.clone(),
+            loaded: waker.inbox(),
+            is_reloading: false,
+            heard: Default::default(),
+        }
+    }
+
+    pub fn on_time(&mut self, lead: Epoch, time: Instant) {
+        if self.heard.0 != lead {
+            self.heard = (lead, Readings::default());
+        }
+        self.heard.1.add(time);
     }
 
     pub fn is_held(&self) -> bool {
@@ -52,8 +69,9 @@ impl Lead {
         let location = Location { folder: self.state_dir.clone(), postgres: config.postgres.clone() };
         let config = config.clone();
         let waker = self.waker.clone();
+        let heard = self.heard.1.clone();
         let load = move || {
-            let driver = Db::lead(&location, epoch).and_then(|db| Driver::start(db, location, config, &waker));
+            let driver = Db::lead(&location, epoch).and_then(|db| Driver::start(db, location, config, &heard, &waker));
             (epoch, driver.map(Box::new).map_err(|error| format!("cannot read the store: {error}")))
         };
         self.loaded.sender().spawn(load, move |cause| (epoch, Err(cause)));

@@ -9,6 +9,10 @@ use crate::job::{Holder, NodeId};
 use crate::link::{Asker, Output};
 use crate::protocol::{self, Line};
 use crate::store::{Epoch, Membership};
+use crate::time::{Instant, Span};
+
+/// How often each node is told the time, so that its clock cannot drift far from the leader's.
+const TIME_INTERVAL: Span = Span::from_secs(5);
 
 /// A node that has a session.
 struct Peer {
@@ -22,6 +26,8 @@ struct Peer {
     missed: BTreeMap<u64, u64>,
     /// The last that it was sent.
     summary: String,
+    /// When it is next told the time.
+    time_due: Instant,
     outbox: Vec<Down>,
 }
 
@@ -159,6 +165,7 @@ impl Leader {
             events_under_way: 0,
             missed: BTreeMap::new(),
             summary: String::new(),
+            time_due: self.driver.now(),
             outbox: Vec::new(),
         };
         self.peers.insert(session.node, peer);
@@ -255,6 +262,11 @@ impl Leader {
         // The engine has no workers but the nodes'. Whatever an import has left running in no node's name is lost.
         if is_asked_for_attempts {
             driver.handle(Input::Workers(None, FromWorkers::Attempts(Vec::new())));
+        }
+        let now = driver.now();
+        for peer in peers.values_mut().filter(|peer| peer.time_due <= now) {
+            peer.time_due = now + TIME_INTERVAL;
+            peer.outbox.push(Down::Time(peer.session.lead, now));
         }
         let with_mail = peers.values_mut().filter(|peer| !peer.outbox.is_empty());
         with_mail.map(|peer| (peer.session, std::mem::take(&mut peer.outbox))).collect()

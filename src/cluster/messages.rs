@@ -8,6 +8,7 @@ use crate::engine::{FromClient, FromWorkers, ReplyTo, ToClient, ToWorkers};
 use crate::job::{Bytes, JobId, Mark, NodeId, Stream};
 use crate::protocol::{Line, Output};
 use crate::store::{Epoch, RequestNumber};
+use crate::time::Instant;
 
 /// How many bytes of events may be on their way to a node. Its subscribers miss those that come meanwhile.
 pub const EVENT_WINDOW: usize = 1 << 20;
@@ -76,6 +77,8 @@ pub enum Down {
     },
     /// The cluster's jobs in a line, for systemd to show.
     Summary(String),
+    /// The time on the steady clock of the leader of this epoch.
+    Time(Epoch, Instant),
     /// The store has no attempt in its name any more.
     Released,
     /// Whatever an abandoned `lease` was granted is back in its queue.

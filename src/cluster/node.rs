@@ -200,6 +200,7 @@ impl Cluster {
                 self.proxy.outbox.push(Up::Peeked(to, self.attempts.peek(id, stream, output)))
             }
             Down::Summary(summary) => self.summary = Some(summary),
+            Down::Time(lead, time) => self.lead.on_time(lead, time),
             Down::Released => self.stop = Stop::Released,
             Down::TakenBack(lease) => self.proxy.on_taken_back(lease),
             Down::Reload => self.proxy.outputs.push(Output::Reload(Asker::Leader)),

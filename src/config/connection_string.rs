@@ -144,11 +144,13 @@ impl ConnectionString {
     pub fn finish(self) -> Result<(), String> {
         match self.params.keys().next() {
             None => Ok(()),
-            Some(key) if self.after_password.as_ref() == Some(key) => {
-                Err("has a parameter right after password that retryd does not support; remove it, or quote the password"
-                    .to_owned())
+            Some(key) if self.after_password.as_ref() == Some(key) => Err(
+                "has a parameter right after password that retryd does not support; remove it, or quote the password"
+                    .to_owned(),
+            ),
+            Some(key) => {
+                Err(format!("has the parameter {}, which retryd does not support; remove it", shorten(key, 64)))
             }
-            Some(key) => Err(format!("has the parameter {}, which retryd does not support; remove it", shorten(key, 64))),
         }
     }
 }

@@ -39,7 +39,8 @@ mod tests {
 
     #[test]
     fn the_first_matching_line_gives_the_password() {
-        let text = "#db:*:*:*:comment\nshort:line\n\\*:*:*:*:star\ndb:5432:x:u:a\\:b\\\\c\r\n\\:\\:1:*:*:u:six\n*:*:*:u:any";
+        let text =
+            "#db:*:*:*:comment\nshort:line\n\\*:*:*:*:star\ndb:5432:x:u:a\\:b\\\\c\r\n\\:\\:1:*:*:u:six\n*:*:*:u:any";
         assert_eq!(look_up(text, ["db", "5432", "x", "u"]).unwrap(), r"a:b\c");
         assert_eq!(look_up(text, ["::1", "5432", "x", "u"]).unwrap(), "six");
         assert_eq!(look_up(text, ["db", "5433", "x", "u"]).unwrap(), "any");

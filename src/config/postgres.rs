@@ -179,7 +179,8 @@ impl Postgres {
     fn set_passwords(&mut self, given: Option<String>, passfile: Option<String>) -> Result<(), String> {
         let from_variable = || Some(std::env::var_os(PASSWORD_VARIABLE)?.into_encoded_bytes());
         let password = given.map(String::into_bytes).or_else(from_variable).filter(|password| !password.is_empty());
-        let read = |path: String| text::read_file(Path::new(&path)).map_err(|why| format!("has passfile {path}: {why}"));
+        let read =
+            |path: String| text::read_file(Path::new(&path)).map_err(|why| format!("has passfile {path}: {why}"));
         let lines = passfile.map(read).transpose()?.unwrap_or_default();
         let dbname = self.common.get_dbname().unwrap_or_default();
         let user = self.common.get_user().unwrap_or_default();
@@ -234,7 +235,8 @@ mod tests {
             ("user=u hostaddr=127.0.0.1 port='' password=", "127.0.0.1 5432"),
         ];
         for (url, expected) in cases {
-            let servers: Vec<_> = load(url).unwrap().servers.iter().map(|it| format!("{} {}", it.host, it.port)).collect();
+            let servers: Vec<_> =
+                load(url).unwrap().servers.iter().map(|it| format!("{} {}", it.host, it.port)).collect();
             assert_eq!(servers.join(", "), expected);
         }
     }

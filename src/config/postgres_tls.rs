@@ -88,7 +88,9 @@ impl Tls {
         let is_asked_for = is_asked_for || roots.is_some() || ca_file.is_some() || identity.is_some();
         match mode {
             Some("disable") if is_asked_for => {
-                return Err("has sslmode=disable, so a CA file or another setting for TLS has no effect; remove one".into());
+                return Err(
+                    "has sslmode=disable, so a CA file or another setting for TLS has no effect; remove one".into()
+                );
             }
             Some("disable") => return Ok(None),
             None | Some("allow" | "prefer") if !is_remote && !is_asked_for => return Ok(None),

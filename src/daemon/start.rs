@@ -12,7 +12,7 @@ use super::error::DaemonError;
 use super::event_loop::{EventLoop, Parts, WAKER};
 use super::reload::{ConfigSource, Reloader};
 use super::socket::Socket;
-use crate::clock::Clock;
+use crate::clock::{Clock, Readings};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::driver::{Driver, Local};
@@ -71,7 +71,7 @@ pub fn start(socket: &Path, state_dir: &Path, source: ConfigSource) -> Result<Ev
 fn open_store(folder: Folder, config: Config, waker: &Waker) -> Result<Local, DaemonError> {
     let file = Db::file(folder.path());
     let location = Location { folder: folder.path().to_owned(), postgres: None };
-    match Db::open(folder).and_then(|db| Driver::start(db, location, config, waker)) {
+    match Db::open(folder).and_then(|db| Driver::start(db, location, config, &Readings::default(), waker)) {
         Ok(driver) => Ok(Local::new(driver, file)),
         Err(error) => Err(DaemonError::of(format!("cannot open the store {}", file.display()), error)),
     }

@@ -4,7 +4,7 @@ mod background;
 mod forecast;
 mod local;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, Readings};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, Input};
 use crate::store::{self, Db, Load, Location, Store, StoreError, StoreEvent};
@@ -24,11 +24,17 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Reads the store, which can take seconds.
-    pub fn start(mut db: Db, location: Location, config: Config, waker: &Waker) -> Result<Self, StoreError> {
+    /// Reads the store, which can take seconds. In a cluster, `heard` has the times that the last leader sent.
+    pub fn start(
+        mut db: Db,
+        location: Location,
+        config: Config,
+        heard: &Readings,
+        waker: &Waker,
+    ) -> Result<Self, StoreError> {
         let stored = db.clock()?;
         let (clock, anchor) = match db.shared_now()? {
-            Some(_) => Clock::following(|| db.shared_now().map(Option::unwrap_or_default), stored.map(|it| it.1))?,
+            Some(_) => Clock::following(|| db.shared_now().map(Option::unwrap_or_default), stored, heard)?,
             None => Clock::resume(stored),
         };
         let config = config.remembering(&db.definitions()?);
@@ -46,6 +52,10 @@ impl Driver {
         let sender = store_events.sender();
         let store = Store::start(db, move |event| sender.send(event))?;
         Ok(Self { engine, clock, store, store_events, background: BackgroundWork::new(location, waker) })
+    }
+
+    pub fn now(&self) -> Instant {
+        self.clock.now()
     }
 
     pub fn handle(&mut self, input: Input) {

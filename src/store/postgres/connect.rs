@@ -170,7 +170,11 @@ impl Opened {
             config.password(password);
         }
         // PostgreSQL offers no TLS on a socket, and libpq asks for none there.
-        config.ssl_mode(if settings.tls.is_some() && !server.is_socket() { SslMode::Require } else { SslMode::Disable });
+        config.ssl_mode(if settings.tls.is_some() && !server.is_socket() {
+            SslMode::Require
+        } else {
+            SslMode::Disable
+        });
         let (client, connection) = config.connect(tls.clone()).await.map_err(with_fix)?;
         Ok(Self { client, connection })
     }

@@ -69,7 +69,8 @@ fn a_silent_host_is_passed_over_and_the_last_good_one_is_tried_first() {
 fn a_standby_is_passed_over() {
     let standby = Database::start_with(|data| write_for_server(&data, "standby.signal", ""));
     let primary = Database::start();
-    for query in ["", "?target_session_attrs=primary", "?target_session_attrs=read-write", "?target_session_attrs=any"] {
+    for query in ["", "?target_session_attrs=primary", "?target_session_attrs=read-write", "?target_session_attrs=any"]
+    {
         assert_works(&format!("postgres://retryd@{},{}/postgres{query}", standby.address, primary.address));
     }
 }

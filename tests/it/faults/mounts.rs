@@ -1,7 +1,7 @@
 //! A state folder on a network mount. The shim shows the daemon a table of mounts that says so.
 
-use super::machine::shimmed;
 use super::assert_serves;
+use super::machine::shimmed;
 use crate::support::{Daemon, Site};
 
 #[test]
