@@ -9,7 +9,7 @@ use crate::time::{Anchor, Instant, Span, Timestamp};
 
 /// A smaller change of the wall clock, or a shorter suspend, cannot be told from a slow reading.
 const NOISE: Span = Span::from_millis(5);
-/// How often another clock is read, for the freshest reading.
+/// How many times another clock is read. The reading with the least delay is used.
 const READINGS: usize = 8;
 /// What [`ClockState::boot`] holds in a cluster, whose stored offset is from the database's clock.
 const DATABASE: &str = "database";
@@ -65,9 +65,10 @@ impl Clock {
         let measured =
             std::iter::repeat_with(|| clock.read()).flatten().next().map(|(anchor, _)| anchor).unwrap_or_default();
         let Some((state, anchor)) = stored else { return (clock, measured) };
-        clock.state.offset = match state.boot == clock.state.boot && !state.boot.is_empty() {
-            true => state.offset,
-            false => anchor.steady(measured.wall(Instant::ZERO)).as_micros(),
+        clock.state.offset = if state.boot == clock.state.boot && !state.boot.is_empty() {
+            state.offset
+        } else {
+            anchor.steady(measured.wall(Instant::ZERO)).as_micros()
         };
         clock.offset = clock.state.offset;
         (clock, anchor)
@@ -115,7 +116,10 @@ impl Clock {
 
     /// The anchor and the time suspended, unless the thread was held up between the readings.
     fn read(&self) -> Option<(Anchor, Span)> {
-        let (before, wall, awake, after) = (self.now(), Timestamp::now(), micros(ClockId::Monotonic), self.now());
+        let before = self.now();
+        let wall = Timestamp::now();
+        let awake = micros(ClockId::Monotonic);
+        let after = self.now();
         let suspended = Span::from_micros(self.since_boot(after).as_micros() - awake);
         (after - before < Span::from_millis(1)).then_some((Anchor::between(before, wall), suspended))
     }

@@ -100,7 +100,9 @@ impl ConnectionString {
                 return Err(MALFORMED.to_owned());
             }
             match params.get_mut(&key) {
-                None => drop(params.insert(key, value)),
+                None => {
+                    params.insert(key, value);
+                }
                 Some(list) if LISTS.contains(&key.as_str()) => *list = format!("{list},{value}"),
                 Some(first) if *first == value => {}
                 Some(_) => return Err(format!("gives {} twice, with different values; keep one", shorten(&key, 64))),

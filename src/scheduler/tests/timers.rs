@@ -36,7 +36,9 @@ fn the_plain_timer_counts_from_the_start_and_a_backoff_from_the_failure() {
         Rig::new("[workers]\ncommands = 2\n[policy.timer]\ninitial_interval = 10\n[policy.fixed]\nsleep = 10");
     let ids = ["timer", "fixed"].map(|policy| rig.submit(json!({"policy": policy})));
     rig.wait(4.0);
-    ids.into_iter().for_each(|id| rig.end(id, "exit:1"));
+    for id in ids {
+        rig.end(id, "exit:1");
+    }
     rig.wait(20.0);
     assert_eq!(ids.map(|id| rig.times(id)), [[0.0, 10.0], [0.0, 14.0]]);
 }
@@ -71,11 +73,11 @@ fn a_clock_step_moves_at_and_nothing_else() {
     for (step, fires_at) in [(86_400, 1.0), (-86_400, 86_500.0)] {
         let mut rig = Rig::new("");
         let delayed = rig.submit(json!({"delay": 10, "retry": {"max_total_wait": 5}}));
-        let pinned = rig.submit(json!({"at": "2027-01-01T00:01:40Z", "retry": {"max_total_wait": 5}}));
+        let wall_clock_starts = rig.submit(json!({"at": "2027-01-01T00:01:40Z", "retry": {"max_total_wait": 5}}));
         rig.wait(1.0);
         rig.step_clock(step);
         rig.run(100_000.0, |_, _| Some("ok"));
-        assert_eq!((rig.times(delayed), rig.times(pinned)), (vec![10.0], vec![fires_at]));
+        assert_eq!((rig.times(delayed), rig.times(wall_clock_starts)), (vec![10.0], vec![fires_at]));
     }
 }
 

@@ -63,7 +63,8 @@ fn admins_requests(web: &Web) -> Vec<Value> {
 #[ignore = "needs root"]
 fn the_shipped_config_admits_only_root_and_the_daemons_user() {
     let machine = Machine::new(include_str!("../../../config/retryd.toml"));
-    let (_daemon, web) = (machine.serve(), Web::down());
+    let _daemon = machine.serve();
+    let web = Web::down();
     for uid in [0, SERVICE] {
         machine.run(uid, &["submit", "--wait", "true"]).ok();
     }
@@ -84,7 +85,8 @@ fn the_shipped_config_admits_only_root_and_the_daemons_user() {
 #[ignore = "needs root"]
 fn admins_are_named_by_user_or_by_any_of_their_groups() {
     let machine = Machine::new("access.admins = ['61001', '@62000']");
-    let (_daemon, web) = (machine.serve(), Web::down());
+    let _daemon = machine.serve();
+    let web = Web::down();
     let many: Vec<_> = (61_800..=62_000).collect();
     for (uid, groups) in [(ANN, &[ANN][..]), (BOB, &[62_000]), (BOB, &many)] {
         for request in admins_requests(&web) {
@@ -100,7 +102,7 @@ fn admins_are_named_by_user_or_by_any_of_their_groups() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_submits_only_the_templates_that_allow_them() {
+fn an_unprivileged_user_submits_only_the_templates_that_allow_them() {
     let machine = Machine::new(&format!("{TEMPLATES}[template.open]\ntask = 1\nallow = '*'"));
     let _daemon = machine.serve();
     let id = machine.run(ANN, &["submit", "--wait", "--template", "greet", "who=hello"]).ok();
@@ -123,7 +125,7 @@ fn a_stranger_submits_only_the_templates_that_allow_them() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_gives_only_params_name_delay_at_and_unique() {
+fn an_unprivileged_user_gives_only_params_name_delay_at_and_unique() {
     let machine = Machine::new(TEMPLATES);
     let _daemon = machine.serve();
     let mut ann = machine.link(ANN);
@@ -145,7 +147,7 @@ fn a_stranger_gives_only_params_name_delay_at_and_unique() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_strangers_name_is_checked_before_a_hook_can_get_it() {
+fn an_unprivileged_users_name_is_checked_before_a_hook_can_get_it() {
     let machine = Machine::new(
         "queue.default.on_failure = 'mark'
          template.mark = { command = ['touch', '{name}'], params.name = '[a-z-]+' }
@@ -176,7 +178,7 @@ fn unique_keys_and_tokens_are_each_users_own() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
+fn an_unprivileged_user_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
     let machine = Machine::new(TEMPLATES);
     let daemon = machine.serve();
     let [roots, anns, bobs] = [0, ANN, BOB].map(|uid| {
@@ -207,7 +209,7 @@ fn a_stranger_sees_and_cancels_only_their_own_jobs_also_after_a_restart() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_stranger_is_not_shown_what_a_template_does() {
+fn an_unprivileged_user_is_not_shown_what_a_template_does() {
     let machine = Machine::new(TEMPLATES);
     let _daemon = machine.serve();
     let ids = machine.link(ANN).submit_all([greet(json!({})), json!({"template": "anns"})]);
@@ -225,8 +227,10 @@ fn a_stranger_is_not_shown_what_a_template_does() {
 fn a_reload_changes_the_rights_of_open_connections() {
     let machine = Machine::new(&format!("access.admins = '61003'\n{TEMPLATES}"));
     let _daemon = machine.serve();
-    let (mut ann, mut bob, mut cat, mut watcher) =
-        (machine.link(ANN), machine.link(BOB), machine.link(CAT), machine.link(CAT));
+    let mut ann = machine.link(ANN);
+    let mut bob = machine.link(BOB);
+    let mut cat = machine.link(CAT);
+    let mut watcher = machine.link(CAT);
     ann.submit(greet(json!({"delay": "1h"})));
     bob.refused(json!({"request": "status"}), "forbidden");
     watcher.ok(json!({"request": "events"}));
@@ -244,7 +248,9 @@ fn a_reload_changes_the_rights_of_open_connections() {
 fn a_reload_takes_the_rights_of_requests_that_are_blocked() {
     let machine = Machine::new("access.admins = '61003'");
     let _daemon = machine.serve();
-    let (mut root, mut waiter, mut worker) = (machine.link(0), machine.link(CAT), machine.link(CAT));
+    let mut root = machine.link(0);
+    let mut waiter = machine.link(CAT);
+    let mut worker = machine.link(CAT);
     let id = root.submit(json!({"task": "private", "delay": "1h"}));
     // Each is one write, so the second request has been read once the first is answered.
     for (link, blocked) in [
@@ -265,7 +271,7 @@ fn a_reload_takes_the_rights_of_requests_that_are_blocked() {
 
 #[test]
 #[ignore = "needs root"]
-fn strangers_leave_connections_and_room_for_admins() {
+fn unprivileged_users_leave_connections_and_room_for_admins() {
     let machine = Machine::new(&format!("limits = {{ connections = 16, jobs = 10 }}\n{TEMPLATES}"));
     let _daemon = machine.serve();
     let list = json!({"request": "list"});

@@ -193,11 +193,20 @@ fn a_pooler_that_shares_sessions_is_refused_before_anything_is_set() {
     for (settings, sessions) in [
         ("pool_mode = transaction", 1),
         ("pool_mode = statement", 1),
-        ("pool_mode = transaction\nserver_round_robin = 1\nmin_pool_size = 3", 3),
+        ("pool_mode = transaction\nserver_round_robin = 1", 3),
     ] {
         let pooler = Pooler::start(&database, settings);
-        let others = "SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL";
-        until("the pool is full", || pooler.psql(others).ok().trim().parse::<u32>().unwrap() >= sessions);
+        // Each of these keeps its session until the pool has grown to that size.
+        let fill = format!(
+            "DO $$ BEGIN FOR i IN 1..6000 LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.01);
+             EXIT WHEN (SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL) >= {sessions};
+             END LOOP; END $$"
+        );
+        std::thread::scope(|scope| {
+            for _ in 0..sessions {
+                scope.spawn(|| pooler.psql(&fill).ok());
+            }
+        });
         let said = refusal(&pooler.url());
         assert!(said.contains("pool_mode = session"), "{settings}: {said}");
         for _ in 0..sessions {

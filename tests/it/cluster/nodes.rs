@@ -90,7 +90,8 @@ fn a_node_that_is_forgotten_or_long_gone_is_not_listed_and_can_come_back() {
     // The whole cluster is down for over a week, and c dies with an attempt.
     let lost = c.site.submit(&["-n", "1", "--shell", "until [ -e go ] || [ ! -e log ]; do sleep 0.05; done"]);
     a.site.when(lost, |job| job["state"] == "running");
-    (a.daemon, c.daemon) = (None, None);
+    a.daemon = None;
+    c.daemon = None;
     c.site.write("go", "");
     database.sql("UPDATE retryd.nodes SET until = least(until, now() - interval '8 days')");
     b.start();
@@ -135,9 +136,11 @@ fn a_single_machines_jobs_move_into_the_cluster_whole() {
     b.site.run(&["import", export.to_str().unwrap()]).ok();
     for id in ids {
         let [mut before, mut after] = [single.show(id), a.site.show(id)];
-        [&mut before, &mut after]
-            .into_iter()
-            .for_each(|job| ["why", "node"].iter().for_each(|key| drop(job.as_object_mut().unwrap().remove(*key))));
+        for job in [&mut before, &mut after] {
+            for key in ["why", "node"] {
+                job.as_object_mut().unwrap().remove(key);
+            }
+        }
         assert_eq!(before, after);
     }
     let logs = a.site.run(&["logs", "1"]);
@@ -170,4 +173,26 @@ fn whatever_is_accepted_passes_between_nodes() {
     let accepted = crate::replies::accepted::submit_odd_jobs(&follower.site);
     let counts = leader.site.link().status()["counts"].take();
     assert_eq!(counts.as_object().unwrap().values().filter_map(|count| count.as_u64()).sum::<u64>(), accepted as u64);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_that_joins_during_an_import_gets_attempts() {
+    let single = Site::on_its_own("");
+    let _daemon = single.serve();
+    single.submit(&["--task", "1"]);
+    let export = single.run(&["export", "-"]).stdout;
+    let database = Database::start();
+    let [a] = cluster(&database, "");
+    let mut b = Node::new(&database, "b", "");
+    let mut link = a.site.link();
+    let import = || link.send(&json!({"request": "import", "offset": 0, "data": export, "done": true}));
+    database.hold_commit("jobs", "", import, || {
+        let log = std::fs::File::create(b.site.path("log")).unwrap();
+        b.daemon = Some(crate::support::Daemon(b.site.command(&["serve"]).stderr(log).spawn().unwrap()));
+        until("b has greeted the leader", || b.site.read("log").contains("node 'a' leads"));
+        until("the leader has its message", || database.sql("SELECT count(*) FROM retryd.mail") == "0");
+    });
+    assert_eq!(link.read()["count"], 1);
+    assert_eq!(outcomes(&b.site.wait(b.site.submit(&["true"]))), ["ok"]);
 }
