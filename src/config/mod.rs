@@ -152,6 +152,11 @@ impl Config {
                 preview.steps.into_iter().find_map(|step| step.note).map(|note| format!("policy '{name}': {note}")),
             );
         }
+        for (name, _) in self.rules.schedules.iter().filter(|(_, schedule)| schedule.may_move_with_the_lead()) {
+            warnings.push(format!(
+                "schedule '{name}' can move with the lead, since this node's time zone has no name; give it a timezone"
+            ));
+        }
         warnings
     }
 }

@@ -55,7 +55,7 @@ keys! { pub struct WorkersSpec { pub commands: u32, pub http: u32, pub grace: Sp
 keys! { pub struct AccessSpec { pub admins: List<String>, } }
 keys! { pub struct StoreSpec { pub keep_succeeded: Span, pub keep_failed: Span, pub postgres: String, pub password_file: PathBuf, pub ca_file: PathBuf, pub node: String, pub allow_network_mount: bool, } }
 keys! { pub struct HttpSpec { pub ca_file: PathBuf, pub proxy: String, pub no_proxy: List<String>, pub max_retry_after: Span, } }
-keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
+keys! { pub struct LimitsSpec { pub connections: u32, pub jobs: u64, pub edges: u64, pub attempt_output: ByteSize, pub total_output: ByteSize, } }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a secret_file")]
@@ -109,16 +109,32 @@ pub struct Bounds {
     pub connections: u32,
     /// The limit on jobs that are unfinished, failed or expired.
     pub jobs: u64,
+    /// Pairs of an unfinished job and a job that it runs after.
+    pub edges: u64,
     pub attempt_output: u64,
     pub total_output: u64,
 }
 
 impl Bounds {
+    /// Refuses a submit that would add too many edges to those that are `held`. The last tenth is for admins.
+    pub fn check_edges(&self, held: u64, added: u64, is_admin: bool) -> Result<(), Problem> {
+        let limit = if is_admin { self.edges } else { self.edges - self.edges / 10 };
+        if added == 0 || held + added <= limit {
+            return Ok(());
+        }
+        let message = format!(
+            "the daemon is limited to {limit} ids in the after and after_any of all waiting jobs; it has {held}, and \
+             this adds {added}; let some jobs end, or raise limits.edges"
+        );
+        Err(Problem::limit("after", message))
+    }
+
     pub(super) fn check(spec: &LimitsSpec) -> Result<Self, Problem> {
         let total_output = spec.total_output.map_or(1 << 30, |size| size.as_u64());
         let bounds = Self {
             connections: spec.connections.unwrap_or(1024),
             jobs: spec.jobs.unwrap_or(10_000_000),
+            edges: spec.edges.unwrap_or(10_000_000),
             attempt_output: spec.attempt_output.map_or(total_output.min(8 << 20), |size| size.as_u64()),
             total_output,
         };

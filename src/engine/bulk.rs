@@ -121,7 +121,10 @@ impl Bulk {
                 cx.ask(Query::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
                 self.stage = Stage::Checking(ids);
             }
-            Stage::Selecting(selector) => cx.ask(Query::Select(selector), Pending::Exclusive),
+            // A retry waits for dependents that are still to fail, or the store's answer would leave them out.
+            Stage::Selecting(selector) if self.action != Action::Retry || !cx.scheduler.has_unsettled_dependents() => {
+                cx.ask(Query::Select(selector), Pending::Exclusive);
+            }
             stage => {
                 cx.ask(Query::Barrier, Pending::ExclusiveCommit);
                 self.stage = stage;

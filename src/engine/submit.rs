@@ -100,6 +100,8 @@ impl Submission {
             admitted.push(job);
         }
         cx.check_job_limit(added, &self.principal)?;
+        let edges = admitted.iter().flat_map(|job| job.spec.parents()).filter(|it| !known.contains_key(&it.id)).count();
+        cx.config.bounds.check_edges(cx.scheduler.edges(), edges as u64, self.principal.may(Right::UseReserves))?;
         Ok(admitted)
     }
 }

@@ -51,14 +51,18 @@ struct OwnKeys {
     missed: Option<Missed>,
 }
 
+#[derive(Clone)]
 enum Recurrence {
     Cron { cron: Box<Cron>, fixed_time: bool },
     Every(Span),
 }
 
+#[derive(Clone)]
 pub struct Schedule {
     recurrence: Recurrence,
     pub zone: TimeZone,
+    /// Whether the zone is only that of this node of a cluster, so that another node may have another.
+    has_nodes_zone: bool,
     /// The recurrence and the time zone, as text for people.
     pub when: String,
     pub overlap: Overlap,
@@ -71,6 +75,9 @@ impl Schedule {
         let (own, mut job): (OwnKeys, _) = split(table, &["cron", "every", "timezone", "overlap", "missed"])?;
         let zone = own.timezone.as_deref().map_or_else(local_zone, named_zone);
         let zone = zone.map_err(|message| Problem::invalid("timezone", message))?;
+        let has_nodes_zone = rules.is_cluster && own.timezone.is_none();
+        // A machine with no zone keeps UTC, and the other nodes need a name for that.
+        let zone = if has_nodes_zone && zone.is_unknown() { TimeZone::UTC } else { zone };
         let (recurrence, when) = match (&own.cron, own.every) {
             (Some(text), None) => (cron(text)?, text.trim().to_owned()),
             (None, Some(every)) if every >= SHORTEST => (Recurrence::Every(every), format!("every {every}")),
@@ -93,11 +100,28 @@ impl Schedule {
             job.order.get_or_insert_with(|| format!("schedule:{name}"));
         }
         let when = format!("{when} ({})", zone.iana_name().unwrap_or("local time"));
-        let schedule = Self { recurrence, zone, when, overlap, missed, job: Admitted::trusted(job, None, false) };
+        let schedule =
+            Self { recurrence, zone, has_nodes_zone, when, overlap, missed, job: Admitted::trusted(job, None, false) };
         match schedule.next_after(Timestamp::default()) {
             Some(_) => Ok(schedule),
             None => Err(Problem::invalid("cron", "cron names a day that never comes, so it would never fire")),
         }
+    }
+
+    /// In a cluster, a schedule that names no zone stays in the one that it has, whichever node leads. This returns it
+    /// in the zone of a stored [`when`](Self::when), or nothing if it needs no change.
+    pub fn in_stored_zone(&self, stored: &str) -> Option<Self> {
+        let name = stored.rsplit_once(" (")?.1.strip_suffix(')')?;
+        if !self.has_nodes_zone || self.zone.iana_name() == Some(name) {
+            return None;
+        }
+        let when = format!("{} ({name})", self.when.rsplit_once(" (")?.0);
+        Some(Self { zone: named_zone(name).ok()?, when, ..self.clone() })
+    }
+
+    /// Whether it is in a node's zone that has no name, which the cluster therefore cannot store.
+    pub fn may_move_with_the_lead(&self) -> bool {
+        self.has_nodes_zone && self.zone.iana_name().is_none()
     }
 
     /// Whether a run that has failed is retried only until the schedule next falls due. That holds unless the schedule

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 
 use super::due::HealthSignal;
+use super::relations::Step;
 use super::{Body, Change, Ending, Scheduler, Start, Tried};
 use crate::job::{Attempt, Grant, JobId, Lease, Mark, Report, State};
 use crate::outcome::Outcome;
@@ -190,7 +191,7 @@ impl Scheduler {
         }
     }
 
-    /// Ends a job that is not running, and every job that can no longer run as a result.
+    /// Ends a job that is not running, and deals with as many of its dependents as the budget allows.
     pub(super) fn finish(&mut self, id: JobId, cause: Cause, culprit: Option<JobId>, now: Instant) {
         self.end(id, cause, culprit, now);
         self.queue_hooks(now);
@@ -198,27 +199,43 @@ impl Scheduler {
 
     /// As [`finish`](Self::finish), but the hooks get their ids only from [`queue_hooks`](Self::queue_hooks).
     pub(super) fn end(&mut self, id: JobId, cause: Cause, culprit: Option<JobId>, now: Instant) {
-        // This uses a list and not recursion, since a chain of jobs can be of any length.
-        let mut endings = vec![(id, cause, culprit)];
-        while let Some((id, cause, culprit)) = endings.pop() {
-            let Some(job) = self.jobs.get(id) else { continue };
-            let attempts = job.timer.num_events();
-            let profile = Arc::clone(&self.jobs.shared(id).profile);
-            let affected = self.jobs.remove(id, cause == Cause::Ok, now);
-            let hook = self.rules.hook(&profile).filter(|_| State::from(cause).is_given_up()).cloned();
-            let home = hook.as_ref().and_then(|_| profile.node.clone());
-            let at = self.anchor.wall(now);
-            self.jobs.changes.push(Change::Finished(Ending { id, profile, cause, culprit, attempts, at }));
-            endings.extend(affected.cannot_run.into_iter().rev().map(|child| (child, Cause::After, Some(id))));
-            for next in affected.freed {
-                self.jobs.place_again(next, now);
+        self.end_one(id, cause, culprit, now);
+        self.settle_dependents(now);
+    }
+
+    /// Frees or fails the dependents of jobs that have ended. What is past the budget waits for the next `advance`.
+    pub(super) fn settle_dependents(&mut self, now: Instant) {
+        while self.dependents_budget > 0 {
+            let edges = self.jobs.relations.after.edges();
+            match self.jobs.relations.after.next_step(&self.jobs.table) {
+                None => return,
+                Some(Step::Nothing) => {}
+                Some(Step::Freed(id)) => self.jobs.place_again(id, now),
+                Some(Step::CannotRun { child, parent }) => self.end_one(child, Cause::After, Some(parent), now),
             }
-            if let Some(template) = hook
-                && let Ok(mut spec) = template.hook(&Failed { id, ..Failed::default() })
-            {
-                spec.node = spec.node.or(home).filter(|_| spec.command.is_some());
-                self.due_hooks.push((Admitted::trusted(spec, None, true), Body::Hook { template, failed: id }));
-            }
+            // A job that ends takes all its edges with it, and can have very many.
+            let dropped = edges - self.jobs.relations.after.edges();
+            self.dependents_budget = self.dependents_budget.saturating_sub(dropped.max(1));
+        }
+    }
+
+    fn end_one(&mut self, id: JobId, cause: Cause, culprit: Option<JobId>, now: Instant) {
+        let Some(job) = self.jobs.get(id) else { return };
+        let attempts = job.timer.num_events();
+        let profile = Arc::clone(&self.jobs.shared(id).profile);
+        let next_in_order = self.jobs.remove(id, cause == Cause::Ok, now);
+        let hook = self.rules.hook(&profile).filter(|_| State::from(cause).is_given_up()).cloned();
+        let home = hook.as_ref().and_then(|_| profile.node.clone());
+        let at = self.anchor.wall(now);
+        self.jobs.changes.push(Change::Finished(Ending { id, profile, cause, culprit, attempts, at }));
+        if let Some(next) = next_in_order {
+            self.jobs.place_again(next, now);
+        }
+        if let Some(template) = hook
+            && let Ok(mut spec) = template.hook(&Failed { id, ..Failed::default() })
+        {
+            spec.node = spec.node.or(home).filter(|_| spec.command.is_some());
+            self.due_hooks.push((Admitted::trusted(spec, None, true), Body::Hook { template, failed: id }));
         }
     }
 

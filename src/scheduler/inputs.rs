@@ -172,6 +172,7 @@ impl Scheduler {
     /// Ends the restoring. `last_id` is the highest id that the store has ever held.
     pub fn resume(&mut self, last_id: JobId, now: Instant) {
         self.last_id = last_id;
+        self.jobs.relations.after.resume(&self.jobs.table);
         // Only now is it known which job of each `order` key is running.
         for id in self.jobs.relations.ids() {
             self.jobs.place_again(id, now);

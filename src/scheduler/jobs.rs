@@ -17,7 +17,7 @@ use foldhash::HashMap;
 use super::Change;
 use super::due::{DueJobs, HealthSignal};
 use super::profiles::{ProfileId, Profiles, SharedProfile};
-use super::relations::{Affected, Relations};
+use super::relations::Relations;
 use super::running::{Running, RunningAttempt};
 use super::runs::Runs;
 use super::table::{Entry, Table};
@@ -154,12 +154,16 @@ impl Jobs {
             self.running.insert(id, RunningAttempt { grant, seq, before: timer(timing.attempts.saturating_sub(1)) });
             self.relations.started(id);
         } else if !self.relations.knows(id) {
-            self.place(id, now);
+            if timing.born == Instant::NEVER {
+                self.relations.after.restore_freed(id);
+            } else {
+                self.place(id, now);
+            }
         }
     }
 
-    /// Removes a job that is not running, and returns what that means for the jobs related to it.
-    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant) -> Affected {
+    /// Removes a job that is not running, and returns the job that is now first of its `order` key.
+    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant) -> Option<JobId> {
         self.unplace(id);
         self.wall_clock_starts.remove(&id);
         let profile = self.table[id].profile;

@@ -55,6 +55,9 @@ pub struct Scheduler {
     pub most_jobs: u64,
     /// What is left of [`BUDGET`] in the latest call.
     budget: u32,
+    /// How many more dependents of ended jobs may be moved before the next `advance`. It is apart from `budget`, so
+    /// that a million of them keep no other job from starting.
+    dependents_budget: usize,
     /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
     advanced: Instant,
     /// The hooks of jobs that the current call has ended. They are queued last, so that a batch's ids are consecutive.
@@ -73,6 +76,7 @@ impl Scheduler {
             schedules: Schedules::default(),
             most_jobs: u64::MAX,
             budget: BUDGET,
+            dependents_budget: BUDGET as usize,
             advanced: Instant::ZERO,
             due_hooks: Vec::new(),
         }
@@ -81,7 +85,10 @@ impl Scheduler {
     /// Does all that is due at `now`. Call it after any other input, and at [`next_wake`](Self::next_wake).
     pub fn advance(&mut self, now: Instant) {
         self.budget = BUDGET;
+        self.dependents_budget = BUDGET as usize;
         self.advanced = now;
+        self.settle_dependents(now);
+        self.queue_hooks(now);
         while let Some((id, outcome)) = self.jobs.running.lapsed(now).filter(|_| self.spend_budget()) {
             let message = if outcome == Outcome::Lost {
                 "its lease ran out with no heartbeat"
@@ -162,7 +169,7 @@ impl Scheduler {
         let now = self.advanced;
         let sleeper = self.jobs.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
         let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
-        let unfinished = if self.budget == 0 { now } else { Instant::NEVER };
+        let unfinished = if self.budget == 0 || self.has_unsettled_dependents() { now } else { Instant::NEVER };
         sleeper.min(schedule).min(unfinished).min(self.jobs.running.next_deadline()).min(self.jobs.due.next_wake(now))
     }
 
@@ -200,6 +207,16 @@ impl Scheduler {
 
     pub fn unfinished(&self) -> u64 {
         self.jobs.len()
+    }
+
+    /// How many pairs there are of an unfinished job and a job that it runs after.
+    pub fn edges(&self) -> u64 {
+        self.jobs.relations.after.edges() as u64
+    }
+
+    /// Whether some jobs have yet to be freed, or to fail, for a job that has ended.
+    pub fn has_unsettled_dependents(&self) -> bool {
+        self.jobs.relations.after.has_backlog()
     }
 
     /// Returns `None` for a job that is final or unknown.

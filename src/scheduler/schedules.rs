@@ -64,13 +64,13 @@ impl Schedules {
                 skipped: 0,
                 overdue: Vec::new(),
             });
+            let schedule = schedule.in_stored_zone(&mark.when).map_or_else(|| Arc::clone(schedule), Arc::new);
             let stepped_back = now < mark.seen && (!schedule.is_fixed_time() || mark.seen - now > CORRECTION);
             if mark.when != schedule.when || stepped_back {
                 mark.when = schedule.when.clone();
                 mark.seen = now;
             }
-            let slot =
-                ScheduleState { next: schedule.next_after(mark.seen), schedule: Arc::clone(schedule), mark, behind: 0 };
+            let slot = ScheduleState { next: schedule.next_after(mark.seen), schedule, mark, behind: 0 };
             if old.as_ref() != Some(&slot.mark) {
                 slot.store(name, changes);
             }

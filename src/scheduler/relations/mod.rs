@@ -16,6 +16,8 @@ use after::After;
 use order::Order;
 use unique::Unique;
 
+pub use after::Step;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Blocker {
     /// The first parent that it waits for, and how many there are.
@@ -23,21 +25,12 @@ pub enum Blocker {
     Order(JobId),
 }
 
-/// What a job's ending means for others.
-#[derive(Default)]
-pub struct Affected {
-    /// The jobs that may no longer be blocked.
-    pub freed: Vec<JobId>,
-    /// The jobs that needed it to succeed.
-    pub cannot_run: Vec<JobId>,
-}
-
 #[derive(Default)]
 pub struct Relations {
     links: BTreeMap<JobId, Links>,
     unique: Unique,
     order: Order,
-    after: After,
+    pub after: After,
 }
 
 impl Relations {
@@ -55,16 +48,17 @@ impl Relations {
         self.order.insert(links.order?, id)
     }
 
-    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Affected {
-        let mut affected = self.after.remove(id, succeeded);
+    /// Returns the job that is now first of its `order` key.
+    pub fn remove(&mut self, id: JobId, succeeded: bool, now: Instant, changes: &mut Vec<Change>) -> Option<JobId> {
+        self.after.remove(id, succeeded);
         let kept = self.links.get(&id).filter(|_| succeeded).and_then(|links| links.unique.zip(links.unique_for));
-        affected.freed.extend(self.unlink(id, now));
+        let next = self.unlink(id, now);
         if let Some((key, span)) = kept {
             let until = now + span;
             self.unique.keep(key, id, until);
             changes.push(Change::KeyKept { key, id, until, now });
         }
-        affected
+        next
     }
 
     /// Takes a job's keys from it, and returns the job that is now first of its `order` key.

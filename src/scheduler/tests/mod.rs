@@ -1,5 +1,6 @@
 //! The scheduler in virtual time: each test jumps from one wake-up to the next.
 
+mod dependents;
 mod gates;
 mod limits;
 mod relations;

@@ -138,7 +138,9 @@ impl Checker {
         match &job.standing {
             Standing::Final { cause, .. } => self.held += u64::from(State::from(*cause).is_given_up()),
             Standing::Unfinished { born, spent, running, .. } => {
-                if let Some((parent, _)) = job.awaits.iter().find(|(parent, _)| !self.unfinished.contains(parent)) {
+                // A job that needs the success of one that has ended has yet to fail for it, and does once imported.
+                let must_be_unfinished = job.awaits.iter().filter(|(parent, any)| *any || *parent == JobId::FIRST);
+                if let Some(parent) = must_be_unfinished.map(|it| it.0).find(|it| !self.unfinished.contains(it)) {
                     return Err(format!("it awaits job {parent}, which is final or is not in the export"));
                 }
                 require(*spent <= job.last_attempt, "it has spent more attempts than it has had")?;

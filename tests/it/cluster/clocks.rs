@@ -62,3 +62,24 @@ fn a_node_that_has_never_led_also_knows_the_time() {
     until("the other node leads", || b.site.read("log").contains("leading, with"));
     assert_still_waits(&b, due);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_schedule_with_no_timezone_does_not_move_with_the_lead() {
+    let database = Database::start();
+    // The one run of the year is about half a year away, so that it never falls due during the test.
+    let month = (jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).month() + 5) % 12 + 1;
+    let config = format!("[schedule.yearly]\ncron = '0 3 1 {month} *'\ncommand = ['true']\n");
+    let lead_from = |name: &str, zone: &str, more: &str| {
+        let node = Node::new(&database, name, &format!("{config}{more}"));
+        let daemon = node.site.serve_with(node.site.command(&["serve"]).env("TZ", zone));
+        let schedule = node.status_when("it leads", |status| status["leader"] == name)["schedules"][0].take();
+        daemon.stop();
+        schedule
+    };
+    let first = lead_from("a", "Asia/Tokyo", "");
+    assert!(first["when"].as_str().unwrap().ends_with("(Asia/Tokyo)"), "{first}");
+    assert_eq!(lead_from("b", "America/New_York", ""), first);
+    let named = lead_from("c", "America/New_York", "timezone = 'UTC'");
+    assert_eq!(millis(&named["next_at"]) - millis(&first["next_at"]), 9 * 3_600_000);
+}

@@ -1,6 +1,7 @@
 //! Jobs that relate: `unique`, `order`, `after`, hooks and schedules.
 
 mod after;
+mod fan_out;
 mod hooks;
 mod keys;
 mod recipes;
