@@ -172,7 +172,7 @@ fn a_cut_or_damaged_export_changes_nothing() {
         (lines[..3].concat() + &*lines[1..].concat(), "order of their ids"),
         (lines[..3].concat() + &*lines[2..].concat(), "this output is not"),
         (drop_lines(r#""name":"pinned""#), "count of jobs"),
-        (drop_lines(r#""name":"leased""#), "not in the export"),
+        (edit("[[18,true]]", "[[0,true]]"), "not in the export"),
         (edit(r#""format":1"#, r#""format":2"#), "upgrade retryd"),
         (edit(r#""format":1,"last_id""#, r#""format":2,"renamed""#), "upgrade retryd"),
         (edit(r#""last_id":"#, r#""last_id":99999999999999999"#), "last_id is limited"),
