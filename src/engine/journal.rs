@@ -100,6 +100,8 @@ pub struct Journal {
     /// The last batch that has a write.
     written: Seq,
     committed: Seq,
+    /// What `written` was when [`has_caught_up`](Self::has_caught_up) last returned true.
+    catching_up_to: Seq,
     epoch: u64,
     last_query: QueryId,
     pending: BTreeMap<QueryId, Pending>,
@@ -159,6 +161,15 @@ impl Journal {
 
     pub fn take_pending(&mut self, id: QueryId) -> Option<Pending> {
         self.pending.remove(&id)
+    }
+
+    /// Whether all is committed that had been written when this last returned true.
+    pub fn has_caught_up(&mut self) -> bool {
+        let has_caught_up = self.catching_up_to.min(self.written) <= self.committed;
+        if has_caught_up {
+            self.catching_up_to = self.written;
+        }
+        has_caught_up
     }
 
     pub fn has_pending(&self) -> bool {

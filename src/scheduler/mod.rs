@@ -53,6 +53,9 @@ pub struct Scheduler {
     schedules: Schedules,
     /// Schedules queue no run while at least this many jobs are unfinished.
     pub most_jobs: u64,
+    /// While this is set, dependents get no new budget. Their changes would otherwise pile up before the store, and
+    /// every reply would wait for them all.
+    pub is_store_behind: bool,
     /// What is left of [`BUDGET`] in the latest call.
     budget: u32,
     /// How many more dependents of ended jobs may be moved before the next `advance`. It is apart from `budget`, so
@@ -75,6 +78,7 @@ impl Scheduler {
             last_id: JobId::FIRST,
             schedules: Schedules::default(),
             most_jobs: u64::MAX,
+            is_store_behind: false,
             budget: BUDGET,
             dependents_budget: BUDGET as usize,
             advanced: Instant::ZERO,
@@ -85,7 +89,9 @@ impl Scheduler {
     /// Does all that is due at `now`. Call it after any other input, and at [`next_wake`](Self::next_wake).
     pub fn advance(&mut self, now: Instant) {
         self.budget = BUDGET;
-        self.dependents_budget = BUDGET as usize;
+        if !self.is_store_behind {
+            self.dependents_budget = BUDGET as usize;
+        }
         self.advanced = now;
         self.settle_dependents(now);
         self.queue_hooks(now);
@@ -169,7 +175,8 @@ impl Scheduler {
         let now = self.advanced;
         let sleeper = self.jobs.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
         let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
-        let unfinished = if self.budget == 0 || self.has_unsettled_dependents() { now } else { Instant::NEVER };
+        let has_dependents_to_move = self.has_unsettled_dependents() && !self.is_store_behind;
+        let unfinished = if self.budget == 0 || has_dependents_to_move { now } else { Instant::NEVER };
         sleeper.min(schedule).min(unfinished).min(self.jobs.running.next_deadline()).min(self.jobs.due.next_wake(now))
     }
 

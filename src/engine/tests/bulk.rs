@@ -52,3 +52,20 @@ fn it_acts_on_no_more_than_were_expected_although_more_have_come_to_match() {
     assert_eq!(rig.replies[&remove]["error"]["code"], "changed");
     assert_eq!(rig.call(json!({"request": "count"}))["count"], 1);
 }
+
+#[test]
+fn dependents_fail_no_faster_than_the_store_commits() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(1, &json!(1));
+    rig.call(json!({"request": "submit", "jobs": vec![json!({"task": 2, "after": 1}); 12_000]}));
+    rig.send(1, json!({"request": "cancel", "ids": [1]}));
+    while !rig.engine.scheduler().has_unsettled_dependents() {
+        assert!(rig.commit());
+    }
+    for _ in 0..10 {
+        rig.pass(Span::ZERO);
+    }
+    assert!(rig.engine.scheduler().unfinished() > 5000 && rig.engine.next_wake() > rig.now);
+    rig.commit_all();
+    assert_eq!(rig.engine.scheduler().unfinished(), 0);
+}
