@@ -124,7 +124,7 @@ impl Engine {
         }
         if !self.is_loading() {
             self.cx.scheduler.most_jobs = self.cx.config.bounds.jobs.saturating_sub(self.cx.given_up);
-            self.cx.scheduler.is_store_behind = !self.cx.journal.has_caught_up();
+            self.cx.scheduler.is_store_behind = !self.journal.has_caught_up();
             self.cx.scheduler.advance(now);
             self.leases.serve(&mut self.cx, &mut self.resends);
             if self.retention.take_due(now) {
