@@ -76,7 +76,7 @@ fn a_long_chain_fails_and_comes_back_whole() {
     link.submit(task(json!({})));
     link.submit_all((1..LENGTH).map(|parent| task(json!({"after": [parent]}))));
     attempt(&mut link, 1, "error:down");
-    assert_eq!(link.status()["counts"]["failed"], LENGTH);
+    crate::support::until("the whole chain has failed", || link.status()["counts"]["failed"] == LENGTH);
     assert_eq!(link.ok(json!({"request": "failures"}))["groups"][0]["count"], LENGTH - 1);
     assert_eq!(retry_failed(&mut link)["count"], LENGTH);
     assert_eq!(link.ok(json!({"request": "failures"}))["groups"], json!([]));
