@@ -14,7 +14,7 @@ use crate::job::{Filter, JobId, Kind, State};
 
 use crate::problem::{Code, Problem};
 use crate::protocol::{Counted, Happening, Line, Selection};
-use crate::scheduler::{Cancelled, FinalStates, Refused};
+use crate::scheduler::{Cancelled, FinalStates, Refused, Revivals};
 use crate::store::{Action, BULK_PAGE, Progress, Query, Recorded, Rest, Scan, Selected, Selector, Write};
 use crate::text::count;
 
@@ -27,6 +27,8 @@ enum Stage {
     Selecting(Box<Selector>),
     /// The store has the selector.
     Asked,
+    /// A page of a retry has more dependents than one step may bring back.
+    Reviving(Box<(Selected, Revivals)>),
     /// The last page is being committed, or the one before this refusal.
     Ending(Option<Problem>),
 }
@@ -176,12 +178,32 @@ impl Bulk {
         }
         match self.action {
             Action::Cancel => self.cancel(cx, &page.ids),
-            Action::Retry => self.retry(cx, &mut page, &recent.ended),
+            Action::Retry => {
+                self.hurry(cx, &page, &recent.ended);
+                let revivals = Revivals::new(std::mem::take(&mut page.revivals));
+                return self.revive(cx, resends, page, revivals, recent);
+            }
             Action::Remove => {
                 self.counted.count += page.ids.len() as u64;
-                cx.write(Write::Remove(page.ids));
+                cx.write(Write::Remove(std::mem::take(&mut page.ids)));
             }
         }
+        self.end_page(cx, resends, page);
+    }
+
+    /// Whether it has to keep its turn, and go on with [`revive_more`](Self::revive_more) after the commit.
+    pub fn is_reviving(&self) -> bool {
+        matches!(self.stage, Stage::Reviving(_))
+    }
+
+    pub fn revive_more(&mut self, cx: &mut Context, resends: &mut Resends, recent: &Recent) {
+        let Stage::Reviving(reviving) = std::mem::replace(&mut self.stage, Stage::Asked) else { return };
+        cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+        let (page, revivals) = *reviving;
+        self.revive(cx, resends, page, revivals, recent);
+    }
+
+    fn end_page(&mut self, cx: &mut Context, resends: &mut Resends, page: Selected) {
         if let Some(id) = resends.id(self.to).filter(|_| self.counted.count > self.committed || page.cursor.is_none()) {
             resends.record(cx, id, self.progress(page.cursor, &page.selector));
         }
@@ -252,7 +274,7 @@ impl Bulk {
         }
     }
 
-    fn retry(&mut self, cx: &mut Context, page: &mut Selected, ended: &FinalStates) {
+    fn hurry(&mut self, cx: &mut Context, page: &Selected, ended: &FinalStates) {
         let mut skipped = Vec::new();
         for id in &page.ids {
             match cx.scheduler.state(*id) {
@@ -261,11 +283,21 @@ impl Bulk {
                 None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
             }
         }
-        for mut job in page.revivals.drain(..) {
-            job.parents.retain(|parent| ended.get(&parent.id) != Some(&State::Succeeded));
-            let id = job.id;
+        self.note_skipped(skipped);
+    }
+
+    fn revive(
+        &mut self,
+        cx: &mut Context,
+        resends: &mut Resends,
+        mut page: Selected,
+        mut revivals: Revivals,
+        recent: &Recent,
+    ) {
+        let mut skipped = Vec::new();
+        for (id, result) in revivals.step(&mut cx.scheduler, &page.ids, &recent.ended, cx.now) {
             let is_selected = page.ids.binary_search(&id).is_ok();
-            match cx.scheduler.revive(job, cx.now) {
+            match result {
                 Ok(()) if is_selected => self.counted.count += 1,
                 Ok(()) if page.later.binary_search(&id).is_ok() => {
                     self.counted.count += u64::from(page.selector.early.insert(id));
@@ -279,6 +311,15 @@ impl Bulk {
                 Ok(()) | Err(Refused::After(_)) => {}
             }
         }
+        self.note_skipped(skipped);
+        if revivals.is_done() {
+            self.end_page(cx, resends, page);
+        } else {
+            self.stage = Stage::Reviving(Box::new((page, revivals)));
+        }
+    }
+
+    fn note_skipped(&mut self, skipped: Vec<String>) {
         self.counted.skipped.extend(skipped.into_iter().take(MAX_SKIPPED - self.counted.skipped.len()));
     }
 }

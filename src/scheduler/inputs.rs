@@ -114,6 +114,20 @@ impl Scheduler {
         Receipt { id, duplicate: false, state: Some(if culprit.is_some() { State::Failed } else { State::Waiting }) }
     }
 
+    pub(super) fn check_revival(
+        &self,
+        id: JobId,
+        parents: &[Parent],
+        links: Option<&Links>,
+        now: Instant,
+    ) -> Result<(), Refused> {
+        let has_ended = |id| self.jobs.get(id).is_none() && !self.promised.contains(&id);
+        if let Some(parent) = parents.iter().find(|parent| !parent.any && has_ended(parent.id)) {
+            return Err(Refused::After(parent.id));
+        }
+        self.key_holder(links, now).filter(|holder| *holder != id).map_or(Ok(()), |it| Err(Refused::KeyHeld(it)))
+    }
+
     /// Gives a final job a fresh budget. Parents must be revived before their children.
     pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
         let Revival { id, mut profile, mut links, mut priority, attempts, mut parents, .. } = job;
@@ -129,13 +143,11 @@ impl Scheduler {
             profile.run_of = None;
         }
         parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
-        if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
-            self.jobs.changes.push(Change::CulpritChanged { id, culprit: parent.id });
-            return Err(Refused::After(parent.id));
+        let checked = self.check_revival(id, &parents, links.as_deref(), now);
+        if let Err(Refused::After(culprit)) = checked {
+            self.jobs.changes.push(Change::CulpritChanged { id, culprit });
         }
-        if let Some(holder) = self.key_holder(links.as_deref(), now).filter(|holder| *holder != id) {
-            return Err(Refused::KeyHeld(holder));
-        }
+        checked?;
         self.jobs.enter(id, &profile, priority, placeholder_timer(attempts, now), &self.rules);
         if let Some(key) = links.as_ref().and_then(|links| links.unique) {
             self.jobs.relations.release_kept(key, id, now, &mut self.jobs.changes);

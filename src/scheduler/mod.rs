@@ -14,6 +14,7 @@ mod inputs;
 mod jobs;
 mod profiles;
 mod relations;
+mod revivals;
 mod running;
 mod runs;
 mod schedules;
@@ -40,6 +41,7 @@ use view::View;
 
 pub use change::{Body, Change, Ending, SchedulerEvent, Start, StoredState, Tried};
 pub use inputs::{Cancelled, FinalStates, Refused, Revival};
+pub use revivals::Revivals;
 
 /// The most jobs that one call moves. A million can fall due at once, and clients must not wait for that.
 const BUDGET: u32 = 2048;
@@ -65,6 +67,8 @@ pub struct Scheduler {
     advanced: Instant,
     /// The hooks of jobs that the current call has ended. They are queued last, so that a batch's ids are consecutive.
     due_hooks: Vec<(Admitted, Body)>,
+    /// The final jobs that [`Revivals`] is about to bring back, and that others may already wait for.
+    promised: BTreeSet<JobId>,
 }
 
 impl Scheduler {
@@ -83,6 +87,7 @@ impl Scheduler {
             dependents_budget: BUDGET as usize,
             advanced: Instant::ZERO,
             due_hooks: Vec::new(),
+            promised: BTreeSet::new(),
         }
     }
 

@@ -159,6 +159,10 @@ impl Engine {
                 bulk.on_selected(cx, &mut self.resends, *page, &recent);
                 self.exclusive.begin(Operation::Bulk(bulk));
             }
+            (Operation::Bulk(mut bulk), _) if bulk.is_reviving() => {
+                bulk.revive_more(cx, &mut self.resends, &recent);
+                self.exclusive.begin(Operation::Bulk(bulk));
+            }
             (Operation::Bulk(mut bulk), answer) => {
                 let goes_on = match answer {
                     Answer::Endings(known) => bulk.on_endings(cx, &known, &recent),

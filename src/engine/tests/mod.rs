@@ -1,6 +1,7 @@
 //! The engine's tests, all in virtual time: single cases for each part, and the [`simulation`].
 
 mod bulk;
+mod fan_out;
 mod leases;
 mod resends;
 mod simulation;

@@ -71,7 +71,8 @@ impl After {
         self.note_end(id, succeeded);
     }
 
-    fn note_end(&mut self, parent: JobId, succeeded: bool) {
+    /// Queues the work for the dependents of a job that has ended.
+    pub fn note_end(&mut self, parent: JobId, succeeded: bool) {
         for any in [false, true] {
             if succeeded || any {
                 if let Some(children) = self.children.remove(&(parent, any)) {
