@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Import, Recorded, RequestId, RequestNumber, Scan, Token};
+use serde::{Deserialize, Serialize};
+
+use super::{Import, Operation, Recorded, RequestId, RequestNumber, Scan};
 use crate::config::{Config, Retention};
 pub use crate::job::Action;
-use crate::job::{Bytes, Counts, Job, JobId, JobSpec, Json, Mark, NodeId, Stream};
+use crate::job::{Bytes, Counts, Job, JobId, Json, KeyHash, NodeId, Stream};
 use crate::problem::Problem;
 use crate::protocol::{FailureGroup, Logs, Output, Page};
 use crate::scheduler::{Change, FinalStates, Revival, Scheduler};
@@ -61,20 +63,19 @@ pub enum Write {
     ForgetNode(NodeId),
 }
 
-pub enum Query {
-    /// Asks nothing. Its answer shows that all writes before it are on disk.
-    Barrier,
+/// What the reader's thread answers. It sees every write before it, and may see later ones.
+pub enum Read {
     Job(JobId),
     Page(Box<Scan>),
+    /// How many jobs match, counted no further than the scan's limit and added to those `counted` so far.
+    Count {
+        scan: Box<Scan>,
+        counted: u64,
+    },
     Output {
         request: Logs,
         owner: Option<u32>,
     },
-    /// How many jobs match, counted no further than the scan's limit.
-    Count(Box<Scan>),
-    /// Gives free space back to the disk.
-    Compact,
-    Counts,
     Failures,
     /// How those of the jobs that are final ended. With an owner, only that user's.
     Endings {
@@ -83,6 +84,24 @@ pub enum Query {
     },
     /// The next page of a bulk operation.
     Select(Box<Selector>),
+}
+
+impl From<Read> for Query {
+    fn from(read: Read) -> Self {
+        Self::Read(read)
+    }
+}
+
+pub enum Query {
+    /// The engine sends this to the reader, and not in a batch.
+    Read(Read),
+    /// Asks nothing. Its answer shows that all writes before it are on disk.
+    Barrier,
+    /// A job that has ended, before any later write can remove it or bring it back.
+    FinalJob(JobId),
+    Counts,
+    /// Gives free space back to the disk. It takes many steps, and so is answered after its commit.
+    Compact,
     /// What an attempt is to do.
     Operation(JobId),
     /// As many of these jobs' tasks, from the first, as fit in so many bytes.
@@ -108,8 +127,10 @@ pub enum Query {
 
 pub enum Answer {
     Done,
-    /// This commit has read as much as one may, so the query has to be asked again.
+    /// The store has read as much as it may at once, so this has to be asked to go on.
     Later(Query),
+    /// Only for a [`Read`].
+    Failed(Problem),
     Job(Option<Box<Job>>),
     Page(Page),
     Output(Result<Output, Problem>),
@@ -121,9 +142,9 @@ pub enum Answer {
     Failures(Vec<FailureGroup>),
     Endings(FinalStates),
     Selected(Box<Selected>),
-    /// With the key that all attempts of a call carry.
-    Operation(Box<JobSpec>, Option<Mark>),
-    Tasks(Vec<Json>),
+    /// A job that is damaged has none, in this and the next.
+    Operation(Option<Operation>),
+    Tasks(Vec<Option<Json>>),
     /// When the next job outlives its retention.
     Pruned(Option<Timestamp>),
     /// Whether the reserve is set aside.
@@ -136,6 +157,8 @@ pub enum Answer {
 pub enum StoreEvent {
     /// Every batch up to `seq` is on disk. `given_up` counts the failed and expired jobs.
     Committed { seq: Seq, answers: Vec<(QueryId, Answer)>, took: Span, given_up: u64 },
+    /// Answers that belong to no commit. They come in any order.
+    Answered(Vec<(QueryId, Answer)>),
     /// The disk is full. No batch after the last commit is stored, or will be.
     Full(String),
 }
@@ -160,6 +183,7 @@ pub struct Loaded {
 }
 
 /// The jobs that a bulk operation has yet to look at.
+#[derive(Clone)]
 pub struct Selector {
     pub rest: Rest,
     pub action: Action,
@@ -167,6 +191,7 @@ pub struct Selector {
     pub early: BTreeSet<JobId>,
 }
 
+#[derive(Clone)]
 pub enum Rest {
     /// The next is last.
     Ids(Vec<JobId>),
@@ -180,9 +205,31 @@ pub struct Selected {
     pub ids: Vec<JobId>,
     /// For a retry, those of `ids` that are final, and the jobs that failed only for running after one of them.
     pub revivals: Vec<Revival>,
+    /// The jobs that failed for one of `revivals` and stay failed for another parent, each with that.
+    pub blocked: Vec<(JobId, JobId)>,
+    /// The jobs that would be among `revivals` if they were not damaged.
+    pub damaged: Vec<JobId>,
     /// Those of `revivals` that a later page would select, in order.
     pub later: Vec<JobId>,
     /// The last job that was looked at, unless that was all.
     pub cursor: Option<JobId>,
     pub selector: Selector,
+}
+
+/// Ties the store's steady clock to the kernel's, which starts anew with each boot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClockState {
+    pub boot: String,
+    /// The steady clock less `CLOCK_BOOTTIME`, in microseconds.
+    pub offset: i64,
+}
+
+/// A submit that may be sent again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Token {
+    pub key: KeyHash,
+    /// Stands for the jobs, so that a token that is used for others is found out.
+    pub jobs: KeyHash,
+    /// The ids that it was answered with, as runs: the first, and how many follow one another.
+    pub ids: Vec<(JobId, u32)>,
 }

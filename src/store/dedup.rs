@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::db::{Db, Result};
-use super::sql::{AsJson, Sql};
+use super::backend::{AsJson, Edit, Edits, Reader, Select, values};
+use super::error::Result;
 use crate::job::{JobId, Mark, NodeId};
 use crate::protocol::{Counted, Line};
 use crate::time::Span;
@@ -50,40 +50,22 @@ type Entries = Vec<(RequestNumber, Arc<Recorded>)>;
 
 /// A commit adds one row for each node, however many entries it has.
 #[derive(Default)]
-pub struct Rows {
+pub struct Ledger {
     unwritten: BTreeMap<NodeId, Entries>,
     /// The numbers in each row.
     written: BTreeMap<(NodeId, i64), Vec<RequestNumber>>,
     last: i64,
 }
 
-impl Rows {
-    pub fn write(&mut self, sql: &Sql) -> Result<()> {
-        while let Some((node, entries)) = self.unwritten.pop_first() {
-            self.last += 1;
-            sql.run_for(self.last, "INSERT INTO ledger VALUES (?, ?, ?)", (self.last, node, AsJson(&entries)))?;
-            self.written.insert((node, self.last), entries.iter().map(|(number, _)| *number).collect());
-        }
-        Ok(())
-    }
-}
-
-impl Db {
+impl Ledger {
     /// All entries, oldest first. One machine has none.
-    pub fn recorded(&mut self) -> Result<Vec<(RequestId, Arc<Recorded>)>> {
-        if let Sql::Lite(_) = self.sql {
-            return Ok(Vec::new());
-        }
-        self.dedup.write(&self.sql)?;
-        self.sql.run(
-            "DELETE FROM ledger WHERE (SELECT until < now() - ?::bigint * interval '1 microsecond' FROM nodes WHERE id = node)",
-            [Recorded::LIFE],
-        )?;
-        let (rows, mut all) = (&mut self.dedup, Vec::new());
-        self.sql.each("SELECT seq, node, entries FROM ledger ORDER BY seq", (), |row| {
-            let (seq, node, AsJson::<Entries>(entries)) = row.try_into()?;
-            rows.last = seq;
-            rows.written.insert((node, seq), entries.iter().map(|(number, _)| *number).collect());
+    pub fn load(&mut self, reader: &mut dyn Reader) -> Result<Vec<(RequestId, Arc<Recorded>)>> {
+        let mut all = Vec::new();
+        reader.each(Select::Ledger, |row| {
+            self.last = row.take()?;
+            let node = row.take()?;
+            let AsJson::<Entries>(entries) = row.take()?;
+            self.written.insert((node, self.last), entries.iter().map(|(number, _)| *number).collect());
             all.extend(entries.into_iter().map(|(number, entry)| ((node, number), entry)));
             Ok(())
         })?;
@@ -91,13 +73,22 @@ impl Db {
     }
 
     pub fn record(&mut self, (node, number): RequestId, entry: Arc<Recorded>) {
-        self.dedup.unwritten.entry(node).or_default().push((number, entry));
+        self.unwritten.entry(node).or_default().push((number, entry));
+    }
+
+    pub fn write(&mut self, edits: &mut Edits) {
+        while let Some((node, entries)) = self.unwritten.pop_first() {
+            self.last += 1;
+            edits.push(Edit::AddLedger, values![self.last, node, AsJson(&entries)]);
+            self.written.insert((node, self.last), entries.iter().map(|(number, _)| *number).collect());
+        }
     }
 
     /// Drops each of the node's rows that has none of these numbers.
-    pub fn settle(&mut self, node: NodeId, open: &BTreeSet<RequestNumber>) -> Result<()> {
+    pub fn settle(&mut self, node: NodeId, open: &BTreeSet<RequestNumber>, edits: &mut Edits) {
         let is_settled = |_: &_, numbers: &mut Vec<RequestNumber>| !numbers.iter().any(|number| open.contains(number));
-        let mut settled = self.dedup.written.extract_if((node, 0)..=(node, i64::MAX), is_settled);
-        settled.try_for_each(|((_, seq), _)| self.sql.run_for(seq, "DELETE FROM ledger WHERE seq = ?", [seq]))
+        for ((_, number), _) in self.written.extract_if((node, 0)..=(node, i64::MAX), is_settled) {
+            edits.push(Edit::DropLedger, values![number]);
+        }
     }
 }

@@ -1,188 +1,172 @@
-//! Carries out batches: each write and query is one call on the database.
+//! Carries out batches. The reads that several queries need are made together, so a commit costs a fixed number of
+//! round trips.
 
-use super::api::{Action, Answer, Batch, Load, Loaded, Op, Query, Rest, Selected, Selector, StoreEvent, Write};
-use super::db::{Db, Result, StoreError};
-use super::{Import, Scan};
-use crate::job::{Job, JobId, Json};
-use crate::problem::{Code, Problem};
-use crate::scheduler::{Body, Change, Scheduler};
+use std::collections::BTreeMap;
+
+use super::api::{Answer, Batch, Op, Query, QueryId, StoreEvent, Write};
+use super::backend::Detail;
+use super::error::Result;
+use super::load::load;
+use super::read::{self, READ_BUDGET, jobs::views};
+use super::rows::{Operation, count_within, operations, summaries};
+use super::transfer;
+use super::write::Db;
+use crate::job::{Job, JobId};
+use crate::scheduler::Change;
 
 /// A commit takes in no further batch once it holds this many operations.
 const GROUP: usize = 8192;
-/// A few bytes of request can ask for megabytes, so one commit reads only about this much for clients.
-const READ_BUDGET: usize = 8 << 20;
-/// How many jobs a bulk operation takes at a time.
-pub const BULK_PAGE: usize = 256;
 
 /// Commits `first` together with as many of the batches in `more` as it is worth taking in.
 pub fn commit(db: &mut Db, first: Batch, more: impl Iterator<Item = Batch>) -> Result<StoreEvent> {
     let began = std::time::Instant::now();
     let mut seq = first.seq;
-    let mut answers = Vec::new();
     let mut applied = 0;
-    let mut read = 0;
-    let mut new_jobs = Vec::new();
-    db.begin()?;
+    let mut queries = Queries::default();
     for batch in std::iter::once(first).chain(more) {
         seq = batch.seq;
         applied += batch.ops.len();
-        db.expect_starts(batch.ops.iter().filter_map(|op| match op {
-            Op::Write(Write::Change(Change::Started(start))) => Some(start.id),
-            _ => None,
-        }));
         for op in batch.ops {
-            if let Op::Write(Write::Change(Change::Added { record, body: Body::Given(spec), at })) = op {
-                new_jobs.push((record, spec, at));
-                continue;
+            if changes_final_jobs(&op) {
+                queries.answer_final_jobs(db)?;
             }
-            db.add_all(&mut new_jobs)?;
             match op {
-                Op::Write(write) => apply(db, write)?,
-                Op::Query(
-                    id,
-                    query @ (Query::Job(_) | Query::Page(_) | Query::Output { .. } | Query::Tasks { .. }),
-                ) if read >= READ_BUDGET => answers.push((id, Answer::Later(query))),
-                Op::Query(id, query) => {
-                    let answer = answer(db, query)?;
-                    read += size(&answer);
-                    answers.push((id, answer));
-                }
+                Op::Write(write) => db.write(write)?,
+                Op::Query(id, query) => queries.take(db, id, query)?,
             }
         }
-        db.add_all(&mut new_jobs)?;
         if applied >= GROUP {
             break;
         }
     }
+    queries.answer_final_jobs(db)?;
+    queries.answer_starts(db)?;
+    queries.answer_leases(db)?;
     db.commit()?;
-    Ok(StoreEvent::Committed { seq, answers, took: began.elapsed().into(), given_up: db.given_up() })
+    let mut answers = queries.answers;
+    answers.sort_by_key(|(id, _)| *id);
+    Ok(StoreEvent::Committed { seq, answers, took: began.elapsed().into(), given_up: db.gathered.tallies.given_up() })
 }
 
-fn size(answer: &Answer) -> usize {
-    match answer {
-        Answer::Job(Some(job)) => job.size(),
-        Answer::Page(page) => page.jobs.iter().map(Job::size).sum(),
-        Answer::Output(Ok(output)) => output.data.0.len(),
-        Answer::Tasks(tasks) => tasks.iter().map(|task| task.as_str().len()).sum(),
-        _ => 0,
-    }
+fn changes_final_jobs(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Write(Write::Remove(_) | Write::Change(Change::Revived { .. })) | Op::Query(_, Query::Prune { .. })
+    )
 }
 
-fn apply(db: &mut Db, write: Write) -> Result<()> {
-    match write {
-        Write::Change(change) => db.apply(change),
-        Write::Token { token, until, now } => db.add_token(&token, until, now),
-        Write::Configure(config) => db.configure(&config),
-        Write::Remove(ids) => db.remove(&ids).map(drop),
-        Write::Output { id, n, stream, at, data } => db.keep_piece(id, n, stream, at, &data.0),
-        Write::Record(id, recorded) => {
-            db.record(id, recorded);
-            Ok(())
-        }
-        Write::Settle(node, open) => db.settle(node, &open),
-        Write::ForgetNode(node) => db.forget_node(node),
-    }
+/// The queries of one commit.
+#[derive(Default)]
+struct Queries {
+    answers: Vec<(QueryId, Answer)>,
+    /// How much has been read for clients.
+    bytes: usize,
+    final_jobs: Vec<(QueryId, JobId)>,
+    /// A running job keeps its operation, so these two can wait for the end of the commit.
+    starts: Vec<(QueryId, JobId)>,
+    leases: Vec<(QueryId, Vec<JobId>, usize)>,
 }
 
-fn answer(db: &mut Db, query: Query) -> Result<Answer> {
-    Ok(match query {
-        Query::Barrier => Answer::Done,
-        Query::Job(id) => Answer::Job(db.job(id)?.map(Box::new)),
-        Query::Page(scan) => Answer::Page(db.page(&scan)?),
-        Query::Output { request, owner } => {
-            match db.job(request.id)?.filter(|job| owner.is_none() || job.owner == owner) {
-                Some(job) => Answer::Output(db.output(&job, &request)?),
-                None => Answer::Output(Err(request.id.unknown())),
+impl Queries {
+    fn take(&mut self, db: &mut Db, id: QueryId, query: Query) -> Result<()> {
+        match query {
+            Query::FinalJob(job) => self.final_jobs.push((id, job)),
+            Query::Operation(job) => self.starts.push((id, job)),
+            Query::Tasks { ids, bytes } => self.leases.push((id, ids, bytes)),
+            Query::Compact => {
+                db.compactions.push((id, db.backend.size()?));
+                db.backend.begin_compaction();
+            }
+            Query::Barrier => self.answers.push((id, Answer::Done)),
+            Query::Read(read) => self.answers.push((id, read::answer(db.reader()?, &read)?)),
+            Query::Counts => {
+                let size = db.backend.size()?;
+                self.answers.push((id, Answer::Counts(db.counts()?, size)));
+            }
+            Query::Prune { retention, now } => self.answers.push((id, Answer::Pruned(db.prune(retention, now)?))),
+            Query::Reserve => self.answers.push((id, Answer::Reserve(db.has_room()))),
+            Query::Load(request) => self.answers.push((id, Answer::Loaded(Box::new(load(db, *request)?)))),
+            Query::Import { import, record, load: mut request } => {
+                let refusal = transfer::store(db, &import, &mut request)?;
+                if let Some((request, recorded)) = record.filter(|_| refusal.is_none()) {
+                    db.write(Write::Record(request, recorded))?;
+                }
+                self.answers.push((id, Answer::Imported(Box::new(load(db, *request)?), refusal)));
             }
         }
-        Query::Count(scan) => Answer::Count(db.count(*scan)?),
-        Query::Compact => Answer::Compacted(Ok((db.size()?, db.size()?))),
-        Query::Counts => Answer::Counts(db.counts(), db.size()?),
-        Query::Failures => Answer::Failures(db.failures()?),
-        Query::Endings { ids, owner } => Answer::Endings(db.endings(&ids, owner)?),
-        Query::Select(selector) => Answer::Selected(Box::new(select(db, *selector)?)),
-        Query::Operation(id) => {
-            let (spec, nonce) = db.operation(id)?;
-            Answer::Operation(Box::new(spec), nonce)
+        Ok(())
+    }
+
+    fn answer_final_jobs(&mut self, db: &mut Db) -> Result<()> {
+        if self.final_jobs.is_empty() {
+            return Ok(());
         }
-        Query::Tasks { ids, bytes } => Answer::Tasks(tasks(db, &ids, bytes)?),
-        Query::Prune { retention, now } => Answer::Pruned(db.prune(retention, now)?),
-        Query::Reserve => Answer::Reserve(db.has_room()),
-        Query::Load(request) => Answer::Loaded(Box::new(load(db, *request)?)),
-        Query::Import { import, record, load: mut request } => {
-            let refusal = store_import(db, &import, &mut request)?;
-            if let Some((id, recorded)) = record.filter(|_| refusal.is_none()) {
-                db.record(id, recorded);
+        let reader = db.reader()?;
+        let mut ids: Vec<_> = self.final_jobs.iter().map(|(_, job)| *job).collect();
+        let mut left_out = Vec::new();
+        if self.bytes >= READ_BUDGET {
+            left_out = std::mem::take(&mut ids);
+            left_out.sort_unstable();
+        } else if ids.len() > 1 {
+            let sized = summaries(reader, &ids, Detail::Full)?;
+            ids = sized.iter().map(|job| job.id).collect();
+            left_out = ids.split_off(count_within(&sized, |job| job.bytes, READ_BUDGET - self.bytes));
+        }
+        let jobs: BTreeMap<_, _> = views(reader, &ids)?.into_iter().map(|job| (job.id, job)).collect();
+        for (id, job) in self.final_jobs.drain(..) {
+            // Many queries can ask for the same job, and each copy counts.
+            if self.bytes >= READ_BUDGET || left_out.binary_search(&job).is_ok() {
+                self.answers.push((id, Answer::Later(Query::FinalJob(job))));
+                continue;
             }
-            Answer::Imported(Box::new(load(db, *request)?), refusal)
+            let found = jobs.get(&job);
+            self.bytes += found.map_or(0, Job::size);
+            self.answers.push((id, Answer::Job(found.cloned().map(Box::new))));
         }
-    })
-}
+        Ok(())
+    }
 
-fn tasks(db: &mut Db, ids: &[JobId], mut room: usize) -> Result<Vec<Json>> {
-    let mut tasks = Vec::new();
-    for id in ids {
-        let task = db.operation(*id)?.0.task.ok_or_else(|| StoreError::Other(format!("job {id} has lost its task")))?;
-        let Some(left) = room.checked_sub(task.as_str().len()) else { break };
-        room = left;
-        tasks.push(task);
+    fn answer_starts(&mut self, db: &mut Db) -> Result<()> {
+        let ids: Vec<_> = self.starts.iter().map(|(_, job)| *job).collect();
+        // The number of workers bounds these.
+        for ((id, _), operation) in self.starts.drain(..).zip(find_operations(db, &ids, usize::MAX)?) {
+            self.answers.push((id, Answer::Operation(operation)));
+        }
+        Ok(())
     }
-    Ok(tasks)
-}
 
-fn select(db: &Db, mut selector: Selector) -> Result<Selected> {
-    let (mut ids, cursor) = match &mut selector.rest {
-        Rest::Ids(rest) => {
-            let ids: Vec<_> = rest.drain(rest.len().saturating_sub(BULK_PAGE)..).rev().collect();
-            let cursor = ids.last().copied().filter(|_| !rest.is_empty());
-            (ids, cursor)
-        }
-        Rest::Matches(scan) => {
-            let (ids, cursor) = db.scan(scan)?;
-            scan.cursor = cursor;
-            (ids, cursor)
-        }
-        Rest::Nothing => (Vec::new(), None),
-    };
-    if cursor.is_none() {
-        selector.rest = Rest::Nothing;
-    }
-    ids.retain(|id| !selector.early.contains(id));
-    if selector.action == Action::Remove {
-        let finals = db.endings(&ids, None)?;
-        ids.retain(|id| finals.contains_key(id));
-    }
-    let revivals = if selector.action == Action::Retry { db.revivals(&ids)? } else { Vec::new() };
-    let mut later: Vec<_> = revivals.iter().map(|job| job.id).filter(|id| ids.binary_search(id).is_err()).collect();
-    match &selector.rest {
-        Rest::Ids(rest) => later.retain(|id| rest.binary_search_by(|other| id.cmp(other)).is_ok()),
-        Rest::Matches(scan) => {
-            for page in std::mem::take(&mut later).chunks(BULK_PAGE) {
-                later.extend(db.scan(&Scan { among: Some(page.to_vec()), ..(**scan).clone() })?.0);
+    fn answer_leases(&mut self, db: &mut Db) -> Result<()> {
+        let all: Vec<_> = self.leases.iter().flat_map(|(_, ids, _)| ids).copied().collect();
+        // The first lease gets all that fits in its reply, and the others what is left of as much.
+        let budget = self.leases.first().map_or(0, |(.., bytes)| *bytes);
+        let mut found = find_operations(db, &all, budget)?.into_iter();
+        for (nth, (id, ids, bytes)) in self.leases.drain(..).enumerate() {
+            let own: Vec<_> = found.by_ref().take(ids.len()).collect();
+            if own.len() < ids.len() && nth > 0 {
+                self.answers.push((id, Answer::Later(Query::Tasks { ids, bytes })));
+                continue;
             }
+            let mut tasks = Vec::with_capacity(own.len());
+            let mut room = bytes;
+            for operation in own {
+                let task = operation.and_then(|operation| operation.spec.task);
+                let Some(left) = room.checked_sub(task.as_ref().map_or(0, |task| task.as_str().len())) else { break };
+                room = left;
+                tasks.push(task);
+            }
+            self.answers.push((id, Answer::Tasks(tasks)));
         }
-        Rest::Nothing => later.clear(),
+        Ok(())
     }
-    Ok(Selected { ids, revivals, later, cursor, selector })
 }
 
-pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loaded> {
-    let anchor = db.clock()?.map_or(anchor, |(_, stored)| stored);
-    let mut scheduler = Scheduler::new(config.rules.clone(), anchor, seed);
-    db.restore(&mut scheduler, now)?;
-    Ok(Loaded { config, scheduler, tokens: db.tokens(now)?, recorded: db.recorded()?, given_up: db.given_up() })
-}
-
-fn store_import(db: &mut Db, import: &Import, load: &mut Load) -> Result<Option<Problem>> {
-    if let Some(id) = db.rival(import)? {
-        let cause = "is running, and so was a job of the export with the same order key";
-        return Ok(Some(Problem::new(
-            Code::WrongState,
-            format!("job {id} {cause}; import once its attempt has ended"),
-        )));
+/// The operations of as many of `ids`, from the first, as it takes to read `bytes`. A damaged job has none.
+fn find_operations(db: &mut Db, ids: &[JobId], bytes: usize) -> Result<Vec<Option<Operation>>> {
+    let recent: Vec<_> = ids.iter().map(|id| db.gathered.recent.take(*id)).collect();
+    let missing: Vec<_> = ids.iter().zip(&recent).filter(|(_, found)| found.is_none()).map(|(id, _)| *id).collect();
+    if missing.is_empty() {
+        return Ok(recent);
     }
-    load.config = load.config.clone().remembering(import.definitions());
-    db.configure(&load.config)?;
-    db.import(import, load.now)?;
-    Ok(None)
+    let mut stored = operations(db.reader()?, &missing, bytes)?.into_iter();
+    Ok(recent.into_iter().map_while(|found| found.map(Some).or_else(|| stored.next())).collect())
 }

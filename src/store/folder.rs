@@ -24,7 +24,7 @@ pub(super) fn private() -> OpenOptions {
     options
 }
 
-fn room(volume: &rustix::fs::StatVfs) -> u64 {
+pub(super) fn room(volume: &rustix::fs::StatVfs) -> u64 {
     // Root may also use the blocks that the file system holds back.
     (if geteuid().is_root() { volume.f_bfree } else { volume.f_bavail }).saturating_mul(volume.f_frsize)
 }

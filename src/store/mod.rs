@@ -1,38 +1,41 @@
-//! What outlasts the daemon: SQLite or PostgreSQL on a thread of its own, and each attempt's output.
+//! What outlasts the daemon: SQLite or PostgreSQL behind one trait, and each attempt's output.
 
 mod api;
-mod apply;
-mod db;
+mod backend;
 mod dedup;
+mod error;
 mod execute;
 mod folder;
-mod kept;
-mod lite;
-mod operations;
+mod load;
+mod migration;
+mod open;
 mod output;
 mod postgres;
 mod read;
-mod restore;
-mod retire;
-mod scan;
-mod sql;
-mod streams;
-mod tally;
+mod rows;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod transfer;
+mod write;
 
 pub use api::{
-    Action, Answer, Batch, Load, Loaded, Op, Query, QueryId, Rest, Selected, Selector, Seq, StoreEvent, Write,
+    Action, Answer, Batch, ClockState, Load, Loaded, Op, Query, QueryId, Read, Rest, Selected, Selector, Seq,
+    StoreEvent, Token, Write,
 };
-pub use db::{Db, Location, StoreError};
+pub use backend::{Connector, Dump};
 pub use dedup::{Progress, Recorded, RequestId, RequestNumber};
+pub use error::StoreError;
 #[cfg(test)]
 pub use execute::commit;
-pub use execute::{BULK_PAGE, load};
 pub use folder::Folder;
+pub use load::load;
+pub use open::Location;
 pub use output::{Logs, PIECE, Recorder};
 pub use postgres::{Epoch, Membership, NodeConnection, NodeLease, Renewal, set_up};
-pub use restore::{ClockState, Token};
-pub use scan::Scan;
+pub use read::{BULK_PAGE, Scan};
+pub use rows::Operation;
 pub use thread::Store;
-pub use transfer::Import;
+pub use transfer::{Import, export};
+pub use write::Db;

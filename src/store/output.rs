@@ -10,6 +10,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::folder::private;
 use crate::job::{JobId, StoredOutput, Stream, Whole};
 
@@ -32,6 +34,21 @@ pub struct Piece {
     /// How many bytes before `data` are not kept.
     pub cut: u64,
     pub data: Vec<u8>,
+}
+
+/// The lengths of a stream's parts. What was cut lies between its head and its tail.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    pub head: u64,
+    pub cut: u64,
+    pub tail: u64,
+}
+
+impl Layout {
+    pub fn total(self) -> u64 {
+        self.head + self.cut + self.tail
+    }
 }
 
 struct Ring {
@@ -63,6 +80,10 @@ impl Ring {
             file => file?,
         };
         file.lock_shared()?;
+        Self::over(file)
+    }
+
+    fn over(file: File) -> io::Result<Option<Self>> {
         let Some(written) = file.metadata()?.len().checked_sub(HEADER) else { return Ok(None) };
         let mut header = [[0; 8]; 3];
         file.read_exact_at(header.as_flattened_mut(), 0)?;
@@ -179,18 +200,24 @@ impl Logs {
         Ok(Some(whole))
     }
 
-    pub(super) fn put(&self, id: JobId, n: u32, stream: Stream, Whole { head, cut, tail }: &Whole) -> io::Result<()> {
-        let mut ring = Ring::with_parts(&self.path(id, n, stream), head.0.len() as u64, tail.0.len() as u64)?;
-        ring.write(&head.0)?;
-        // A cut with no tail would make the ring claim a byte that the file does not have.
-        ring.total += if tail.0.is_empty() { 0 } else { *cut.min(&(1 << 59)) };
-        ring.write(&tail.0)
+    /// Makes a file for [`put`](Self::put) to fill.
+    pub(super) fn create(&self, id: JobId, n: u32, stream: Stream, layout: Layout) -> io::Result<()> {
+        let ring = Ring::with_parts(&self.path(id, n, stream), layout.head, layout.tail)?;
+        ring.file.write_all_at(&layout.total().to_le_bytes(), 16)
     }
 
-    /// Whether either stream has lost its middle. It gives nothing if the attempt has no file that can be read.
-    pub(super) fn is_cut(&self, id: JobId, n: u32) -> Option<bool> {
-        let rings = Stream::ALL.iter().filter_map(|stream| Ring::open(&self.path(id, n, *stream)).ok().flatten());
-        rings.map(|ring| ring.kept() < ring.total).reduce(|a, b| a || b)
+    pub(super) fn put(&self, id: JobId, n: u32, stream: Stream, at: u64, data: &[u8]) -> io::Result<()> {
+        let file = File::options().read(true).write(true).open(self.path(id, n, stream))?;
+        let mut ring = Ring::over(file)?.ok_or(ErrorKind::InvalidData)?;
+        ring.total = at;
+        ring.write(data)
+    }
+
+    /// Gives nothing if there is no file that can be read.
+    pub(super) fn layout(&self, id: JobId, n: u32, stream: Stream) -> Option<Layout> {
+        let ring = Ring::open(&self.path(id, n, stream)).ok()??;
+        let head = ring.head.min(ring.total);
+        Some(Layout { head, cut: ring.total - ring.kept(), tail: ring.kept() - head })
     }
 
     /// The room that an attempt's files take.
@@ -284,14 +311,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    #[test]
-    fn an_imported_cut_with_no_tail_can_be_read() {
-        let folder = tempfile::tempdir().unwrap();
-        let (logs, id) = (Logs::of(folder.path()), JobId(1));
-        logs.put(id, 1, Stream::Stdout, &Whole { head: "abc".into(), cut: 15, tail: "".into() }).unwrap();
-        assert_eq!(logs.whole(id, 1, Stream::Stdout).unwrap().unwrap().head, "abc".into());
-    }
 
     proptest! {
         #![proptest_config(crate::testing::cases(64))]

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, VecDeque};
 use super::Session;
 use super::membership::NodeLease;
 use crate::job::NodeId;
-use crate::store::db::Result;
-use crate::store::sql::Sql;
+use crate::store::backend::values;
+use crate::store::error::Result;
 
 /// A node whose lease has run out can neither send mail nor read the table.
 macro_rules! if_live {
     ($before:literal, $after:literal) => {
-        concat!($before, " FROM nodes WHERE id = ?1 AND epoch = ?2 AND until > clock_timestamp()", $after)
+        concat!($before, " FROM nodes WHERE id = $1 AND epoch = $2 AND until > clock_timestamp()", $after)
     };
 }
 
@@ -63,16 +63,16 @@ impl Mail {
     }
 
     /// Sends some parts, to each node in turn.
-    pub fn send_some(&mut self, sql: &Sql, lease: &NodeLease) -> Result<()> {
+    pub fn send_some(&mut self, session: &Session, lease: &NodeLease) -> Result<()> {
         let insert = if_live!(
-            "INSERT INTO mail (recipient, message, n, is_last, body) SELECT ?3, ?4, ?5, ?6, ?7",
-            " RETURNING pg_notify(?8, '')"
+            "INSERT INTO mail (recipient, message, n, is_last, body) SELECT $3, $4, $5, $6, $7",
+            " RETURNING pg_notify($8, '')"
         );
         let mut sent = 0;
         while sent < AT_ONCE && self.has_backlog() {
             for (to, parts) in &mut self.outgoing {
                 let Some(Part { message, n, is_last, body }) = parts.pop_front() else { continue };
-                sql.run(insert, (lease.node, lease.epoch.0, *to, message, n, is_last, body, channel(*to)))?;
+                session.queue(insert, values![lease.node, lease.epoch.0, *to, message, n, is_last, body, channel(*to)])?;
                 sent += 1;
             }
             self.outgoing.retain(|_, parts| !parts.is_empty());
@@ -81,7 +81,7 @@ impl Mail {
     }
 
     /// The messages that have come whole.
-    pub fn take(&mut self, sql: &Sql, session: &Session, lease: &NodeLease) -> Result<Vec<Vec<u8>>> {
+    pub fn take(&mut self, session: &Session, lease: &NodeLease) -> Result<Vec<Vec<u8>>> {
         if !self.must_look {
             return Ok(Vec::new());
         }
@@ -90,13 +90,13 @@ impl Mail {
             session.script("VACUUM (SKIP_LOCKED, TRUNCATE false) mail")?;
         }
         let take = if_live!(
-            "DELETE FROM mail WHERE recipient = ?1
-             AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = ?1 ORDER BY seq LIMIT ?3)) AND EXISTS (SELECT",
+            "DELETE FROM mail WHERE recipient = $1
+             AND seq = ANY (ARRAY (SELECT seq FROM mail WHERE recipient = $1 ORDER BY seq LIMIT $3)) AND EXISTS (SELECT",
             ") RETURNING seq, message, n, is_last, body"
         );
-        let mut rows = sql.all(take, (lease.node, lease.epoch.0, AT_ONCE as u32), |row| {
-            let (seq, message, n, is_last, body): (i64, _, _, _, _) = row.try_into()?;
-            Ok((seq, Part { message, n, is_last, body }))
+        let mut rows = session.all(take, values![lease.node, lease.epoch.0, AT_ONCE], |row| {
+            let seq: i64 = row.take()?;
+            Ok((seq, Part { message: row.take()?, n: row.take()?, is_last: row.take()?, body: row.take()? }))
         })?;
         self.taken += rows.len();
         self.must_look = rows.len() == AT_ONCE;

@@ -8,9 +8,9 @@ use super::Session;
 use super::mail::{Mail, channel};
 use crate::config::Postgres;
 use crate::job::{Mark, NodeId};
-use crate::store::db::{Db, Result, StoreError};
-use crate::store::sql::Sql;
-use crate::time::{Instant, Span};
+use crate::store::backend::values;
+use crate::store::error::{Result, StoreError};
+use crate::time::Span;
 
 const QUIET: Span = Span::from_secs(2);
 
@@ -59,15 +59,8 @@ pub struct Renewal {
 
 /// A node's own connection, for all but the jobs.
 pub struct NodeConnection {
-    sql: Sql,
+    session: Session,
     mail: Mail,
-}
-
-fn session(sql: &Sql) -> &Session {
-    match sql {
-        Sql::Postgres(session) => session,
-        Sql::Lite(_) => unreachable!("a node's connection is opened on PostgreSQL"),
-    }
 }
 
 impl NodeConnection {
@@ -77,15 +70,11 @@ impl NodeConnection {
     pub const LEAD_LEASE: Span = Span::from_secs(4);
 
     pub fn open(settings: &Postgres) -> Result<Self> {
-        Ok(Self { sql: Sql::Postgres(Box::new(Session::open(settings, Self::SILENCE)?)), mail: Mail::default() })
-    }
-
-    fn session(&self) -> &Session {
-        session(&self.sql)
+        Ok(Self { session: Session::open(settings, Self::SILENCE)?, mail: Mail::default() })
     }
 
     pub fn listen(&self, node: NodeId) -> Result<()> {
-        self.session().script(&format!("LISTEN retryd_all; LISTEN {}", channel(node)))
+        self.session.script(&format!("LISTEN retryd_all; LISTEN {}", channel(node)))
     }
 
     /// The message begins to go with the next [`wait`](Self::wait).
@@ -95,18 +84,18 @@ impl NodeConnection {
 
     /// The messages that have come.
     pub fn receive(&mut self, lease: &NodeLease) -> Result<Vec<Vec<u8>>> {
-        self.mail.take(&self.sql, session(&self.sql), lease)
+        self.mail.take(&self.session, lease)
     }
 
     /// Sends some mail. Unless there is more to send or receive, it then waits for a notification, for
     /// `waker`, or for that long. Says whether the membership may have changed.
     pub fn wait(&mut self, lease: &NodeLease, waker: &tokio::sync::Notify, at_most: Duration) -> Result<bool> {
-        self.mail.send_some(&self.sql, lease)?;
-        self.session().flush()?;
+        self.mail.send_some(&self.session, lease)?;
+        self.session.send()?;
         if self.mail.must_look || self.mail.has_backlog() {
             waker.notify_one();
         }
-        let heard = self.session().listen(waker, at_most)?;
+        let heard = self.session.listen(waker, at_most)?;
         self.mail.must_look |= !heard.is_empty();
         Ok(heard.iter().any(|notification| notification.channel() == "retryd_all"))
     }
@@ -114,12 +103,12 @@ impl NodeConnection {
     /// Takes a new lease. `folder` stands for the state folder, which keeps its name for good. Under
     /// a name that `is_given`, another folder takes over once the lease of the last has run out.
     pub fn join(&self, wanted: &str, is_given: bool, folder: Mark, config: &str) -> Result<NodeLease> {
-        let claim = "INSERT INTO nodes (name, folder, epoch, until, config) VALUES (?1, ?2, 1, clock_timestamp() + ?3::bigint * interval '1 microsecond', ?4)
-                     ON CONFLICT (name) DO UPDATE SET folder = ?2, epoch = nodes.epoch + 1, until = excluded.until, config = ?4, is_forgotten = false
-                     WHERE nodes.folder = ?2 OR (?5 AND nodes.until <= clock_timestamp()) RETURNING id, epoch";
+        let claim = "INSERT INTO nodes (name, folder, epoch, until, config) VALUES ($1, $2, 1, clock_timestamp() + $3::bigint * interval '1 microsecond', $4)
+                     ON CONFLICT (name) DO UPDATE SET folder = $2, epoch = nodes.epoch + 1, until = excluded.until, config = $4, is_forgotten = false
+                     WHERE nodes.folder = $2 OR ($5 AND nodes.until <= clock_timestamp()) RETURNING id, epoch";
         let had: Option<String> =
-            self.sql.one("SELECT name FROM nodes WHERE folder = ? ORDER BY until DESC LIMIT 1", [folder], |row| {
-                row.get(0)
+            self.session.one("SELECT name FROM nodes WHERE folder = $1 ORDER BY until DESC LIMIT 1", values![folder], |row| {
+                row.take()
             })?;
         let names = had
             .filter(|_| !is_given)
@@ -127,11 +116,10 @@ impl NodeConnection {
             .chain([wanted.to_owned()])
             .chain((2..).map(|n| format!("{wanted}-{n}")).take_while(|_| !is_given));
         for name in names {
-            if let Some((node, epoch)) =
-                self.sql.one(claim, (&name, folder, Self::NODE_LEASE, config, is_given), |row| row.try_into())?
-            {
-                self.sql.run("SELECT drop_mail(?)", [node])?;
-                self.session().script("NOTIFY retryd_all")?;
+            let params = values![name.as_str(), folder, Self::NODE_LEASE, config, is_given];
+            if let Some((node, epoch)) = self.session.one(claim, params, |row| Ok((row.take()?, row.take()?)))? {
+                self.session.queue("SELECT drop_mail($1)", values![node])?;
+                self.session.script("NOTIFY retryd_all")?;
                 return Ok(NodeLease { node, name, epoch: Epoch(epoch) });
             }
         }
@@ -148,7 +136,7 @@ impl NodeConnection {
         held: Option<Epoch>,
         would_lead: bool,
     ) -> Result<Option<Renewal>> {
-        let renew = (
+        let renew = values![
             lease.node,
             lease.epoch.0,
             config,
@@ -156,52 +144,38 @@ impl NodeConnection {
             would_lead,
             Self::NODE_LEASE,
             Self::LEAD_LEASE,
-        );
-        let select = "SELECT held FROM renew(?, ?, ?, ?, ?, ?, ?)";
-        let Some(held) = self.sql.one(select, renew, |row| row.get(0))? else { return Ok(None) };
+        ];
+        let select = "SELECT held FROM renew_lease($1, $2, $3, $4, $5, $6, $7)";
+        let Some(held) = self.session.one(select, renew, |row| row.take())? else { return Ok(None) };
         // This makes up for any notification that was lost.
         self.mail.must_look = true;
-        let lead = self.sql.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", (), |row| {
-            Ok(Lead { node: row.get(0)?, epoch: Epoch(row.get(1)?) })
+        let lead = self.session.one("SELECT node, epoch FROM lead WHERE until > clock_timestamp()", [], |row| {
+            Ok(Lead { node: row.take()?, epoch: Epoch(row.take()?) })
         })?;
         let select = "SELECT id, name, epoch, (extract(epoch FROM until - clock_timestamp()) * 1000000)::bigint, config
                       FROM nodes WHERE until > clock_timestamp() - interval '7 days' AND NOT is_forgotten ORDER BY name";
-        let members = self.sql.all(select, (), |row| {
-            let (node, name, epoch, left, config): (_, _, _, i64, _) = row.try_into()?;
-            let (is_alive, is_quiet) = (left > 0, left < Self::NODE_LEASE.as_micros() - QUIET.as_micros());
-            Ok(Member { lease: NodeLease { node, name, epoch: Epoch(epoch) }, is_alive, is_quiet, config })
+        let members = self.session.all(select, [], |row| {
+            let lease = NodeLease { node: row.take()?, name: row.take()?, epoch: Epoch(row.take()?) };
+            let left: i64 = row.take()?;
+            let is_quiet = left < Self::NODE_LEASE.as_micros() - QUIET.as_micros();
+            Ok(Member { lease, is_alive: left > 0, is_quiet, config: row.take()? })
         })?;
         Ok(Some(Renewal { held: Option::map(held, Epoch), membership: Membership { lead, members } }))
     }
 
     /// Ends the lead, so that another node need not wait for it to run out.
     pub fn resign(&self, lead: Epoch) -> Result<()> {
-        self.sql.run("UPDATE lead SET until = '-infinity' WHERE epoch = ?", [lead.0])?;
-        self.session().script("NOTIFY retryd_all")
+        self.session.queue("UPDATE lead SET until = '-infinity' WHERE epoch = $1", values![lead.0])?;
+        self.session.script("NOTIFY retryd_all")
     }
 
     /// Sends the last messages. If the node `is_idle`, its lease ends now.
     pub fn leave(&mut self, lease: &NodeLease, is_idle: bool) -> Result<()> {
-        self.mail.send_some(&self.sql, lease)?;
+        self.mail.send_some(&self.session, lease)?;
         if is_idle {
-            let end = "UPDATE nodes SET until = clock_timestamp() WHERE id = ? AND epoch = ?";
-            self.sql.run(end, (lease.node, lease.epoch.0))?;
+            let end = "UPDATE nodes SET until = clock_timestamp() WHERE id = $1 AND epoch = $2";
+            self.session.queue(end, values![lease.node, lease.epoch.0])?;
         }
-        self.session().script("NOTIFY retryd_all")
-    }
-}
-
-impl Db {
-    /// Takes a node that is away off the membership. Its row stays, so that it can come back as itself.
-    pub fn forget_node(&self, node: NodeId) -> Result<()> {
-        self.sql.run("UPDATE nodes SET is_forgotten = true WHERE id = ? AND until <= clock_timestamp()", [node])
-    }
-
-    /// The database's clock, which all leaders take their steady clock from. A store on one machine has none.
-    pub fn shared_now(&self) -> Result<Option<Instant>> {
-        if let Sql::Lite(_) = self.sql {
-            return Ok(None);
-        }
-        self.sql.one("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint", (), |row| row.get(0))
+        self.session.script("NOTIFY retryd_all")
     }
 }

@@ -1,18 +1,19 @@
 //! Vouches for an export before any of it is stored. People may have cut or edited it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{FORMAT, Header, Import, JobLine, Line, OutputLine, Standing};
-use crate::job::{JobId, KeyHash, Kind, Links, Profile, State};
+use super::{FORMAT, Header, Import, JobLine, Line, OutputLine, PieceLine, Standing};
+use crate::job::{JobId, KeyHash, Kind, Links, Profile, State, Stream};
 use crate::problem::{Code, Problem, without_position};
 use crate::protocol::MAX_BATCH;
 use crate::scheduler::StoredState;
 use crate::store::Token;
+use crate::store::output::{Layout, PIECE};
 use crate::text::{shorten, steers};
 
 const MAX_LINE: u64 = 256 << 20;
@@ -74,6 +75,8 @@ struct Checker {
     last: JobId,
     /// Those of the latest job that no output has been given for.
     attempts: BTreeSet<u32>,
+    /// The parts of the latest output that pieces have yet to give.
+    parts: VecDeque<(Stream, std::ops::Range<u64>)>,
     unfinished: BTreeSet<JobId>,
     running_orders: BTreeSet<KeyHash>,
     jobs: u64,
@@ -83,11 +86,17 @@ struct Checker {
 
 impl Checker {
     fn take(&mut self, line: Line) -> Checked {
+        if !matches!(line, Line::Output(_) | Line::Piece(_)) {
+            self.attempts.clear();
+        }
         match (line, self.header.as_ref().map(|header| header.last_id)) {
             (Line::Retryd(header), None) => self.header(header),
             (Line::Retryd(_), _) => Err("a second export begins here; import each on its own".to_owned()),
             (_, None) => Err("an export begins with a line that has the key 'retryd'".to_owned()),
             _ if self.has_ended => Err("the export has already ended".to_owned()),
+            (Line::Piece(piece), _) => self.piece(&piece),
+            _ if !self.parts.is_empty() => Err("the output before this line lacks some of its pieces".to_owned()),
+            (Line::Damaged { .. }, _) => Ok(()),
             (Line::Job(job), Some(last_id)) => {
                 let is_next = self.last < job.id && job.id <= last_id;
                 require(is_next, "jobs must be in the order of their ids, up to the header's last_id")?;
@@ -162,7 +171,30 @@ impl Checker {
         let is_due = output.id == self.last && self.attempts.remove(&output.attempt);
         require(is_due, "this output is not of an attempt of the job before it")?;
         let has_files = output.stdout.is_some() || output.stderr.is_some();
-        require(!(has_files && output.reply.is_some()), "output is a call's reply or a command's streams, not both")
+        let kinds = [has_files, output.reply.is_some(), !output.streams.is_empty()];
+        let is_one_kind = kinds.into_iter().filter(|is_given| *is_given).count() <= 1;
+        require(is_one_kind, "output is a call's reply or a command's streams, not both")?;
+        for (&stream, &Layout { head, cut, tail }) in &output.streams {
+            let is_possible = head.max(cut).max(tail) < 1 << 59 && (cut == 0 || tail > 0);
+            require(is_possible, "a stream cannot have these lengths")?;
+            let parts = [0..head, head + cut..head + cut + tail];
+            self.parts.extend(parts.into_iter().filter(|part| !part.is_empty()).map(|part| (stream, part)));
+        }
+        Ok(())
+    }
+
+    fn piece(&mut self, piece: &PieceLine) -> Checked {
+        let length = piece.data.0.len() as u64;
+        match self.parts.front_mut() {
+            Some((stream, part))
+                if (*stream, part.start) == (piece.stream, piece.at) && length == PIECE.min(part.end - part.start) =>
+            {
+                part.start += length;
+                self.parts.pop_front_if(|(_, part)| part.is_empty());
+                Ok(())
+            }
+            _ => Err("this piece is not the next of the output before it".to_owned()),
+        }
     }
 }
 

@@ -1,115 +1,179 @@
 //! Writes a store out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::Path;
 
-use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, Running, Standing};
-use crate::job::{Attempt, Bytes, Grant, JobId, Stream};
-use crate::store::db::{Db, Location, Result, damaged};
-use crate::store::output::Logs;
-use crate::store::restore::timing;
-use crate::store::sql::{AsJson, Row, Sql};
-use crate::store::streams::Streams;
+use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, PieceLine, Running, Standing};
+use crate::job::{Bytes, Grant, JobId, Stream, Timing};
+use crate::policy::Cause;
+use crate::store::backend::{AsJson, Connector, Detail, Index, Range, Reader, Select};
+use crate::store::error::Result;
+use crate::store::output::{Layout, PIECE};
+use crate::store::read::jobs::{self, StoredJob};
+use crate::store::read::{READ_BUDGET, output};
+use crate::store::rows::{Summary, count_within, last_id};
 use crate::time::{Anchor, Instant, Timestamp};
 
-struct Exporter {
-    sql: Sql,
-    logs: Logs,
+const JOBS_AT_ONCE: usize = 1024;
+
+struct Exporter<'a> {
+    reader: &'a mut dyn Reader,
+    out: BufWriter<File>,
     anchor: Anchor,
+    jobs: u64,
+    damaged: Vec<JobId>,
+    /// The damaged jobs, and those that are written as failed because they were waiting for one.
+    lost: BTreeSet<JobId>,
 }
 
-impl Db {
-    /// Writes the store as of one moment into a file with no name. It runs beside the daemon's own
-    /// connection, on any thread.
-    pub fn export(location: &Location) -> Result<File> {
-        let (sql, folder) = (location.connect()?, &location.folder);
-        match &sql {
-            Sql::Lite(_) => sql.run("BEGIN", ())?,
-            // It holds off no takeover, so it may pause for as long as writing a large output takes.
-            Sql::Postgres(session) => session.script(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET idle_in_transaction_session_timeout = '10min'",
-            )?,
+/// Writes the store as of one moment into a file with no name in `folder`. It also gives the damaged jobs, which
+/// the file only names.
+pub fn export(connector: &dyn Connector, folder: &Path) -> Result<(File, Vec<JobId>)> {
+    let mut reader = connector.connect()?;
+    reader.begin_snapshot()?;
+    let reader: &mut dyn Reader = &mut *reader;
+    let anchor = reader.meta("anchor")?.unwrap_or_default();
+    let out = BufWriter::new(tempfile::tempfile_in(folder)?);
+    let mut exporter = Exporter { reader, out, anchor, jobs: 0, damaged: Vec::new(), lost: BTreeSet::new() };
+    exporter.write()?;
+    Ok((exporter.out.into_inner().map_err(io::Error::from)?, exporter.damaged))
+}
+
+fn put(out: &mut impl Write, line: &Line) -> Result<()> {
+    serde_json::to_writer(&mut *out, line).map_err(io::Error::from)?;
+    Ok(out.write_all(b"\n")?)
+}
+
+impl Exporter<'_> {
+    fn write(&mut self) -> Result<()> {
+        let anchor = self.anchor;
+        let definitions = self.reader.meta("definitions")?.unwrap_or_default();
+        put(&mut self.out, &Line::Retryd(Header { format: FORMAT, last_id: last_id(self.reader)?, anchor, definitions }))?;
+        self.write_jobs()?;
+        let out = &mut self.out;
+        self.reader.each(Select::Memos, |row| put(out, &Line::Memo(row.take::<AsJson<_>>()?.0)))?;
+        self.reader.each(Select::Keys, |row| {
+            put(out, &Line::Key { key: row.take()?, id: row.take()?, until: anchor.wall(row.take()?) })
+        })?;
+        self.reader.each(Select::Tokens, |row| {
+            let until = anchor.wall(row.take()?);
+            put(out, &Line::Token { token: row.take::<AsJson<_>>()?.0, until })
+        })?;
+        put(out, &Line::End { jobs: self.jobs })
+    }
+
+    fn write_jobs(&mut self) -> Result<()> {
+        let mut range = Range { low: JobId::FIRST, high: JobId::LAST, newest_first: false };
+        loop {
+            let scan = Select::Scan { index: Index::All, range, limit: JOBS_AT_ONCE, detail: Detail::Full };
+            let stretch = self.reader.all(scan, Summary::read)?;
+            let Some(last) = stretch.last() else { return Ok(()) };
+            range.low = JobId(last.id.0 + 1);
+            let mut rest = stretch.as_slice();
+            while !rest.is_empty() {
+                let (page, later) = rest.split_at(count_within(rest, |job| job.bytes, READ_BUDGET));
+                rest = later;
+                self.write_page(&page.iter().map(|job| job.id).collect::<Vec<_>>())?;
+            }
         }
-        let anchor = sql.meta("anchor")?.unwrap_or_default();
-        let mut out = BufWriter::new(tempfile::tempfile_in(folder)?);
-        Exporter { sql, logs: Logs::of(folder), anchor }.write(&mut |line| {
-            serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
-            Ok(out.write_all(b"\n")?)
-        })?;
-        Ok(out.into_inner().map_err(io::Error::from)?)
-    }
-}
-
-impl Exporter {
-    fn write(&self, put: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
-        let (sql, anchor) = (&self.sql, self.anchor);
-        put(Line::Retryd(Header {
-            format: FORMAT,
-            last_id: sql.last_id()?,
-            anchor,
-            definitions: sql.meta("definitions")?.unwrap_or_default(),
-        }))?;
-        let mut jobs = 0;
-        sql.walk("SELECT id, submitted, owner, hook_of, nonce, spec FROM jobs", 64, |row| {
-            jobs += 1;
-            put(Line::Job(Box::new(self.job(row)?)))?;
-            self.outputs(row.get(0)?, put)
-        })?;
-        sql.each("SELECT memo FROM memos", (), |row| put(Line::Memo(row.get::<AsJson<_>>(0)?.0)))?;
-        sql.each("SELECT key, id, until FROM keys", (), |row| {
-            put(Line::Key { key: row.get(0)?, id: row.get(1)?, until: anchor.wall(row.get(2)?) })
-        })?;
-        sql.each("SELECT token, until FROM tokens ORDER BY seq", (), |row| {
-            put(Line::Token { token: row.get::<AsJson<_>>(0)?.0, until: anchor.wall(row.get(1)?) })
-        })?;
-        put(Line::End { jobs })
     }
 
-    fn job(&self, row: &Row<'_>) -> Result<JobLine> {
-        let (id, submitted_at, owner, hook_of, idempotency_key, AsJson(spec)): (JobId, _, _, _, _, _) =
-            row.try_into()?;
-        let awaits =
-            self.sql
-                .all("SELECT parent, any_end FROM edges WHERE child = ? ORDER BY parent", [id], |row| row.try_into())?;
-        let select =
-            "SELECT n, started, ended, outcome, message, note, result, node FROM attempts WHERE id = ? ORDER BY n";
-        let attempts = self.sql.all(select, [id], |row| {
-            Ok(Attempt {
-                n: row.get(0)?,
-                started_at: row.get(1)?,
-                ended_at: row.get(2)?,
-                outcome: row.get(3)?,
-                message: row.get(4)?,
-                note: row.get(5)?,
-                result: row.json(6)?,
-                node: row.get(7)?,
-                truncated: false,
-            })
+    fn write_page(&mut self, ids: &[JobId]) -> Result<()> {
+        let mut awaits: BTreeMap<JobId, Vec<(JobId, bool)>> = BTreeMap::new();
+        self.reader.each(Select::Parents { children: ids, limit: usize::MAX }, |row| {
+            awaits.entry(row.take()?).or_default().push((row.take()?, row.take()?));
+            Ok(())
         })?;
-        let ended = |row: &Row<'_>| {
-            Ok((row.get(0)?, Standing::Final { cause: row.get(1)?, at: row.get(2)?, culprit: row.get(3)? }))
+        for job in jobs::stored(self.reader, ids, true)?.0 {
+            let mut awaits = awaits.remove(&job.id).unwrap_or_default();
+            awaits.sort_unstable();
+            self.write_job(job, awaits)?;
+        }
+        Ok(())
+    }
+
+    fn write_job(&mut self, job: StoredJob, mut awaits: Vec<(JobId, bool)>) -> Result<()> {
+        let id = job.id;
+        let is_whole = !job.is_damaged();
+        let standing = self.standing(&job, &mut awaits);
+        let Some((operation, (last_attempt, standing))) = job.operation.zip(standing).filter(|_| is_whole) else {
+            log::error!("job {id} is damaged, so the export has only its id");
+            self.damaged.push(id);
+            self.lost.insert(id);
+            return put(&mut self.out, &Line::Damaged { id });
         };
-        let (last_attempt, standing) =
-            match self.sql.one("SELECT attempts, cause, at, culprit FROM ends WHERE id = ?", [id], ended)? {
-                Some(ended) => ended,
-                None => self
-                    .sql
-                    .one("SELECT * FROM timers LEFT JOIN grants USING (id) WHERE id = ?", [id], |row| {
-                        self.unfinished(row)
-                    })?
-                    .ok_or_else(|| damaged("a job has neither a timer nor an end"))?,
-            };
-        Ok(JobLine {
+        let with_output = job.attempts.iter().filter(|stored| stored.had_output);
+        let outputs: Vec<_> = with_output.map(|stored| (stored.attempt.n, stored.has_reply)).collect();
+        let line = JobLine {
             id,
-            submitted_at,
-            spec,
-            owner,
-            hook_of,
-            idempotency_key,
+            submitted_at: job.submitted,
+            spec: operation.spec,
+            owner: job.owner,
+            hook_of: job.hook_of,
+            idempotency_key: operation.nonce,
             awaits,
             last_attempt,
-            attempts,
+            attempts: job.attempts.into_iter().map(|stored| stored.attempt).collect(),
             standing,
+        };
+        self.jobs += 1;
+        put(&mut self.out, &Line::Job(Box::new(line)))?;
+        for (n, has_reply) in outputs {
+            let reply = if has_reply { output::reply(self.reader, id, n)?.map(Bytes) } else { None };
+            self.write_output(id, n, reply, job.layouts.of(n).collect())?;
+        }
+        Ok(())
+    }
+
+    fn write_output(&mut self, id: JobId, n: u32, reply: Option<Bytes>, streams: BTreeMap<Stream, Layout>) -> Result<()> {
+        let start = if streams.is_empty() { 0 } else { self.out.stream_position()? };
+        let line = OutputLine { id, attempt: n, reply, streams: streams.clone(), stdout: None, stderr: None };
+        put(&mut self.out, &Line::Output(line))?;
+        for (stream, Layout { head, cut, tail }) in streams {
+            for part in [0..head, head + cut..head + cut + tail] {
+                if !self.write_pieces(id, n, stream, part)? {
+                    // Files are no part of the snapshot, so this one has been removed meanwhile.
+                    self.out.seek(SeekFrom::Start(start))?;
+                    self.out.get_ref().set_len(start)?;
+                    return self.write_output(id, n, None, BTreeMap::new());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether all of the part was there. The lines are cut at the same bytes, however the store has cut its own pieces.
+    fn write_pieces(&mut self, id: JobId, n: u32, stream: Stream, part: std::ops::Range<u64>) -> Result<bool> {
+        for at in part.clone().step_by(PIECE as usize) {
+            let length = PIECE.min(part.end - at) as usize;
+            let mut data = Vec::with_capacity(length);
+            while data.len() < length {
+                let piece = output::piece(self.reader, id, n, stream, at + data.len() as u64)?;
+                if piece.data.is_empty() || piece.cut > 0 {
+                    return Ok(false);
+                }
+                data.extend(piece.data);
+            }
+            data.truncate(length);
+            put(&mut self.out, &Line::Piece(PieceLine { stream, at, data: Bytes(data) }))?;
+        }
+        Ok(true)
+    }
+
+    /// With the number of its latest attempt. It gives nothing if that cannot be read.
+    fn standing(&mut self, job: &StoredJob, awaits: &mut Vec<(JobId, bool)>) -> Option<(u32, Standing)> {
+        awaits.retain(|(parent, any)| !(*any && self.lost.contains(parent)));
+        let culprit = awaits.iter().map(|(parent, _)| *parent).find(|parent| self.lost.contains(parent));
+        Some(match job.standing {
+            jobs::Standing::Final(end, culprit) => (end.attempts, Standing::Final { cause: end.cause, at: end.at, culprit }),
+            jobs::Standing::Unfinished(timing, _) if culprit.is_some() => {
+                self.lost.insert(job.id);
+                (timing.attempts, Standing::Final { cause: Cause::After, at: job.submitted, culprit })
+            }
+            jobs::Standing::Unfinished(timing, grant) => (timing.attempts, self.unfinished(timing, grant)),
+            jobs::Standing::Unreadable => return None,
         })
     }
 
@@ -117,9 +181,8 @@ impl Exporter {
         (at != Instant::NEVER).then(|| self.anchor.wall(at))
     }
 
-    fn unfinished(&self, row: &Row<'_>) -> Result<(u32, Standing)> {
-        let timing = timing(row, row.get(11)?)?;
-        let running = row.json(12)?.map(|Grant { mark, started_at, lease, cancelled, .. }| {
+    fn unfinished(&self, timing: Timing, grant: Option<Grant>) -> Standing {
+        let running = grant.map(|Grant { mark, started_at, lease, cancelled, .. }| {
             let lease = lease.map(|lease| LeaseLine {
                 mark,
                 duration: lease.duration,
@@ -128,31 +191,14 @@ impl Exporter {
             });
             Running { started_at, cancelled, lease }
         });
-        let (born, next_event, horizon) =
-            (self.wall(timing.born), self.anchor.wall(timing.next_event), self.wall(timing.horizon));
-        Ok((
-            timing.attempts,
-            Standing::Unfinished {
-                born,
-                next_event,
-                horizon,
-                previous: timing.previous,
-                spent: timing.spent,
-                at: timing.at,
-                running,
-            },
-        ))
-    }
-
-    fn outputs(&self, id: JobId, put: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
-        let select =
-            "SELECT n, inline FROM attempts LEFT JOIN outputs USING (id, n) WHERE id = ? AND had_output ORDER BY n";
-        let streams = Streams { sql: &self.sql, logs: &self.logs };
-        for (attempt, reply) in self.sql.all(select, [id], |row| <(u32, Option<Vec<u8>>)>::try_from(row))? {
-            let (stdout, stderr) =
-                (streams.whole(id, attempt, Stream::Stdout)?, streams.whole(id, attempt, Stream::Stderr)?);
-            put(Line::Output(OutputLine { id, attempt, reply: reply.map(Bytes), stdout, stderr }))?;
+        Standing::Unfinished {
+            born: self.wall(timing.born),
+            next_event: self.anchor.wall(timing.next_event),
+            horizon: self.wall(timing.horizon),
+            previous: timing.previous,
+            spent: timing.spent,
+            at: timing.at,
+            running,
         }
-        Ok(())
     }
 }

@@ -1,192 +1,262 @@
 //! Stores an export that has been checked, all in one commit.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::check::lines;
-use super::{Header, Import, JobLine, Line, OutputLine, Standing};
-use crate::job::{Attempt, Grant, JobId, Lease, Links, Mark, Parent, Profile, Record, StoredOutput, Timing};
+use super::{Import, JobLine, Line, OutputLine, Running, Standing};
+use crate::job::{Attempt, Grant, JobId, KeyHash, Lease, Links, Mark, Profile, Record, StoredOutput, Timing};
+use crate::problem::{Code, Problem};
 use crate::scheduler::{Change, Ending, StoredState};
-use crate::store::apply::JobRow;
-use crate::store::db::{Db, Result, StoreError};
-use crate::store::sql::{AsJson, as_key};
-use crate::time::{Instant, Timestamp};
+use crate::store::api::Load;
+use crate::store::backend::{AsJson, Select};
+use crate::store::error::{Result, StoreError};
+use crate::store::rows::Operation;
+use crate::store::write::{Db, NewJob, ROW, begin_stream};
+use crate::time::{Anchor, Instant, Timestamp};
 
-impl Db {
-    /// A job that is running here under the same `order` key as one that is running in the export.
-    pub fn rival(&self, import: &Import) -> Result<Option<JobId>> {
-        if import.running_orders.is_empty() {
-            return Ok(None);
-        }
-        let select =
-            "SELECT grants.id, links FROM grants CROSS JOIN timers WHERE timers.id = grants.id AND links IS NOT NULL";
-        let running: Vec<(JobId, AsJson<Links>)> = self.sql.all(select, (), |row| row.try_into())?;
-        let is_shared = |links: &Links| links.order.is_some_and(|key| import.running_orders.contains(&key));
-        Ok(running.into_iter().find(|(_, links)| is_shared(&links.0)).map(|(id, _)| id))
+/// Every id grows by the highest that this store has ever held. Gives the reason if nothing was stored.
+pub fn store(db: &mut Db, import: &Import, load: &mut Load) -> Result<Option<Problem>> {
+    if let Some(id) = rival(db, import)? {
+        let cause = "is running, and so was a job of the export with the same order key";
+        return Ok(Some(Problem::new(Code::WrongState, format!("job {id} {cause}; import once its attempt has ended"))));
+    }
+    load.config = load.config.clone().remembering(import.definitions());
+    db.configure(&load.config);
+    let mut importer = Importer::new(db, import, load)?;
+    let mut failure = None;
+    let read = lines(&import.file, |line| importer.put(line).map_err(|error| failure.insert(error).to_string()));
+    if let Err(cause) = read {
+        return Err(failure.unwrap_or(StoreError::Other(cause)));
+    }
+    let last_id = importer.moved(import.header.last_id);
+    db.gathered.last_id = last_id;
+    db.gathered.set_meta("last_id", &last_id);
+    Ok(None)
+}
+
+/// A job that is running here under the same `order` key as one that is running in the export.
+fn rival(db: &mut Db, import: &Import) -> Result<Option<JobId>> {
+    let rivals = db.reader()?.all(Select::Grants, |row| {
+        let id = row.take()?;
+        row.split(2);
+        let order = row.try_take::<AsJson<Links>>().and_then(|links| links.0.order);
+        Ok(order.is_some_and(|key| import.running_orders.contains(&key)).then_some(id))
+    })?;
+    Ok(rivals.into_iter().flatten().next())
+}
+
+/// A job whose lines of output may still follow.
+struct OpenJob {
+    id: JobId,
+    /// Those that no output has been given for.
+    attempts: BTreeMap<u32, Attempt>,
+    /// The attempt that pieces belong to.
+    streaming: u32,
+    standing: LastRow,
+}
+
+/// It is written after the job's attempts, since the totals need the last outcome.
+enum LastRow {
+    Final(Ending),
+    Unfinished(Record),
+}
+
+struct Importer<'a> {
+    db: &'a mut Db,
+    import: &'a Import,
+    offset: JobId,
+    anchor: Anchor,
+    now: Instant,
+    own_memos: HashMap<String, StoredState>,
+    own_keys: HashMap<KeyHash, Instant>,
+    open: Option<OpenJob>,
+}
+
+impl<'a> Importer<'a> {
+    fn new(db: &'a mut Db, import: &'a Import, load: &Load) -> Result<Self> {
+        let reader = db.reader()?;
+        let anchor = reader.meta("anchor")?.unwrap_or(load.anchor);
+        let memos = reader.all(Select::Memos, |row| row.take::<AsJson<StoredState>>())?;
+        let keys = reader.all(Select::Keys, |row| {
+            let key = row.take()?;
+            row.take_value();
+            Ok((key, row.take()?))
+        })?;
+        Ok(Self {
+            offset: db.gathered.last_id,
+            db,
+            import,
+            anchor,
+            now: load.now,
+            own_memos: memos.into_iter().map(|AsJson(memo)| (memo.key(), memo)).collect(),
+            own_keys: keys.into_iter().collect(),
+            open: None,
+        })
     }
 
-    /// Every id grows by the highest that this store has ever held.
-    pub fn import(&mut self, import: &Import, now: Instant) -> Result<()> {
-        let offset = self.sql.last_id()?;
-        let (mut attempts, mut failure) = (Vec::new(), None);
-        let read = lines(&import.file, |mut line| {
-            if let Line::Job(job) = &mut line
-                && job.spec.command.is_some()
-            {
-                job.spec.node = job.spec.node.take().or_else(|| import.home.clone());
-            }
-            self.put(line, &import.header, offset, &mut attempts, now)
-                .map_err(|error| failure.insert(error).to_string())
-        });
-        if let Err(cause) = read {
-            // The ids will be given out again, and their next jobs must not find this output.
-            drop(lines(&import.file, |line| {
-                if let Line::Output(output) = line {
-                    self.logs.remove(JobId(output.id.0 + offset.0), output.attempt);
-                }
-                Ok(())
-            }));
-            return Err(failure.unwrap_or(StoreError::Other(cause)));
-        }
-        self.set_meta("last_id", &JobId(import.header.last_id.0 + offset.0))
+    fn moved(&self, id: JobId) -> JobId {
+        JobId(id.0.saturating_add(self.offset.0))
     }
 
-    fn put(
-        &mut self,
-        line: Line,
-        header: &Header,
-        offset: JobId,
-        attempts: &mut Vec<Attempt>,
-        now: Instant,
-    ) -> Result<()> {
-        let (moved, anchor) = (|id: JobId| JobId(id.0.saturating_add(offset.0)), self.anchor);
-        let rebased = |at: Instant| anchor.steady(header.anchor.wall(at));
+    fn steady(&self, at: Option<Timestamp>) -> Instant {
+        at.map_or(Instant::NEVER, |at| self.anchor.steady(at))
+    }
+
+    fn put(&mut self, line: Line) -> Result<()> {
+        if !matches!(line, Line::Output(_) | Line::Piece(_)) {
+            self.close_job()?;
+        }
         match line {
-            Line::Job(job) => *attempts = self.put_job(*job, moved)?,
-            Line::Output(output) => self.put_output(moved(output.id), output, attempts)?,
-            Line::Memo(mut memo) => {
-                match &mut memo {
-                    StoredState::Queue { last_start, .. } => *last_start = last_start.map(rebased),
-                    StoredState::Target { outage, last_start, .. } => {
-                        *last_start = last_start.map(rebased);
-                        outage.iter_mut().for_each(|outage| {
-                            (outage.since, outage.next_probe) = (rebased(outage.since), rebased(outage.next_probe))
-                        });
-                    }
-                    StoredState::Schedule { mark: Some(mark), .. } => {
-                        for id in mark.last_job.iter_mut().chain(&mut mark.overdue) {
-                            *id = moved(*id);
-                        }
-                    }
-                    StoredState::Schedule { mark: None, .. } => {}
+            Line::Job(job) => self.open_job(*job),
+            Line::Output(output) => self.put_output(output),
+            Line::Piece(piece) => {
+                if let Some(job) = &self.open {
+                    self.db.gathered.changes.put_piece(job.id, job.streaming, piece.stream, piece.at, piece.data.0);
                 }
-                self.put_memo(memo, offset == JobId::FIRST)?;
             }
+            Line::Memo(memo) => self.put_memo(memo)?,
             Line::Key { key, id, until } => {
-                let until = anchor.steady(until);
-                if self.sql.one("SELECT until FROM keys WHERE key = ?", [key], |row| row.get(0))? < Some(until) {
-                    self.apply(Change::KeyKept { key, id: moved(id), until, now })?;
+                let until = self.anchor.steady(until);
+                if self.own_keys.get(&key).is_none_or(|own| *own < until) {
+                    self.db.apply(Change::KeyKept { key, id: self.moved(id), until, now: self.now })?;
                 }
             }
             Line::Token { mut token, until } => {
-                token.ids.iter_mut().for_each(|(id, _)| *id = moved(*id));
-                self.add_token(&token, anchor.steady(until), now)?;
+                for (id, _) in &mut token.ids {
+                    *id = self.moved(*id);
+                }
+                self.db.gathered.add_token(&token, self.anchor.steady(until), self.now);
             }
-            Line::Retryd(_) | Line::End { .. } => {}
+            Line::Retryd(_) | Line::Damaged { .. } | Line::End { .. } => {}
         }
-        Ok(())
+        self.db.flush_if_large()
     }
 
     /// An import lifts no pause and opens no gate. A store that has had jobs keeps its schedules' marks.
-    fn put_memo(&mut self, mut memo: StoredState, is_new_store: bool) -> Result<()> {
-        let own = self.sql.one("SELECT memo FROM memos WHERE key = ?", [as_key(&memo.key())], |row| row.get(0))?;
-        match (&mut memo, own.map(|AsJson(own)| own)) {
-            (
-                StoredState::Queue { paused, last_start, .. },
-                Some(StoredState::Queue { paused: held, last_start: own, .. }),
-            ) => {
-                (*paused, *last_start) = (*paused || held, own.max(*last_start));
+    fn put_memo(&mut self, mut memo: StoredState) -> Result<()> {
+        let rebased = |at: Instant| self.anchor.steady(self.import.header.anchor.wall(at));
+        let own = self.own_memos.get(&memo.key()).cloned();
+        match &mut memo {
+            StoredState::Queue { paused, last_start, .. } => {
+                *last_start = last_start.map(rebased);
+                if let Some(StoredState::Queue { paused: held, last_start: own, .. }) = own {
+                    *paused |= held;
+                    *last_start = own.max(*last_start);
+                }
             }
-            (
-                StoredState::Target { outage, last_start, .. },
-                Some(StoredState::Target { outage: held, last_start: own, .. }),
-            ) => {
-                (*outage, *last_start) = (held.or(outage.take()), own.max(*last_start));
+            StoredState::Target { outage, last_start, .. } => {
+                *last_start = last_start.map(rebased);
+                if let Some(outage) = outage {
+                    outage.since = rebased(outage.since);
+                    outage.next_probe = rebased(outage.next_probe);
+                }
+                if let Some(StoredState::Target { outage: held, last_start: own, .. }) = own {
+                    *outage = held.or(outage.take());
+                    *last_start = own.max(*last_start);
+                }
             }
-            (StoredState::Schedule { .. }, Some(_)) if !is_new_store => return Ok(()),
-            _ => {}
+            StoredState::Schedule { .. } if own.is_some() && self.offset != JobId::FIRST => return Ok(()),
+            StoredState::Schedule { mark, .. } => {
+                for id in mark.iter_mut().flat_map(|mark| mark.last_job.iter_mut().chain(&mut mark.overdue)) {
+                    *id = self.moved(*id);
+                }
+            }
         }
-        self.apply(Change::StateSet(memo))
+        self.db.apply(Change::StateSet(memo))
     }
 
-    fn put_job(&mut self, mut job: JobLine, moved: impl Fn(JobId) -> JobId) -> Result<Vec<Attempt>> {
-        [&mut job.spec.after, &mut job.spec.after_any]
-            .into_iter()
-            .flatten()
-            .flat_map(|ids| &mut ids.0)
-            .for_each(|id| *id = moved(*id));
-        let (id, anchor, profile) =
-            (moved(job.id), self.anchor, Arc::new(Profile::of(&job.spec, job.owner, job.hook_of.is_some())));
-        let parents: Vec<_> = job.awaits.iter().map(|(id, any)| Parent { id: moved(*id), any: *any }).collect();
-        let (hook_of, nonce) = (job.hook_of.map(&moved), job.idempotency_key);
-        self.add_job(JobRow { id, at: job.submitted_at, spec: &job.spec, profile: &profile, hook_of, nonce })?;
-        self.add_edges(id, &parents)?;
-        job.attempts.iter().try_for_each(|attempt| self.add_attempt(id, attempt, &StoredOutput::Nothing))?;
-        let steady = |at: Option<Timestamp>| at.map_or(Instant::NEVER, |at| anchor.steady(at));
-        match job.standing {
-            Standing::Final { cause, at, culprit } => self.apply(Change::Finished(Ending {
-                id,
-                profile,
-                cause,
-                culprit: culprit.map(moved),
-                attempts: job.last_attempt,
-                at,
-            }))?,
+    fn open_job(&mut self, job: JobLine) {
+        let JobLine { mut spec, owner, last_attempt: attempts, .. } = job;
+        for id in [&mut spec.after, &mut spec.after_any].into_iter().flatten().flat_map(|ids| &mut ids.0) {
+            *id = self.moved(*id);
+        }
+        if spec.command.is_some() {
+            spec.node = spec.node.take().or_else(|| self.import.home.clone());
+        }
+        let id = self.moved(job.id);
+        let hook_of = job.hook_of.map(|id| self.moved(id));
+        let profile = Arc::new(Profile::of(&spec, owner, hook_of.is_some()));
+        let operation = Operation { spec, nonce: job.idempotency_key };
+        self.db.gathered.add_job(NewJob { id, at: job.submitted_at, profile: &profile, hook_of, operation: &operation });
+        for (parent, any) in job.awaits {
+            self.db.gathered.add_edge(self.moved(parent), id, any);
+        }
+        let standing = match job.standing {
+            Standing::Final { cause, at, culprit } => {
+                let culprit = culprit.map(|id| self.moved(id));
+                LastRow::Final(Ending { id, profile, cause, culprit, attempts, at })
+            }
             Standing::Unfinished { born, next_event, horizon, previous, spent, at, running } => {
-                let at = at.filter(|_| running.is_none());
                 let timing = Timing {
-                    born: steady(born),
-                    next_event: anchor.steady(next_event),
-                    horizon: steady(horizon),
+                    born: self.steady(born),
+                    next_event: self.anchor.steady(next_event),
+                    horizon: self.steady(horizon),
                     previous,
-                    attempts: job.last_attempt,
+                    attempts,
                     spent,
-                    at,
+                    at: at.filter(|_| running.is_none()),
                 };
-                let grant = running.map(|running| Grant {
-                    // A command's own mark could make this daemon end the other daemon's processes.
-                    mark: running.lease.as_ref().map_or_else(|| Mark(rand::random()), |lease| lease.mark),
-                    started: anchor.steady(running.started_at),
-                    started_at: running.started_at,
-                    lease: running.lease.map(|lease| Lease {
-                        duration: lease.duration,
-                        until: anchor.steady(lease.until),
-                        timeout: steady(lease.timeout),
-                    }),
-                    cancelled: running.cancelled,
-                    holder: None,
-                });
-                self.add_timer(&Record {
+                LastRow::Unfinished(Record {
                     id,
-                    links: Links::of(&job.spec, &profile),
+                    links: Links::of(&operation.spec, &profile),
                     profile,
-                    priority: job.spec.priority.unwrap_or_default(),
+                    priority: operation.spec.priority.unwrap_or_default(),
                     timing,
-                    parents,
-                    grant,
-                })?;
+                    parents: Vec::new(),
+                    grant: running.map(|running| self.grant(running)),
+                })
             }
-        }
-        Ok(job.attempts)
+        };
+        let attempts = job.attempts.into_iter().map(|attempt| (attempt.n, attempt)).collect();
+        self.open = Some(OpenJob { id, attempts, streaming: 0, standing });
     }
 
-    fn put_output(&mut self, id: JobId, output: OutputLine, attempts: &[Attempt]) -> Result<()> {
-        let Some(attempt) = attempts.iter().find(|attempt| attempt.n == output.attempt) else { return Ok(()) };
-        self.sql.run("UPDATE attempts SET had_output = TRUE WHERE id = ? AND n = ?", (id, attempt.n))?;
+    fn grant(&self, running: Running) -> Grant {
+        Grant {
+            // A command's own mark could make this daemon end the other daemon's processes.
+            mark: running.lease.as_ref().map_or_else(|| Mark(rand::random()), |lease| lease.mark),
+            started: self.anchor.steady(running.started_at),
+            started_at: running.started_at,
+            lease: running.lease.map(|lease| Lease {
+                duration: lease.duration,
+                until: self.anchor.steady(lease.until),
+                timeout: self.steady(lease.timeout),
+            }),
+            cancelled: running.cancelled,
+            holder: None,
+        }
+    }
+
+    fn put_output(&mut self, output: OutputLine) {
+        let Some(job) = &mut self.open else { return };
+        let Some(attempt) = job.attempts.remove(&output.attempt) else { return };
+        job.streaming = attempt.n;
+        let gathered = &mut self.db.gathered;
+        let mut bytes = ROW;
+        for (stream, layout) in &output.streams {
+            begin_stream(&mut gathered.changes, job.id, attempt.n, *stream, *layout);
+            bytes += layout.head + layout.tail;
+        }
         let kept = match (output.reply, [output.stdout, output.stderr]) {
-            (Some(reply), _) => StoredOutput::Inline(reply),
-            (None, [None, None]) => StoredOutput::Nothing,
-            (None, streams) => StoredOutput::Streams(Box::new(streams)),
+            (Some(reply), _) => Some(StoredOutput::Inline(reply)),
+            (None, [None, None]) => (!output.streams.is_empty()).then_some(StoredOutput::Files(bytes)),
+            (None, streams) => Some(StoredOutput::Streams(Box::new(streams))),
         };
-        self.keep_output(id, attempt, &kept)
+        gathered.add_attempt(job.id, attempt, kept);
+    }
+
+    fn close_job(&mut self) -> Result<()> {
+        let Some(job) = self.open.take() else { return Ok(()) };
+        for attempt in job.attempts.into_values() {
+            self.db.gathered.add_attempt(job.id, attempt, Some(StoredOutput::Nothing));
+        }
+        match job.standing {
+            LastRow::Final(ending) => self.db.apply(Change::Finished(ending))?,
+            LastRow::Unfinished(record) => self.db.gathered.changes.add_timer(record),
+        }
+        Ok(())
     }
 }

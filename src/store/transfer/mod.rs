@@ -4,21 +4,25 @@ mod check;
 mod export;
 mod import;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark};
+use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark, Stream};
 use crate::policy::Cause;
 use crate::rules::Definitions;
 use crate::scheduler::StoredState;
 use crate::time::{Anchor, Span, Timestamp};
 
 use super::Token;
+use super::output::Layout;
 
-const FORMAT: u32 = 1;
+pub use export::export;
+pub use import::store;
+
+const FORMAT: u32 = 2;
 
 /// An export that has been checked.
 pub struct Import {
@@ -47,6 +51,9 @@ enum Line {
     Retryd(Header),
     Job(Box<JobLine>),
     Output(OutputLine),
+    Piece(PieceLine),
+    /// Stands in the place of a job that could not be read.
+    Damaged { id: JobId },
     Memo(StoredState),
     Key { key: KeyHash, id: JobId, until: Timestamp },
     Token { token: Token, until: Timestamp },
@@ -67,7 +74,7 @@ struct Header {
 struct JobLine {
     id: JobId,
     submitted_at: Timestamp,
-    spec: JobSpec,
+    spec: Box<JobSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,7 +126,7 @@ struct LeaseLine {
     timeout: Option<Timestamp>,
 }
 
-/// With none of the three, the attempt had output that is no longer kept.
+/// With no reply and no stream, the attempt had output that is no longer kept.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct OutputLine {
@@ -127,8 +134,20 @@ struct OutputLine {
     attempt: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     reply: Option<Bytes>,
+    /// Their pieces follow, in order. So no line is long, however much a command has written.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    streams: BTreeMap<Stream, Layout>,
+    /// Format 1 has each stream whole, in these two.
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout: Option<crate::job::Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stderr: Option<crate::job::Whole>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PieceLine {
+    stream: Stream,
+    at: u64,
+    data: Bytes,
 }

@@ -1,3 +1,108 @@
+-- Format 1, as release 0.1.0 made it. A new database passes through it too, so this never changes.
+-- Times are microseconds: on the steady clock in timers, keys and tokens, and in UTC elsewhere.
+
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+
+-- Written once, and again when a waiting run takes its schedule's new definition.
+-- The spec is last, so that a filter never reads through a large one.
+CREATE TABLE jobs (
+    id BIGINT PRIMARY KEY,
+    submitted BIGINT NOT NULL,
+    queue TEXT NOT NULL,
+    name TEXT,
+    target TEXT,
+    owner BIGINT,
+    hook_of BIGINT,
+    nonce TEXT,
+    spec TEXT NOT NULL
+);
+
+-- One for each unfinished job. It changes with every failure, so it is narrow and has no index.
+CREATE TABLE timers (
+    id BIGINT PRIMARY KEY,
+    profile TEXT NOT NULL,
+    priority BIGINT NOT NULL,
+    born BIGINT NOT NULL,
+    next_event BIGINT NOT NULL,
+    horizon BIGINT,
+    previous BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    spent BIGINT NOT NULL,
+    at BIGINT,
+    links TEXT
+);
+
+-- Attempts that are running. In timers, each would split a full page. Until one ends, its number
+-- stands for its timer's `attempts`, and that timer's `at` is void.
+CREATE TABLE grants (id BIGINT PRIMARY KEY, n BIGINT NOT NULL, granted TEXT NOT NULL);
+
+-- Attempts that have ended.
+CREATE TABLE attempts (
+    id BIGINT NOT NULL,
+    n BIGINT NOT NULL,
+    started BIGINT NOT NULL,
+    ended BIGINT NOT NULL,
+    outcome TEXT NOT NULL,
+    had_output BOOLEAN NOT NULL,
+    message TEXT,
+    note TEXT,
+    node TEXT,
+    result TEXT,
+    PRIMARY KEY (id, n)
+);
+
+-- One for each final job.
+CREATE TABLE ends (
+    id BIGINT PRIMARY KEY,
+    state TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    culprit BIGINT
+);
+CREATE INDEX ends_by_age ON ends (state, at);
+CREATE INDEX ends_given_up ON ends (id) WHERE state IN ('failed', 'expired');
+
+-- Final jobs by queue and state, and under the empty queue the bytes of output.
+CREATE TABLE tallies (queue TEXT NOT NULL, what TEXT NOT NULL, count BIGINT NOT NULL, PRIMARY KEY (queue, what));
+
+-- Failed and expired jobs by what went wrong. An empty text stands for none.
+CREATE TABLE failures (
+    queue TEXT NOT NULL,
+    target TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    count BIGINT NOT NULL,
+    latest BIGINT NOT NULL,
+    PRIMARY KEY (queue, target, cause, outcome)
+);
+
+-- Output that is kept: in files, unless it is inline. The lowest rank goes first.
+CREATE TABLE outputs (
+    id BIGINT NOT NULL,
+    n BIGINT NOT NULL,
+    rank BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    bytes BIGINT NOT NULL,
+    inline BYTEA,
+    PRIMARY KEY (id, n)
+);
+CREATE INDEX outputs_by_worth ON outputs (rank, at);
+
+-- Each `after` that has not been met yet.
+CREATE TABLE edges (parent BIGINT NOT NULL, child BIGINT NOT NULL, any_end BOOLEAN NOT NULL, PRIMARY KEY (parent, child));
+CREATE INDEX edges_by_child ON edges (child);
+
+-- `unique` keys that outlive their jobs.
+CREATE TABLE keys (key TEXT PRIMARY KEY, id BIGINT NOT NULL, until BIGINT NOT NULL);
+CREATE INDEX keys_by_age ON keys (until);
+
+-- Submits that may be sent again, oldest first.
+CREATE TABLE tokens (seq BIGINT PRIMARY KEY, until BIGINT NOT NULL, token TEXT NOT NULL);
+
+-- Pauses, gates and schedules.
+CREATE TABLE memos (key TEXT PRIMARY KEY, memo TEXT NOT NULL);
+
 -- Every node that has ever joined. Its lease runs until `until`, and each lease has a new epoch.
 CREATE TABLE nodes (
     id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

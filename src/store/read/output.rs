@@ -1,0 +1,111 @@
+//! Reads an attempt's output: a call's reply from its row, or a command's streams piece by piece.
+
+use std::collections::BTreeMap;
+
+use super::jobs::{self, Standing};
+use crate::job::{Bytes, JobId, Stream};
+use crate::problem::{Code, Problem};
+use crate::protocol::{Logs, Output};
+use crate::store::backend::{Reader, Row, Select};
+use crate::store::error::Result;
+use crate::store::output::{Layout, Piece};
+
+/// What is kept of one job's streams.
+#[derive(Default)]
+pub struct Layouts(BTreeMap<(u32, Stream), Layout>);
+
+impl Layouts {
+    /// A gap before an extent is the part that was cut.
+    pub fn add_extent(&mut self, row: &mut Row<'_>) -> Result<()> {
+        let layout = self.0.entry((row.take()?, row.take()?)).or_default();
+        let at: u64 = row.take()?;
+        let length: u64 = row.take()?;
+        layout.cut += at.saturating_sub(layout.total());
+        if layout.cut == 0 {
+            layout.head += length;
+        } else {
+            layout.tail += length;
+        }
+        Ok(())
+    }
+
+    pub fn of(&self, n: u32) -> impl Iterator<Item = (Stream, Layout)> {
+        Stream::ALL.iter().filter_map(move |stream| Some((*stream, *self.0.get(&(n, *stream))?)))
+    }
+
+    /// Whether a stream of the attempt has lost its middle. It gives nothing if none is kept.
+    pub fn is_cut(&self, n: u32) -> Option<bool> {
+        self.of(n).map(|(_, layout)| layout.cut > 0).reduce(|a, b| a || b)
+    }
+}
+
+/// Some bytes from `offset` on, or from the first byte after it that is kept.
+pub fn piece(reader: &mut dyn Reader, id: JobId, n: u32, stream: Stream, offset: u64) -> Result<Piece> {
+    let mut piece = Piece::default();
+    reader.each(Select::Piece { id, n, stream, offset }, |row| {
+        let at: u64 = row.take()?;
+        piece = Piece { cut: at.saturating_sub(offset), data: row.take()? };
+        piece.data.drain(..piece.data.len().min(offset.saturating_sub(at) as usize));
+        Ok(())
+    })?;
+    Ok(piece)
+}
+
+pub fn reply(reader: &mut dyn Reader, id: JobId, n: u32) -> Result<Option<Vec<u8>>> {
+    let mut replies = reader.all(Select::Output { id, n }, |row| {
+        row.take_value();
+        Ok(row.try_take())
+    })?;
+    Ok(replies.pop().flatten())
+}
+
+fn no_attempt(id: JobId, n: u32, latest: u32) -> Problem {
+    let cause = if (1..latest).contains(&n) {
+        "its history keeps the first 10 and the last 90".to_owned()
+    } else {
+        format!("it has had {latest}")
+    };
+    Problem::new(Code::UnknownAttempt, format!("job {id} has no attempt {n}; {cause}"))
+}
+
+/// With an owner, only that user's job is found.
+pub fn answer(reader: &mut dyn Reader, request: &Logs, owner: Option<u32>) -> Result<std::result::Result<Output, Problem>> {
+    let id = request.id;
+    let (mut found, _) = jobs::stored(reader, &[id], false)?;
+    let Some(job) = found.pop().filter(|job| owner.is_none() || job.owner == owner) else {
+        return Ok(Err(id.unknown()));
+    };
+    let granted = match job.standing {
+        Standing::Unfinished(timing, Some(grant)) => Some((timing.attempts, grant)),
+        _ => None,
+    };
+    let latest = granted.map(|(n, _)| n).or(job.attempts.last().map(|it| it.attempt.n)).unwrap_or(0);
+    let n = request.attempt.unwrap_or(latest);
+    let ended = job.attempts.iter().find(|it| it.attempt.n == n);
+    let grant = granted.filter(|(running, _)| *running == n).map(|(_, grant)| grant);
+    if request.attempt.is_some() && ended.is_none() && grant.is_none() {
+        return Ok(Err(no_attempt(id, n, latest)));
+    }
+
+    let stream = request.stream.unwrap_or(Stream::Stdout);
+    let from = request.offset.unwrap_or(0);
+    let has_reply = ended.is_some_and(|it| it.has_reply);
+    let Piece { cut, data } = if has_reply && stream == Stream::Stdout {
+        let reply = reply(reader, id, n)?.unwrap_or_default();
+        Piece { cut: 0, data: reply.get(from as usize..).unwrap_or_default().to_vec() }
+    } else if has_reply || grant.is_some_and(|grant| grant.holder.is_some()) {
+        // While an attempt runs on a node, that has all of its output, and the database some at most.
+        Piece::default()
+    } else {
+        piece(reader, id, n, stream, from)?
+    };
+    Ok(Ok(Output {
+        attempt: n,
+        cut,
+        offset: from + cut + data.len() as u64,
+        data: Bytes(data),
+        running: grant.is_some(),
+        gone: ended.is_some_and(|it| it.had_output) && !has_reply && job.layouts.is_cut(n).is_none(),
+        state: job.state(),
+    }))
+}

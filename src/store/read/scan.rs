@@ -1,0 +1,233 @@
+//! Finds the jobs that match a filter, a bounded stretch at a time.
+//!
+//! An index only narrows down where to look. Whether a job matches is decided here.
+
+use super::jobs::views;
+use crate::job::{Filter, JobId, State, as_host};
+use crate::protocol::Page;
+use crate::store::api::{Answer, Query, Read};
+use crate::store::backend::{BLOCK, Detail, Index, Label, Range, Reader, Select, as_key};
+use crate::store::error::Result;
+use crate::store::rows::{Summary, count_within, summaries};
+use crate::time::Timestamp;
+
+/// The first stretch of a page is no longer than it has to be if every job matches, but has at least this many.
+const FIRST_STRETCH: usize = 100;
+/// How many jobs each further stretch of a page has.
+const LATER_STRETCHES: [usize; 2] = [BLOCK as usize; 2];
+/// How many jobs a count looks at before other reads get their turn.
+const COUNT_STRETCH: usize = 4096;
+/// A page ends once it holds about this many bytes.
+const PAGE_BYTES: usize = 512 << 10;
+
+#[derive(Debug, Clone)]
+pub struct Scan {
+    pub filter: Filter,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Only this user's jobs.
+    pub owner: Option<u32>,
+    /// The last id that was looked at.
+    pub cursor: Option<JobId>,
+    pub newest_first: bool,
+    pub limit: usize,
+    /// The highest id that can match.
+    pub last: JobId,
+    /// Set if no other jobs can match. In order.
+    pub among: Option<Vec<JobId>>,
+}
+
+/// Some matches, in the scan's order.
+pub struct Matches {
+    pub ids: Vec<JobId>,
+    /// Where to go on, unless that was all.
+    pub cursor: Option<JobId>,
+}
+
+/// The bounds of the names that a pattern with a `*` can match, if it begins with plain text.
+fn name_bounds(pattern: &str) -> Option<(&str, String)> {
+    pattern.contains('*').then_some(())?;
+    // A backend may store control characters in another form, which sorts differently.
+    let prefix = pattern.split(|c: char| c == '*' || c.is_control()).next()?;
+    let mut above = prefix.to_owned();
+    let last = above.pop()?;
+    above.push((last..=char::MAX).nth(1)?);
+    Some((prefix, above))
+}
+
+impl Scan {
+    pub fn new(filter: Filter, owner: Option<u32>, now: Timestamp, limit: usize) -> Self {
+        let since = filter.since.map(|since| since.at(now));
+        let until = filter.until.map(|until| until.at(now));
+        Self { filter, since, until, owner, cursor: None, newest_first: false, limit, last: JobId::LAST, among: None }
+    }
+
+    pub(super) fn detail(&self) -> Detail {
+        if self.filter.outcome.is_some() { Detail::Full } else { Detail::Brief }
+    }
+
+    pub(super) fn matches(&self, job: &Summary) -> bool {
+        let filter = &self.filter;
+        let latest = job.end.map_or(job.submitted, |end| end.at);
+        let labels = [(&filter.tenant, &job.tenant), (&filter.unique, &job.unique), (&filter.schedule, &job.schedule)];
+        filter.states().contains(&job.state())
+            && filter.queue.as_ref().is_none_or(|queue| *queue == job.queue)
+            && filter.takes_name(job.name.as_deref())
+            && filter.takes_target(job.target.as_deref(), job.is_call)
+            && labels.iter().all(|(wanted, own)| wanted.is_none() || wanted == own)
+            && (self.owner.is_none() || self.owner == job.owner)
+            && (filter.cause.is_none() || filter.cause == job.end.map(|end| end.cause))
+            && filter.takes_outcome(job.outcome.as_ref())
+            && self.since.is_none_or(|since| since <= latest)
+            && self.until.is_none_or(|until| latest < until)
+    }
+
+    /// The index of a label that few jobs are likely to share.
+    fn narrow_index(&self) -> Option<Index<'_>> {
+        let filter = &self.filter;
+        // An empty target stands for none, and a host in capitals also for the same in small letters.
+        let is_literal = |target: &&str| !target.is_empty() && as_host(target).is_none_or(|host| host == *target);
+        let labels = [
+            (Label::Unique, filter.unique.as_deref()),
+            (Label::Name, filter.name.as_deref().filter(|name| !name.contains('*'))),
+            (Label::Schedule, filter.schedule.as_deref()),
+            (Label::Tenant, filter.tenant.as_deref()),
+            (Label::Target, filter.target.as_deref().filter(is_literal)),
+        ];
+        labels.into_iter().find_map(|(label, value)| Some(Index::Label(label, as_key(value?))))
+    }
+
+    fn broad_index(&self) -> Index<'_> {
+        let filter = &self.filter;
+        let only = |states: &[State]| filter.states().iter().all(|state| states.contains(state));
+        if only(State::UNFINISHED) {
+            Index::Unfinished
+        } else if only(State::GIVEN_UP) || filter.cause.is_some_and(|cause| State::from(cause).is_given_up()) {
+            Index::GivenUp
+        } else if let Some(owner) = self.owner {
+            Index::Owner(owner)
+        } else if let Some(queue) = &filter.queue {
+            Index::Label(Label::Queue, as_key(queue))
+        } else if only(State::FINAL) {
+            Index::Final
+        } else {
+            Index::All
+        }
+    }
+
+    /// The ids after `cursor`.
+    pub(super) fn range(&self, cursor: Option<JobId>) -> Range {
+        let mut range = Range { low: JobId::FIRST, high: self.last, newest_first: self.newest_first };
+        match cursor {
+            Some(cursor) if self.newest_first => range.high = range.high.min(JobId(cursor.0.saturating_sub(1))),
+            Some(cursor) => range.low = JobId(cursor.0.saturating_add(1)),
+            None => {}
+        }
+        range
+    }
+
+    /// Leaves out the blocks at the start of the range in which no job has a time that matches.
+    fn skip_blocks(&self, reader: &mut dyn Reader, mut range: Range) -> Result<Option<Range>> {
+        if self.since.is_none() && self.until.is_none() {
+            return Ok(Some(range));
+        }
+        let select = Select::Block {
+            range: Range { low: JobId(range.low.0 / BLOCK), high: JobId(range.high.0 / BLOCK), ..range },
+            since: self.since.unwrap_or(Timestamp::from_micros(i64::MIN)),
+            until: self.until.unwrap_or(Timestamp::from_micros(i64::MAX)),
+        };
+        let Some(block) = reader.one::<u64>(select)? else { return Ok(None) };
+        if range.newest_first {
+            range.high = range.high.min(JobId(block * BLOCK + (BLOCK - 1)));
+        } else {
+            range.low = range.low.max(JobId(block * BLOCK));
+        }
+        Ok(Some(range))
+    }
+
+    /// Looks at the next `length` jobs of the index, and stops early once `found` has as many as the limit.
+    fn stretch(&self, reader: &mut dyn Reader, index: Index<'_>, length: usize, found: &mut Matches) -> Result<()> {
+        let Some(range) = self.skip_blocks(reader, self.range(found.cursor.take()))? else { return Ok(()) };
+        let mut jobs;
+        if let Some(among) = &self.among {
+            let mut ids: Vec<_> = among.iter().copied().filter(|id| (range.low..=range.high).contains(id)).collect();
+            if self.newest_first {
+                ids.reverse();
+            }
+            ids.truncate(length);
+            found.cursor = ids.get(length - 1).copied();
+            jobs = summaries(reader, &ids, self.detail())?;
+            if self.newest_first {
+                jobs.reverse();
+            }
+        } else {
+            jobs = reader.all(Select::Scan { index, range, limit: length, detail: self.detail() }, Summary::read)?;
+            found.cursor = jobs.get(length - 1).map(|job| job.id);
+        }
+        for job in jobs.iter().filter(|job| self.matches(job)) {
+            found.ids.push(job.id);
+            if found.ids.len() >= self.limit {
+                found.cursor = Some(job.id);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The matches in stretches of these lengths.
+    fn search(&self, reader: &mut dyn Reader, lengths: &[usize]) -> Result<Matches> {
+        let mut found = Matches { ids: Vec::new(), cursor: self.cursor };
+        let mut index = self.narrow_index().unwrap_or(self.broad_index());
+        let names = self.filter.name.as_deref().and_then(name_bounds).filter(|_| self.narrow_index().is_none());
+        for length in lengths {
+            let before = found.ids.len();
+            self.stretch(reader, index, *length, &mut found)?;
+            if found.cursor.is_none() || found.ids.len() >= self.limit {
+                break;
+            }
+            // The index of names has to sort all that have the prefix, which pays only where they are sparse.
+            if let Some((from, to)) = &names
+                && (found.ids.len() - before) * 4 < *length
+            {
+                index = Index::Names(from, to);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn next_matches(&self, reader: &mut dyn Reader) -> Result<Matches> {
+        let [second, third] = LATER_STRETCHES;
+        self.search(reader, &[self.limit.max(FIRST_STRETCH), second, third])
+    }
+}
+
+pub fn page(reader: &mut dyn Reader, scan: &Scan) -> Result<Page> {
+    let Matches { ids, mut cursor } = scan.next_matches(reader)?;
+    let mut sized = summaries(reader, &ids, Detail::Full)?;
+    if scan.newest_first {
+        sized.reverse();
+    }
+    let fitting: Vec<_> = sized.iter().take(count_within(&sized, |job| job.bytes, PAGE_BYTES)).map(|job| job.id).collect();
+    if fitting.len() < sized.len() {
+        cursor = fitting.last().copied();
+    }
+    let mut jobs = views(reader, &fitting)?;
+    if scan.newest_first {
+        jobs.reverse();
+    }
+    for job in &mut jobs {
+        job.hide_paths();
+    }
+    Ok(Page { jobs, cursor })
+}
+
+/// Adds the next stretches to `counted`. Unless that was all, the answer is the read that goes on from there.
+pub fn count(reader: &mut dyn Reader, scan: &Scan, counted: u64) -> Result<Answer> {
+    let Matches { ids, cursor } = scan.search(reader, &[FIRST_STRETCH, COUNT_STRETCH])?;
+    let counted = counted + ids.len() as u64;
+    let limit = scan.limit.saturating_sub(ids.len());
+    if cursor.is_none() || limit == 0 {
+        return Ok(Answer::Count(counted));
+    }
+    Ok(Answer::Later(Query::Read(Read::Count { scan: Box::new(Scan { cursor, limit, ..scan.clone() }), counted })))
+}

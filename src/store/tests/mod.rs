@@ -1,0 +1,1 @@
+//! One suite for both backends.

@@ -1,0 +1,256 @@
+//! The writes that have yet to reach the backend, and what the writer has to remember to make rows of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::changes::{Changes, Sweeps};
+use super::hooks::{self, Hook};
+use super::outputs::Outputs;
+use super::recent::RecentOperations;
+use super::tally::{Ended, Tallies};
+use crate::config::Config;
+use crate::job::{Attempt, JobId, Kind, Mark, Profile, Record, State, StoredOutput};
+use crate::rules::Admitted;
+use crate::scheduler::{Body, Change, Ending};
+use crate::store::api::Token;
+use crate::store::backend::{AsJson, BLOCK, Detail, Edit, Edits, Reader, Select, as_key, values};
+use crate::store::dedup::Ledger;
+use crate::store::error::Result;
+use crate::store::read::READ_BUDGET;
+use crate::store::rows::{self, Operation, Summary, labels, summaries};
+use crate::time::{Instant, Timestamp};
+
+/// Old tokens go in bunches, so that most commits write one page for a token and not two.
+const TOKENS_PER_SWEEP: i64 = 64;
+
+/// After a rollback it is read anew.
+pub struct Gathered {
+    pub changes: Changes,
+    pub tallies: Tallies,
+    pub ledger: Ledger,
+    pub recent: RecentOperations,
+    /// False only if no job has an `after` that is still to be met.
+    pub has_edges: bool,
+    pub last_id: JobId,
+    pub outputs: Outputs,
+    /// These two need what the store has of a job, so they are written after the other changes.
+    hooks: Vec<Hook>,
+    redefined: BTreeMap<JobId, Box<Admitted>>,
+    last_token: i64,
+    /// The time as of the latest `unique` key that was kept.
+    keys_now: Instant,
+}
+
+/// The row of a new job.
+pub struct NewJob<'a> {
+    pub id: JobId,
+    pub at: Timestamp,
+    pub profile: &'a Profile,
+    pub hook_of: Option<JobId>,
+    pub operation: &'a Operation,
+}
+
+/// A call's key is random, so that no other installation, and no restored backup, ever sends the same.
+fn new_nonce(profile: &Profile) -> Option<Mark> {
+    (profile.kind == Kind::Http).then(|| Mark(rand::random()))
+}
+
+impl Gathered {
+    pub fn read(reader: &mut dyn Reader, output_limit: u64) -> Result<Self> {
+        Ok(Self {
+            changes: Changes::default(),
+            tallies: Tallies::read(reader)?,
+            ledger: Ledger::default(),
+            recent: RecentOperations::default(),
+            has_edges: true,
+            last_id: rows::last_id(reader)?,
+            outputs: Outputs::new(output_limit),
+            hooks: Vec::new(),
+            redefined: BTreeMap::new(),
+            last_token: reader.one(Select::LastToken)?.unwrap_or(0),
+            keys_now: Instant::ZERO,
+        })
+    }
+
+    pub fn set_meta(&mut self, key: &'static str, value: &impl Serialize) {
+        self.changes.meta.insert(key, AsJson(value).text());
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        self.outputs.limit = config.bounds.total_output;
+        self.set_meta("definitions", config.rules.known());
+    }
+
+    /// Gives the size of its spec.
+    pub fn add_job(&mut self, NewJob { id, at, profile, hook_of, operation }: NewJob<'_>) -> usize {
+        let columns = operation.columns(id);
+        let bytes = columns.iter().map(|value| value.bytes().len()).sum();
+        let row = values![id, at, profile.owner, hook_of].into_iter().chain(labels(&operation.spec, profile));
+        self.changes.edits.push(Edit::AddJob, row.chain(columns));
+        self.changes.note_time(id, at);
+        self.last_id = self.last_id.max(id);
+        bytes
+    }
+
+    pub fn add_edge(&mut self, parent: JobId, child: JobId, any: bool) {
+        self.has_edges = true;
+        self.changes.add_edge(parent, child, any);
+    }
+
+    fn add(&mut self, record: Record, body: Body, at: Timestamp) {
+        let id = record.id;
+        match body {
+            Body::Given(spec) => {
+                let operation = Operation { spec, nonce: new_nonce(&record.profile) };
+                let job = NewJob { id, at, profile: &record.profile, hook_of: None, operation: &operation };
+                let bytes = self.add_job(job);
+                self.recent.push(id, operation, bytes);
+            }
+            Body::Hook { template, failed } => {
+                self.hooks.push(Hook { id, at, profile: record.profile.clone(), template, failed });
+            }
+        }
+        for parent in &record.parents {
+            self.add_edge(parent.id, id, parent.any);
+        }
+        self.changes.add_timer(record);
+    }
+
+    /// With no `output`, the attempt had some that is no longer kept.
+    pub fn add_attempt(&mut self, id: JobId, attempt: Attempt, output: Option<StoredOutput>) {
+        let is_gone = output.is_none();
+        let mut row = self.outputs.add(&mut self.changes, id, attempt, output.unwrap_or_default());
+        row.had_output |= is_gone;
+        self.tallies.output_bytes += row.output_bytes.unwrap_or(0);
+        self.changes.add_attempt(id, row);
+    }
+
+    pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) {
+        self.last_token += 1;
+        self.changes.edits.push(Edit::AddToken, values![self.last_token, until, AsJson(token)]);
+        if self.last_token % TOKENS_PER_SWEEP == 0 {
+            self.changes.sweeps.push(Edit::SweepTokens, values![now, TOKENS_PER_SWEEP * 4]);
+        }
+    }
+
+    /// Whether the gathered changes have a row that this one would touch in a way that does not fold.
+    pub fn conflicts_with(&self, change: &Change) -> bool {
+        match change {
+            Change::Revived { record } => self.changes.ends.contains_key(&record.id),
+            Change::Finished(ending) => self.changes.revived.contains(&ending.id),
+            _ => false,
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Added { record, body, at } => self.add(record, body, at),
+            Change::Revived { record } => self.changes.revive(record),
+            Change::Redefined { id, job } => {
+                self.recent.take(id);
+                self.redefined.insert(id, job);
+            }
+            Change::Moved { id, timing } => self.changes.move_timer(id, timing),
+            Change::Started(start) => self.changes.start(start.id, start.n, start.grant),
+            Change::Regranted { id, grant } => self.changes.regrant(id, grant),
+            Change::Tried(tried) => self.add_attempt(tried.id, tried.attempt, Some(tried.output)),
+            Change::Finished(ending) => self.changes.end(ending, self.has_edges),
+            Change::CulpritChanged { id, culprit } => self.changes.set_culprit(id, culprit),
+            Change::StateSet(memo) => {
+                let text = (!memo.is_blank()).then(|| AsJson(&memo).text());
+                self.changes.memos.insert(as_key(&memo.key()).to_owned(), text);
+            }
+            Change::KeyKept { key, id, until, now } => {
+                self.changes.keys.insert(key, (id, until));
+                self.keys_now = now;
+            }
+            Change::Anchored(anchor) => self.set_meta("anchor", &anchor),
+            Change::Event(_) => {}
+        }
+    }
+
+    /// Takes out the final ones among `jobs`, whose summaries have to be in full detail.
+    pub fn remove(&mut self, jobs: &[Summary]) {
+        let Changes { edits, sweeps, .. } = &mut self.changes;
+        let mut blocks = BTreeSet::new();
+        for job in jobs.iter().filter(|job| job.end.is_some()) {
+            self.recent.take(job.id);
+            self.tallies.count_out(job);
+            self.tallies.drop_output(job.output_bytes);
+            if job.output_bytes > 0 {
+                edits.push(Edit::DropStreams, values![job.id, 0, u32::MAX]);
+            }
+            edits.push(Edit::DropJob, values![job.id]);
+            if job.state().is_given_up() {
+                sweeps.push(Edit::Release, values![job.id]);
+            }
+            blocks.insert(job.id.0 / BLOCK);
+        }
+        for block in &blocks {
+            sweeps.push(Edit::SweepBlock, values![*block, block * BLOCK, block * BLOCK + (BLOCK - 1)]);
+        }
+        if !blocks.is_empty() {
+            self.changes.meta.insert("last_id", AsJson(self.last_id).text());
+        }
+    }
+
+    /// Counts the gathered ends in and the revived jobs out. Most need no read, since they come with their attempt.
+    pub fn tally_ends(&mut self, reader: &mut dyn Reader) -> Result<()> {
+        let changes = &self.changes;
+        let lacks_outcome = |ending: &&Ending| {
+            let is_grouped = State::from(ending.cause).is_given_up() && ending.attempts > 0;
+            is_grouped && changes.outcome(ending.id, ending.attempts).is_none()
+        };
+        let unknown = changes.ends.values().filter(lacks_outcome).map(|ending| ending.id);
+        let ids: Vec<_> = unknown.chain(changes.revived.iter().copied()).collect();
+        let stored = summaries(reader, &ids, Detail::Full)?;
+        for job in stored.iter().filter(|job| changes.revived.contains(&job.id)) {
+            self.tallies.count_out(job);
+        }
+        for &Ending { id, ref profile, cause, attempts, at, .. } in changes.ends.values() {
+            let stored = || stored[stored.binary_search_by_key(&id, |job| job.id).ok()?].outcome.as_ref();
+            let outcome = changes.outcome(id, attempts).or_else(stored);
+            self.tallies.count_in(&Ended { queue: &profile.queue, target: profile.target.as_deref(), cause, outcome, at });
+        }
+        Ok(())
+    }
+
+    pub fn take_edits(&mut self) -> (Edits, Sweeps) {
+        let keys = self.changes.keys.len();
+        let (mut edits, mut sweeps) = std::mem::take(&mut self.changes).into_edits();
+        if keys > 0 {
+            sweeps.push(Edit::SweepKeys, values![self.keys_now, keys * 4]);
+        }
+        self.tallies.write(&mut edits, &mut sweeps);
+        self.ledger.write(&mut edits);
+        (edits, sweeps)
+    }
+
+    pub fn add_hooks(&mut self, reader: &mut dyn Reader) -> Result<()> {
+        let hooks = std::mem::take(&mut self.hooks);
+        for (hook, spec) in hooks.iter().zip(hooks::specs(reader, &hooks)?) {
+            let operation = Operation { spec: Box::new(spec), nonce: new_nonce(&hook.profile) };
+            let Hook { id, at, ref profile, failed, .. } = *hook;
+            self.add_job(NewJob { id, at, profile, hook_of: Some(failed), operation: &operation });
+        }
+        Ok(())
+    }
+
+    /// A call that stays a call keeps its `Idempotency-Key`, since an earlier attempt may have arrived.
+    pub fn redefine(&mut self, reader: &mut dyn Reader) -> Result<()> {
+        while !self.redefined.is_empty() {
+            let ids: Vec<_> = self.redefined.keys().copied().take(4096).collect();
+            for old in rows::operations(reader, &ids, READ_BUDGET)? {
+                let Some((id, job)) = self.redefined.pop_first() else { break };
+                let Admitted { spec, profile, links } = *job;
+                let nonce = new_nonce(&profile).map(|new| old.and_then(|old| old.nonce).unwrap_or(new));
+                let timer = values![id, AsJson(&profile), spec.priority.unwrap_or_default(), links.map(AsJson)];
+                self.changes.edits.push(Edit::RedefineTimer, timer);
+                let row = values![id].into_iter().chain(labels(&spec, &profile));
+                self.changes.edits.push(Edit::ReplaceJob, row.chain(Operation { spec, nonce }.columns(id)));
+            }
+        }
+        Ok(())
+    }
+}
