@@ -17,6 +17,7 @@ mod clock;
 mod cluster;
 mod config;
 mod daemon;
+#[allow(clippy::match_bool)]
 mod driver;
 mod engine;
 mod frontend;
@@ -25,21 +26,24 @@ mod link;
 mod outcome;
 mod policy;
 mod problem;
-#[cfg(test)]
-mod properties;
 mod protocol;
 mod rules;
 mod scheduler;
 mod simulate;
+mod status;
+#[allow(clippy::disallowed_methods, clippy::needless_for_each, clippy::match_bool, clippy::explicit_iter_loop)]
 mod store;
 #[cfg(test)]
-mod testing;
+mod tests;
 mod text;
 mod time;
 mod timer;
 mod wake;
 mod web;
 mod worker;
+
+#[cfg(test)]
+use tests as testing;
 
 pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};
 pub use cli::main;
@@ -57,6 +61,6 @@ pub use protocol::{
     QueueStatus, Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
 };
 #[doc(hidden)]
-pub use simulate::Treadmill;
+pub use simulate::SchedulerBench;
 pub use time::{Instant, Span, Timestamp};
 pub use timer::{ExponentialTimer, Tick};

@@ -77,8 +77,8 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// Decides whether it is a failure that there was no job to act on. It is one if the jobs were
-    /// named. A sweep by state, age or queue that finds nothing has reached its aim.
+    /// Decides whether it is a failure that there was no job to act on. It is one if the jobs were named, but not if
+    /// they were selected by state, age or queue.
     pub fn check_none_found(&self, client: &mut Client, why: &str) -> Result {
         if self.allow_empty {
             return Ok(());
@@ -115,7 +115,7 @@ pub fn check_queue(client: &mut Client, queue: Option<&str>) -> Result {
     Err(Problem::unknown(Code::UnknownQueue, "queue", queue, known).into())
 }
 
-/// Gives each page of matches to `take`, up to `limit` jobs. Says whether there may be more.
+/// Gives each page of matches to `take`, up to `limit` jobs. Returns whether there may be more.
 pub fn pages(
     client: &mut Client,
     filter: &Filter,
@@ -123,7 +123,8 @@ pub fn pages(
     limit: usize,
     mut take: impl FnMut(Vec<Job>) -> Result,
 ) -> Result<bool> {
-    let (mut cursor, mut left) = (None, limit);
+    let mut cursor = None;
+    let mut left = limit;
     while left > 0 {
         let page = client.list(ListRequest {
             filter: Some(filter.clone()),
@@ -131,7 +132,8 @@ pub fn pages(
             limit: Some(left.min(250) as u32),
             newest_first: Some(newest_first),
         })?;
-        (cursor, left) = (page.cursor, left.saturating_sub(page.jobs.len()));
+        cursor = page.cursor;
+        left = left.saturating_sub(page.jobs.len());
         take(page.jobs)?;
         if cursor.is_none() {
             break;
@@ -142,7 +144,8 @@ pub fn pages(
 
 /// A time of day alone is the next one, or with `days` of -1 the last.
 fn nearest(text: &str, days: i64) -> std::result::Result<Timestamp, String> {
-    let (text, now) = (text.trim(), Timestamp::now());
+    let text = text.trim();
+    let now = Timestamp::now();
     if let Ok(with_offset) = text.parse() {
         return Ok(with_offset);
     }
@@ -183,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_time_of_day_is_the_next_for_at_and_the_last_for_since() {
-        let (now, day) = (Timestamp::now(), Span::from_secs(25 * 3600));
+        let now = Timestamp::now();
+        let day = Span::from_secs(25 * 3600);
         assert!(time("2:30").is_ok_and(|at| now <= at && at <= now + day));
         assert!(matches!(since("02:30"), Ok(Since::At(at)) if now - day <= at && at <= Timestamp::now()));
         assert_eq!(since("90"), Ok(Since::Ago(Span::from_secs(90))));

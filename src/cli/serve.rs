@@ -14,7 +14,7 @@ use crate::text::{printable, shorten};
 use crate::time::Timestamp;
 
 const BACKLOG: usize = 4096;
-/// How long the end of the log may hold up the exit.
+/// How long the exit may wait for the last lines of the log to be written.
 const LAST_LINES: Duration = Duration::from_secs(2);
 
 pub fn run(context: &Context) -> Result {
@@ -65,7 +65,7 @@ pub struct Log {
 
 impl Log {
     pub fn finish(self) {
-        // An empty line is the end.
+        // An empty line tells the thread to stop.
         if self.lines.send_timeout(Vec::new(), LAST_LINES).is_ok() {
             let _ = self.ended.recv_timeout(LAST_LINES);
         }
@@ -102,11 +102,13 @@ pub fn start_log() -> Result<Log> {
         Some(filter) => logger.parse_filters(&filter),
         None => logger.parse_env(env_logger::Env::new().default_filter_or("retryd=info")),
     };
-    let ((lines, inbox), (running, ended)) =
-        (crossbeam_channel::bounded::<Vec<u8>>(BACKLOG), crossbeam_channel::bounded(0));
+    let (lines, inbox) = crossbeam_channel::bounded::<Vec<u8>>(BACKLOG);
+    let (running, ended) = crossbeam_channel::bounded(0);
     std::thread::Builder::new().name("log".to_owned()).spawn(move || {
         let _running: Sender<()> = running;
-        inbox.iter().take_while(|line| !line.is_empty()).for_each(|line| drop(io::stderr().write_all(&line)));
+        for line in inbox.iter().take_while(|line| !line.is_empty()) {
+            drop(io::stderr().write_all(&line));
+        }
     })?;
     let is_journal = is_journal();
     logger.target(env_logger::Target::Pipe(Box::new(Relay { lines: lines.clone(), dropped: 0 })));

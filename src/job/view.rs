@@ -195,7 +195,8 @@ impl Job {
     /// A waiting job with no history.
     pub(crate) fn new(id: JobId, submitted_at: Timestamp, spec: JobSpec) -> Self {
         let hidden = |name: String| (name, HIDDEN.to_owned());
-        let (kind, target) = (spec.kind(), spec.effective_target());
+        let kind = spec.kind();
+        let target = spec.effective_target();
         let body = spec.http.as_ref().and_then(|http| http.body.as_ref()).map(|body| &body.0);
         Self {
             input_bytes: spec.stdin.as_ref().or(body).map(|input| input.0.len()),
@@ -241,7 +242,7 @@ impl Job {
         if self.state == State::Succeeded { 0 } else { last.max(1) }
     }
 
-    /// About how much memory the parts of it take that can be large.
+    /// An estimate of the memory that the job's large fields take.
     pub(crate) fn size(&self) -> usize {
         let json = [&self.task, &self.result].into_iter().flatten().map(|json| json.as_str().len());
         let arguments = self.command.iter().flatten().map(|argument| argument.0.len());
@@ -263,7 +264,7 @@ impl Job {
         }
     }
 
-    /// Leaves out what a template holds, which is the config's business.
+    /// Leaves out the fields that came from a template, which may hold the config's secrets.
     pub(crate) fn hide_operation(&mut self) {
         self.command = None;
         self.cwd = None;
@@ -285,6 +286,19 @@ impl Job {
             attempt.message.take_if(|_| is_revealing && self.kind != Kind::Task);
         }
     }
+}
+
+/// What became of one submitted job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The job's id, or that of the job that it duplicates.
+    pub id: JobId,
+    /// Whether a `unique` key or a resent token meant that nothing new was queued.
+    pub duplicate: bool,
+    /// Where that job stands. A resent submit gets none for a job that has since been removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
 }
 
 /// A number of jobs for each state.
@@ -322,6 +336,8 @@ impl IndexMut<State> for Counts {
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
-        State::ALL.iter().for_each(|state| self[*state] += other[*state]);
+        for state in State::ALL {
+            self[*state] += other[*state];
+        }
     }
 }

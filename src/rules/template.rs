@@ -55,7 +55,7 @@ pub struct Failed {
     pub output: String,
 }
 
-/// Parts a section into the keys named in `own` and a job.
+/// Splits a section into the keys named in `own` and a job.
 pub(super) fn split<T: for<'de> Deserialize<'de>>(table: &Table, own: &[&str]) -> Result<(T, JobSpec), Problem> {
     if let Some(key) = table.keys().find(|key| !own.contains(&key.as_str()) && !JobSpec::KEYS.contains(&key.as_str())) {
         let hint = hint(key, own.iter().chain(JobSpec::KEYS).copied());
@@ -79,7 +79,7 @@ impl Rule {
             Value::String(pattern) => RuleSpec { pattern, ..RuleSpec::default() },
             table => explain(Code::Invalid, table)?,
         };
-        // Alone first: inside the group, `a)|(b` would compile and lose its anchors.
+        // The pattern is compiled alone first. Inside the group, `a)|(b` would compile and escape the anchors.
         let build = |pattern: &str| RegexBuilder::new(pattern).build();
         let whole = build(&spec.pattern).and_then(|_| build(&format!(r"\A(?:{})\z", spec.pattern)));
         let rule = Self { whole: whole.map_err(|error| bad_regex(name, &error))?, spec };
@@ -131,7 +131,7 @@ impl Template {
         self.job.unique.is_some()
     }
 
-    /// A job's name becomes a param of its hook, so one from a stranger is checked as a param is.
+    /// Checks a name from an unprivileged user as a param is checked, since a job's name becomes a param of its hook.
     pub fn check_name(&self, name: &str, rules: &Rules) -> Result<(), Problem> {
         let rule = rules.hook(&Profile::of(&self.job, None, false)).and_then(|hook| hook.params.get("name"));
         let cause = match rule {
@@ -148,10 +148,14 @@ impl Template {
         let is_whole = |field: &[u8], name: &str| {
             field.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")) == Some(name.as_bytes())
         };
-        let value = |name: &str| match () {
-            () if job.http.as_ref().is_some_and(|http| is_whole(http.url.as_bytes(), name)) => "http://host/",
-            () if job.cwd.as_ref().is_some_and(|cwd| is_whole(&cwd.0, name)) => "/",
-            () => "1",
+        let value = |name: &str| {
+            if job.http.as_ref().is_some_and(|http| is_whole(http.url.as_bytes(), name)) {
+                "http://host/"
+            } else if job.cwd.as_ref().is_some_and(|cwd| is_whole(&cwd.0, name)) {
+                "/"
+            } else {
+                "1"
+            }
         };
         let names = self.params.keys().map(String::as_str).chain(HOOK_PARAMS);
         let params: Vec<_> = names.map(|name| Param { name, value: value(name).into(), bare: false }).collect();
@@ -249,7 +253,7 @@ impl Template {
 
     /// Checks that the template can be a hook.
     ///
-    /// The scheduler places a hook knowing only the failed job's id, so no more may decide where.
+    /// The scheduler queues a hook knowing only the failed job's id, so no other param may affect its scheduling.
     pub(super) fn check_hook(&self) -> Result<(), Problem> {
         if self.job.on_failure.is_some() {
             let message = format!(

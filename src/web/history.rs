@@ -13,10 +13,10 @@ const LONGEST: Span = Span::from_secs(24 * 3600);
 const SAMPLES: usize = (LONGEST.as_micros() / PERIOD.as_micros()) as usize;
 const POINTS: usize = 60;
 
-/// One look at the metrics, summed over the queues.
+/// One reading of the metrics, summed over the queues.
 #[derive(Debug, Clone, Copy, Default)]
 struct Reading {
-    /// Tells one run of the daemon from the next.
+    /// The daemon's start time, which changes when it restarts.
     started: f64,
     succeeded: f64,
     failed: f64,
@@ -30,7 +30,7 @@ impl Reading {
         for line in metrics.lines() {
             let Some((name, rest)) = line.split_once('{') else { continue };
             let Some((labels, value)) = rest.rsplit_once("} ") else { continue };
-            // Quotes inside a value are escaped, so a queue's name cannot pass for a label.
+            // Quotes inside a value are escaped, so a queue's name cannot be mistaken for a label.
             let has = |label| labels.contains(label);
             let sum = match name {
                 "retryd_start_time_seconds" => &mut reading.started,
@@ -50,7 +50,7 @@ impl Reading {
 /// A stretch of time: the attempts that ended in it, and its highest backlog.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 struct Point {
-    /// How much of it was watched.
+    /// How many seconds of it were sampled.
     seconds: f64,
     succeeded: f64,
     failed: f64,
@@ -105,7 +105,8 @@ impl History {
             point.seconds += sample.seconds;
             point.succeeded += sample.succeeded;
             point.failed += sample.failed;
-            (point.waiting, point.due) = (point.waiting.max(sample.waiting), point.due.max(sample.due));
+            point.waiting = point.waiting.max(sample.waiting);
+            point.due = point.due.max(sample.due);
         }
         points.reverse();
         Series { range, until: Timestamp::from_micros((slot(now) + 1) * step), points }
@@ -148,7 +149,9 @@ retryd_jobs{{queue="a",state="failed"}} 99"#
     #[test]
     fn a_day_is_kept_and_no_more() {
         let mut history = History::default();
-        (0..SAMPLES as i64 + 10).for_each(|n| history.record("", at(5 * n)));
+        for n in 0..SAMPLES as i64 + 10 {
+            history.record("", at(5 * n));
+        }
         let now = at(5 * SAMPLES as i64 + 50);
         assert_eq!(history.samples.len(), SAMPLES);
         assert_eq!(history.series(None, now).range, USUAL);

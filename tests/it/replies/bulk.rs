@@ -88,7 +88,8 @@ fn counts_and_dry_runs_follow_every_filter_and_change_nothing() {
     );
     assert_eq!([count(&["--older-than", "1h"]), count(&["--until", "2100-01-01 00:00"])], [0, 4]);
 
-    let (first, second) = (ids[0].to_string(), ids[1].to_string());
+    let first = ids[0].to_string();
+    let second = ids[1].to_string();
     for (args, said) in [
         (["cancel", "--tenant", "acme"], "would cancel 1 job\n"),
         (["cancel", &first, &second], "would cancel 1 job\n"),
