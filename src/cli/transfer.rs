@@ -74,7 +74,10 @@ pub fn import(ImportArgs { file, renumber, format }: &ImportArgs, context: &Cont
 fn copy(client: &mut Client, request: fn(Download) -> Request, mut write: impl FnMut(&[u8]) -> Result) -> Result<u64> {
     let mut offset = 0;
     loop {
-        let Chunk { data, size } = client.call(&request(Download { offset: Some(offset) }))?;
+        let Chunk { data, size, damaged } = client.call(&request(Download { offset: Some(offset) }))?;
+        for id in damaged {
+            print::note(&format!("job {id} is damaged, so the export has only its id"));
+        }
         write(&data.0)?;
         offset += data.0.len() as u64;
         if offset >= size {

@@ -1,10 +1,11 @@
 //! The engine's work that may block, each on a thread of its own.
 //!
 //! Copies of the store go through the socket, since the daemon's user may not be able to write where the
-//! client wants them. Meanwhile each is in a file with no name.
+//! client wants them.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -14,111 +15,117 @@ use crate::engine::{Background, BackgroundDone, ClientId, ReplyTo, StoreCopy};
 use crate::job::Bytes;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Chunk, Done, Line, Upload};
-use crate::store::{Db, Import, Location, StoreError};
+use crate::store::{self, Connector, Dump, Import, StoreError};
 use crate::wake::{Inbox, Waker};
 
 const CHUNK: u64 = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Direction {
-    Down,
-    Up,
+/// What a client's next request goes on with.
+#[derive(Default)]
+struct Transfers {
+    download: Option<Arc<dyn Dump>>,
+    upload: Option<Arc<File>>,
 }
 
-/// What was done, and the file that the client's next request goes on with.
-type Finished = (BackgroundDone, Option<(Direction, Arc<File>)>);
+/// How the threads reach the store.
+struct Access {
+    folder: PathBuf,
+    connector: Arc<dyn Connector>,
+}
 
 pub struct BackgroundWork {
-    location: Arc<Location>,
-    files: HashMap<(ClientId, Direction), Arc<File>>,
-    finished: Inbox<(ReplyTo, Finished)>,
+    access: Arc<Access>,
+    transfers: HashMap<ClientId, Transfers>,
+    finished: Inbox<(ReplyTo, BackgroundDone, Transfers)>,
 }
 
 impl BackgroundWork {
-    pub fn new(location: Location, waker: &Waker) -> Self {
-        Self { location: Arc::new(location), files: HashMap::default(), finished: waker.inbox() }
+    pub fn new(folder: PathBuf, connector: Arc<dyn Connector>, waker: &Waker) -> Self {
+        Self { access: Arc::new(Access { folder, connector }), transfers: HashMap::default(), finished: waker.inbox() }
     }
 
+    /// The client is blocked meanwhile, so the work can take its transfers along.
     pub fn start(&mut self, to: ReplyTo, work: Background) {
-        let file = match &work {
-            Background::Download { offset, .. } => {
-                self.files.remove(&(to.client, Direction::Down)).filter(|_| *offset > 0)
-            }
-            Background::Upload(upload) => self.files.remove(&(to.client, Direction::Up)).filter(|_| upload.offset > 0),
-            _ => None,
-        };
-        let location = Arc::clone(&self.location);
+        let mut transfers = self.transfers.remove(&to.client).unwrap_or_default();
+        let access = Arc::clone(&self.access);
         let is_for_submit = matches!(work, Background::LoadScripts { .. });
-        let refusal = move |problem| match is_for_submit {
-            true => (to, (BackgroundDone::ScriptsLoaded(Err((0, problem))), None)),
-            false => (to, (BackgroundDone::Reply(Line::refusal(problem)), None)),
+        let refusal = move |problem| {
+            if is_for_submit {
+                BackgroundDone::ScriptsLoaded(Err((0, problem)))
+            } else {
+                BackgroundDone::Reply(Line::refusal(problem))
+            }
         };
         self.finished.sender().spawn(
-            move || run(work, file, &location).map_or_else(refusal, |finished| (to, finished)),
-            move |cause| refusal(Problem::new(Code::Internal, cause)),
+            move || (to, run(work, &mut transfers, &access).unwrap_or_else(refusal), transfers),
+            move |cause| (to, refusal(Problem::new(Code::Internal, cause)), Transfers::default()),
         );
     }
 
     pub fn take_done(&mut self) -> Vec<(ReplyTo, BackgroundDone)> {
         let mut all = Vec::new();
-        for (to, (done, file)) in self.finished.take() {
-            self.files.extend(file.map(|(direction, file)| ((to.client, direction), file)));
+        for (to, done, transfers) in self.finished.take() {
+            if transfers.download.is_some() || transfers.upload.is_some() {
+                self.transfers.insert(to.client, transfers);
+            }
             all.push((to, done));
         }
         all
     }
 
     pub fn forget(&mut self, client: ClientId) {
-        self.files.remove(&(client, Direction::Down));
-        self.files.remove(&(client, Direction::Up));
+        self.transfers.remove(&client);
     }
 }
 
-fn run(work: Background, file: Option<Arc<File>>, location: &Location) -> Result<Finished, Problem> {
+fn run(work: Background, transfers: &mut Transfers, access: &Access) -> Result<BackgroundDone, Problem> {
     let forecast = match work {
         Background::Policies(rules) => forecast::policies(&rules)?,
         Background::Schedules(rules, now) => forecast::schedules(&rules, now),
         Background::Tries { job, profile, rules, now } => forecast::tries(&job, profile.as_deref(), &rules, now),
         Background::LoadScripts { catalog, names } => {
             let loaded = names.iter().try_for_each(|(i, name)| catalog.load(name).map_err(|problem| (*i, problem)));
-            return Ok((BackgroundDone::ScriptsLoaded(loaded), None));
+            return Ok(BackgroundDone::ScriptsLoaded(loaded));
         }
-        Background::Download { offset: 1.., .. } if file.is_none() => {
+        Background::Download { offset: 1.., .. } if transfers.download.is_none() => {
             return Err(Problem::invalid("offset", "this connection has no copy under way; start with offset 0"));
         }
         Background::Download { copy, offset } => {
             let cannot = |error| Problem::new(Code::Internal, format!("cannot copy the store: {error}"));
-            return download(copy, offset, file, location).map_err(cannot);
+            return download(copy, offset, &mut transfers.download, access).map_err(cannot);
         }
-        Background::Upload(piece) => return upload(&piece, file, location),
+        Background::Upload(piece) => return upload(&piece, &mut transfers.upload, access),
     };
-    Ok((BackgroundDone::Reply(Line::reply(&forecast)), None))
+    Ok(BackgroundDone::Reply(Line::reply(&forecast)))
 }
 
 fn download(
     copy: StoreCopy,
     offset: u64,
-    made: Option<Arc<File>>,
-    location: &Location,
-) -> Result<Finished, StoreError> {
-    let file = match (made, copy) {
-        (Some(file), _) => file,
-        (None, StoreCopy::Backup) => Arc::new(Db::snapshot(location)?),
-        (None, StoreCopy::Export) => Arc::new(Db::export(location)?),
+    under_way: &mut Option<Arc<dyn Dump>>,
+    access: &Access,
+) -> Result<BackgroundDone, StoreError> {
+    let (dump, damaged) = match (under_way.take().filter(|_| offset > 0), copy) {
+        (Some(dump), _) => (dump, Vec::new()),
+        (None, StoreCopy::Backup) => (access.connector.backup()?, Vec::new()),
+        (None, StoreCopy::Export) => {
+            let (file, damaged) = store::export(&*access.connector, &access.folder)?;
+            (Arc::new(file) as _, damaged)
+        }
     };
-    let size = file.metadata()?.len();
+    let size = dump.size()?;
     let mut data = vec![0; size.saturating_sub(offset).min(CHUNK) as usize];
-    file.read_exact_at(&mut data, offset.min(size))?;
-    let rest = (offset.saturating_add(CHUNK) < size).then_some((Direction::Down, file));
-    Ok((BackgroundDone::Reply(Line::reply(&Chunk { data: Bytes(data), size })), rest))
+    dump.read_at(&mut data, offset.min(size))?;
+    *under_way = (offset.saturating_add(CHUNK) < size).then_some(dump);
+    Ok(BackgroundDone::Reply(Line::reply(&Chunk { data: Bytes(data), size, damaged })))
 }
 
 /// Gathers the pieces, and checks the whole once the last has come.
-fn upload(piece: &Upload, begun: Option<Arc<File>>, location: &Location) -> Result<Finished, Problem> {
+fn upload(piece: &Upload, under_way: &mut Option<Arc<File>>, access: &Access) -> Result<BackgroundDone, Problem> {
     let cannot = |error| Problem::new(Code::Internal, format!("cannot keep the export in the state folder: {error}"));
-    let file = match begun {
+    let file = match under_way.take().filter(|_| piece.offset > 0) {
         Some(file) => file,
-        None if piece.offset == 0 => Arc::new(tempfile::tempfile_in(&location.folder).map_err(cannot)?),
+        None if piece.offset == 0 => Arc::new(tempfile::tempfile_in(&access.folder).map_err(cannot)?),
         None => {
             let message =
                 "this connection has no import under way, or its node has lost touch with the leader; start anew";
@@ -131,8 +138,9 @@ fn upload(piece: &Upload, begun: Option<Arc<File>>, location: &Location) -> Resu
     }
     file.write_all_at(&piece.data.0, piece.offset).map_err(cannot)?;
     if piece.done != Some(true) {
-        return Ok((BackgroundDone::Reply(Line::reply(&Done {})), Some((Direction::Up, file))));
+        *under_way = Some(file);
+        return Ok(BackgroundDone::Reply(Line::reply(&Done {})));
     }
     let import = Box::new(Import::check(file)?);
-    Ok((BackgroundDone::Uploaded { import, renumber: piece.renumber.unwrap_or(false) }, None))
+    Ok(BackgroundDone::Uploaded { import, renumber: piece.renumber.unwrap_or(false) })
 }

@@ -1,4 +1,4 @@
-//! Runs the engine in this process: gives it its clock, its store's thread and its background work.
+//! Runs the engine in this process: gives it its clock, its store's threads and its background work.
 
 mod background;
 mod forecast;
@@ -34,9 +34,8 @@ impl Driver {
         let config = config.remembering(&db.definitions()?);
         let loaded = store::load(&mut db, Load { config, anchor, now: clock.now(), seed: rand::random() })?;
         db.trust()?;
-        db.begin()?;
-        db.set_clock(&clock.state, anchor)?;
-        db.configure(&loaded.config)?;
+        db.set_clock(&clock.state, anchor);
+        db.configure(&loaded.config);
         db.commit()?;
         for warning in loaded.config.warnings() {
             log::warn!("{warning}");
@@ -44,8 +43,9 @@ impl Driver {
         let engine = Engine::new(loaded, db.has_room(), rand::random(), clock.now());
         let store_events = waker.inbox();
         let sender = store_events.sender();
+        let background = BackgroundWork::new(location.folder, db.connector(), waker);
         let store = Store::start(db, move |event| sender.send(event))?;
-        Ok(Self { engine, clock, store, store_events, background: BackgroundWork::new(location, waker) })
+        Ok(Self { engine, clock, store, store_events, background })
     }
 
     pub fn handle(&mut self, input: Input) {
@@ -85,13 +85,18 @@ impl Driver {
 
     /// Carries out the effects that are the driver's own, and gives the others to `take`.
     pub fn take_effects(&mut self, mut take: impl FnMut(Effect)) {
+        let mut reads = Vec::new();
         for effect in self.engine.effects() {
             match effect {
                 Effect::Commit(batch) => self.store.send(batch),
+                Effect::Read(id, read) => reads.push((id, read)),
                 Effect::Background(to, work) => self.background.start(to, work),
                 Effect::Forget(client) => self.background.forget(client),
                 effect => take(effect),
             }
+        }
+        if !reads.is_empty() {
+            self.store.read(reads);
         }
     }
 

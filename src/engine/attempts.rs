@@ -9,11 +9,11 @@ use super::context::{Context, DISK_FULL};
 use super::journal::Pending;
 use super::messages::{Capacity, Effect, FromWorkers, ToWorkers};
 use super::nodes::Nodes;
-use crate::job::{Grant, Holder, JobId, JobSpec, Kind, Mark, NodeId, Report};
+use crate::job::{Grant, Holder, JobId, Kind, Mark, NodeId, Report};
 use crate::outcome::Outcome;
 use crate::rules::Slots;
 use crate::scheduler::{Change, Start};
-use crate::store::Query;
+use crate::store::{Operation, Query};
 use crate::time::{Instant, Span};
 
 /// After an outage of the database every lease has run out, and nodes need a moment to come back
@@ -62,9 +62,10 @@ pub fn observe(cx: &mut Context, change: &Change) {
     }
 }
 
-/// The attempt's start is on disk, and the store has given its operation.
-pub fn start(cx: &mut Context, start: Box<Start>, spec: Box<JobSpec>, nonce: Option<Mark>) {
+/// The attempt's start is on disk, and the store has given its operation unless that is damaged.
+pub fn start(cx: &mut Context, start: Box<Start>, operation: Option<Operation>) {
     let Some(grant) = cx.scheduler.grant(start.id).filter(|grant| grant.mark == start.grant.mark) else { return };
+    let Some(Operation { spec, nonce }) = operation else { return cx.scheduler.set_aside(start.id, cx.now) };
     cx.emit(Effect::Workers(node_of(&grant), ToWorkers::Start { start, spec, nonce }));
     if grant.cancelled {
         stop(cx, node_of(&grant), grant.mark, Outcome::Cancelled);

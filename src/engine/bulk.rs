@@ -14,8 +14,8 @@ use crate::job::{Filter, JobId, Kind, State};
 
 use crate::problem::{Code, Problem};
 use crate::protocol::{Counted, Happening, Line, Selection};
-use crate::scheduler::{Cancelled, FinalStates, Refused};
-use crate::store::{Action, BULK_PAGE, Progress, Query, Recorded, Rest, Scan, Selected, Selector, Write};
+use crate::scheduler::{Cancelled, Change, FinalStates, Refused};
+use crate::store::{Action, BULK_PAGE, Progress, Query, Read, Recorded, Rest, Scan, Selected, Selector, Write};
 use crate::text::count;
 
 const MAX_IDS: usize = 100_000;
@@ -118,10 +118,10 @@ impl Bulk {
         match std::mem::replace(&mut self.stage, Stage::Asked) {
             Stage::Checking(ids) => {
                 let others = ids.iter().copied().filter(|id| !self.sees_unfinished(cx, *id)).collect();
-                cx.ask(Query::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
+                cx.ask(Read::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
                 self.stage = Stage::Checking(ids);
             }
-            Stage::Selecting(selector) => cx.ask(Query::Select(selector), Pending::Exclusive),
+            Stage::Selecting(selector) => cx.ask(Read::Select(selector), Pending::Exclusive),
             stage => {
                 cx.ask(Query::Barrier, Pending::ExclusiveCommit);
                 self.stage = stage;
@@ -156,7 +156,7 @@ impl Bulk {
     /// Acts on a page, and asks to hear of its commit.
     pub fn on_selected(&mut self, cx: &mut Context, resends: &mut Resends, mut page: Selected, recent: &Recent) {
         cx.ask(Query::Barrier, Pending::ExclusiveCommit);
-        // The store found these jobs a commit ago. Since then they may have started, or had another attempt.
+        // The store found these jobs a moment ago. Since then they may have started, or had another attempt.
         if let Some(filter) = &self.filter {
             page.ids.retain(|id| {
                 cx.scheduler.state(*id).is_none_or(|state| filter.states().contains(&state))
@@ -217,6 +217,11 @@ impl Bulk {
         false
     }
 
+    /// Retention keeps a job for as long as one that failed for it stays failed.
+    pub fn may_have_released_jobs(&self) -> bool {
+        self.action != Action::Cancel && self.committed > 0
+    }
+
     pub fn disk_full(&self) -> Problem {
         if self.committed == 0 {
             return disk_full();
@@ -225,7 +230,7 @@ impl Bulk {
     }
 
     /// Adds the count to a refusal that comes part of the way.
-    fn stopped(&self, problem: Problem) -> Problem {
+    pub fn stopped(&self, problem: Problem) -> Problem {
         if self.committed == 0 {
             return problem;
         }
@@ -255,6 +260,9 @@ impl Bulk {
             match cx.scheduler.state(*id) {
                 Some(State::Running) => skipped.push(format!("job {id} is running")),
                 Some(_) => self.counted.count += u64::from(cx.scheduler.hurry(*id, cx.now)),
+                None if page.damaged.contains(id) => skipped.push(format!("job {id} is damaged; remove it")),
+                // It ended while the page was being read, and in time for that.
+                None if page.revivals.binary_search_by_key(id, |job| job.id).is_ok() => {}
                 None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
             }
         }
@@ -275,6 +283,9 @@ impl Bulk {
                 )),
                 Ok(()) | Err(Refused::After(_)) => {}
             }
+        }
+        for (id, culprit) in page.blocked.drain(..) {
+            cx.write(Write::Change(Change::CulpritChanged { id, culprit }));
         }
         self.counted.skipped.extend(skipped.into_iter().take(MAX_SKIPPED - self.counted.skipped.len()));
     }

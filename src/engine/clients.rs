@@ -1,7 +1,8 @@
 //! Each client's rights, and the order of its requests.
 //!
 //! A client's requests take effect in the order that they were sent. While one takes several steps it
-//! *blocks* the client, and the requests behind it wait here.
+//! *blocks* the client, and the requests behind it wait here. So does a request that may change something
+//! while a read before it is unanswered, since the store's reader could otherwise see that change.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -34,7 +35,26 @@ struct Client {
     presence: Presence,
     /// The slot of the request that blocks it.
     blocked_by: Option<u64>,
+    /// How many of its requests are with the store's reader.
+    reads: usize,
     backlog: VecDeque<Incoming>,
+}
+
+impl Client {
+    fn may_begin(&self, incoming: &Incoming) -> bool {
+        let only_reads = matches!(
+            incoming,
+            Incoming::Request {
+                request: Request::Show(_) | Request::Wait(_) | Request::Logs(_) | Request::Status(_),
+                ..
+            }
+        );
+        self.blocked_by.is_none() && (self.reads == 0 || only_reads)
+    }
+
+    fn is_held(&self) -> bool {
+        self.backlog.front().map_or(self.blocked_by.is_some(), |next| !self.may_begin(next))
+    }
 }
 
 #[derive(Default)]
@@ -55,7 +75,10 @@ impl Clients {
             client.principal = principal;
         } else {
             let backlog = VecDeque::new();
-            self.all.insert(id, Client { principal, node, presence: Presence::Listening, blocked_by: None, backlog });
+            self.all.insert(
+                id,
+                Client { principal, node, presence: Presence::Listening, blocked_by: None, reads: 0, backlog },
+            );
         }
     }
 
@@ -92,7 +115,7 @@ impl Clients {
     /// Gives the request back if `may_begin` and nothing is ahead of it. Otherwise it joins the backlog.
     pub fn admit(&mut self, id: ClientId, incoming: Incoming, may_begin: bool) -> Option<Incoming> {
         let client = self.all.get_mut(&id)?;
-        if may_begin && client.blocked_by.is_none() && client.backlog.is_empty() {
+        if may_begin && client.may_begin(&incoming) && client.backlog.is_empty() {
             return Some(incoming);
         }
         if client.blocked_by.is_none() {
@@ -118,6 +141,21 @@ impl Clients {
         }
     }
 
+    pub fn begin_read(&mut self, id: ClientId) {
+        if let Some(client) = self.all.get_mut(&id) {
+            client.reads += 1;
+        }
+    }
+
+    pub fn end_read(&mut self, id: ClientId) {
+        if let Some(client) = self.all.get_mut(&id) {
+            client.reads = client.reads.saturating_sub(1);
+            if client.reads == 0 && !client.backlog.is_empty() {
+                self.ready.insert(id);
+            }
+        }
+    }
+
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
@@ -128,12 +166,12 @@ impl Clients {
     }
 
     pub fn next_request(&mut self, id: ClientId) -> Option<Incoming> {
-        self.all.get_mut(&id).filter(|client| client.blocked_by.is_none())?.backlog.pop_front()
+        self.all.get_mut(&id).filter(|client| !client.is_held())?.backlog.pop_front()
     }
 
     /// Says whether the client is gone for good.
     pub fn end_turn(&mut self, id: ClientId) -> bool {
-        let Some(client) = self.all.get(&id).filter(|client| client.blocked_by.is_none()) else { return false };
+        let Some(client) = self.all.get(&id).filter(|client| !client.is_held()) else { return false };
         if !client.backlog.is_empty() {
             self.ready.insert(id);
             return false;

@@ -11,6 +11,7 @@ use super::journal::Pending;
 use super::messages::{Effect, ReplyTo, ToClient};
 use crate::config::Config;
 use crate::job::{Filter, Job, State};
+use crate::policy::Cause;
 use crate::problem::{Code, Problem};
 use crate::protocol::{Happening, Line};
 use crate::scheduler::Scheduler;
@@ -57,8 +58,8 @@ impl Context {
         self.step.writes.push(write);
     }
 
-    pub fn ask(&mut self, query: Query, pending: Pending) {
-        self.step.queries.push((query, pending));
+    pub fn ask(&mut self, query: impl Into<Query>, pending: Pending) {
+        self.step.queries.push((query.into(), pending));
     }
 
     pub fn emit(&mut self, effect: Effect) {
@@ -91,6 +92,22 @@ impl Context {
         let jobs = "jobs that are unfinished, failed or expired";
         let message = format!("the daemon is limited to {limit} {jobs}; remove some, or raise limits.jobs");
         Err(Problem::new(Code::Limit, message))
+    }
+
+    /// Fails a job that a read has found to be damaged. One that is running is left to its attempt.
+    pub fn set_aside_if_damaged(&mut self, job: &mut Job) {
+        if job.state.is_final() || job.cause.take().is_none() {
+            return;
+        }
+        if self.scheduler.state(job.id) == Some(State::Waiting) {
+            self.scheduler.set_aside(job.id, self.now);
+            job.state = State::Failed;
+            job.cause = Some(Cause::Damaged);
+            job.ended_at = Some(self.wall());
+            job.next_at = None;
+            job.expires_at = None;
+            job.spent = None;
+        }
     }
 
     /// Adds what only the scheduler knows to a stored job, and takes out what `principal` may not see.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::LazyLock;
 
-use super::messages::{Effect, ReplyTo, StoreCopy, ToClient, ToWorkers};
+use super::messages::{ClientId, Effect, ReplyTo, StoreCopy, ToClient, ToWorkers};
 use crate::job::{JobId, Mark};
 use crate::protocol::{Leases, Line, Logs, Status};
 use crate::scheduler::Start;
@@ -63,9 +63,9 @@ pub enum Pending {
 /// What the effects of a step were worked out from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Basis {
-    /// The engine's memory, which is ahead of the store.
+    /// The engine's memory, which is ahead of the store, or a read, which may see a commit before its sync.
     Memory,
-    /// An answer of the store, which a commit has already vouched for.
+    /// An answer of the writer, which a commit has already vouched for.
     Store,
 }
 
@@ -88,6 +88,18 @@ impl Pending {
         }
     }
 
+    /// The client whose later requests must not change what this one reads, and that is not blocked by it.
+    pub fn reading_client(&self) -> Option<ClientId> {
+        match self {
+            Self::Job(requests) => {
+                requests.first().filter(|first| first.deadline.is_none()).map(|first| first.to.client)
+            }
+            Self::Output(to, _) | Self::Failures(to) => Some(to.client),
+            _ => None,
+        }
+    }
+
+    /// For an answer that comes with a commit.
     pub fn basis(&self) -> Basis {
         if matches!(self, Self::Exclusive | Self::Disk) { Basis::Memory } else { Basis::Store }
     }
@@ -116,7 +128,10 @@ impl Journal {
 
     pub fn ask(&mut self, query: Query, pending: Pending) {
         self.last_query.0 += 1;
-        self.ops.push(Op::Query(self.last_query, query));
+        match query {
+            Query::Read(read) => self.emit(Effect::Read(self.last_query, read), Basis::Memory),
+            query => self.ops.push(Op::Query(self.last_query, query)),
+        }
         self.pending.insert(self.last_query, pending);
     }
 
@@ -126,6 +141,8 @@ impl Journal {
         let tells_of_memory = match &effect {
             // The cancel that this carries out may be later than the answer that led to it.
             Effect::Workers(_, ToWorkers::Stop { .. }) => true,
+            // The reader sees only what is committed.
+            Effect::Read(..) => true,
             // A lease that got no task says nothing of any job.
             Effect::Client(_, ToClient::Reply { line, .. }) if *line == *NO_LEASES => false,
             Effect::Client(..) | Effect::Workers(_, ToWorkers::Stored(_)) | Effect::Confirmed(_) => {
@@ -184,7 +201,10 @@ impl Journal {
         for (_, effect) in self.held.drain(..) {
             match effect {
                 Effect::Client(client, ToClient::Reply { slot, .. }) => untrue.push(ReplyTo { client, slot }),
-                Effect::Client(_, ToClient::Event(_)) | Effect::Workers(..) | Effect::Confirmed(_) => {}
+                Effect::Client(_, ToClient::Event(_))
+                | Effect::Workers(..)
+                | Effect::Confirmed(_)
+                | Effect::Read(..) => {}
                 effect => self.released.push(effect),
             }
         }

@@ -186,9 +186,16 @@ impl Leases {
     }
 
     /// Only now does an attempt of a task begin, since only now is it known to reach a worker.
-    pub fn hand_over(&mut self, cx: &mut Context, to: ReplyTo, granted: &[Granted], tasks: Vec<Json>, is_resend: bool) {
+    pub fn hand_over(
+        &mut self,
+        cx: &mut Context,
+        to: ReplyTo,
+        granted: &[Granted],
+        tasks: Vec<Option<Json>>,
+        is_resend: bool,
+    ) {
         if let Some(profile) = granted.first().and_then(|(id, ..)| cx.scheduler.profile(*id)) {
-            let bytes: usize = tasks.iter().map(|task| task.as_str().len()).sum();
+            let bytes: usize = tasks.iter().flatten().map(|task| task.as_str().len()).sum();
             match MAX_TASK_BYTES * tasks.len() / bytes.max(1) {
                 per_reply if per_reply < MAX_LEASES as usize => {
                     self.per_reply.insert(profile.queue.clone(), per_reply as u32)
@@ -204,6 +211,12 @@ impl Leases {
             if is_resend && !holds(cx, grant) {
                 continue;
             }
+            let Some(task) = task else {
+                if holds(cx, grant) {
+                    cx.scheduler.set_aside(id, cx.now);
+                }
+                continue;
+            };
             if !is_resend {
                 cx.publish(Happening::Started { id, attempt });
             }

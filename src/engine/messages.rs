@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::protocol::{Line, Output, Request, Upload};
 use crate::rules::{Rules, Slots};
 use crate::scheduler::Start;
-use crate::store::{Batch, Import, RequestId, RequestNumber, StoreEvent};
+use crate::store::{Batch, Import, QueryId, Read, RequestId, RequestNumber, StoreEvent};
 use crate::time::{Anchor, Span, Timestamp};
 
 /// One connection. No id is used for a second.
@@ -215,6 +215,8 @@ pub enum Effect {
     Client(ClientId, ToClient),
     Workers(Option<NodeId>, ToWorkers),
     Commit(Batch),
+    /// Asks for a [`StoreEvent::Answered`].
+    Read(QueryId, Read),
     Background(ReplyTo, Background),
     /// Asks for an [`Input::Reloaded`].
     Reload(ReplyTo),

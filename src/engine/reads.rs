@@ -10,7 +10,7 @@ use super::metrics::Metrics;
 use crate::job::{Counts, Job, JobId, Stream};
 use crate::problem::{Code, Problem};
 use crate::protocol::{Line, ListRequest, Logs, MetricsReply, Output, Page, QueueStatus, Status};
-use crate::store::{Query, Scan};
+use crate::store::{Read, Scan};
 
 const PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
@@ -22,13 +22,16 @@ pub fn list(cx: &mut Context, to: ReplyTo, principal: &Principal, request: ListR
     }
     let scan = cx.scan(request.filter.unwrap_or_default(), principal, limit as usize);
     let scan = Scan { cursor: request.cursor, newest_first: request.newest_first.unwrap_or(false), ..scan };
-    // One page at a time for each client, so that a pipeline of them cannot fill a commit.
+    // One page at a time for each client, so that a pipeline of them cannot keep the reader to itself.
     cx.clients.block(to);
-    cx.ask(Query::Page(Box::new(scan)), Pending::Page(to));
+    cx.ask(Read::Page(Box::new(scan)), Pending::Page(to));
     Ok(())
 }
 
 pub fn on_page(cx: &mut Context, to: ReplyTo, mut page: Page) {
+    for job in &mut page.jobs {
+        cx.set_aside_if_damaged(job);
+    }
     // A client stays for as long as it is blocked.
     let Some(principal) = cx.clients.principal(to.client) else { return };
     page.jobs.retain(|job| principal.sees(job.owner));
@@ -40,7 +43,7 @@ pub fn on_page(cx: &mut Context, to: ReplyTo, mut page: Page) {
 
 pub fn logs(cx: &mut Context, to: ReplyTo, request: Logs) {
     if let Some(principal) = cx.clients.principal(to.client) {
-        cx.ask(Query::Output { request: request.clone(), owner: principal.owner() }, Pending::Output(to, request));
+        cx.ask(Read::Output { request: request.clone(), owner: principal.owner() }, Pending::Output(to, request));
     }
 }
 

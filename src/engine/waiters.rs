@@ -13,7 +13,7 @@ use super::messages::{ClientId, Effect, ReplyTo, ToClient};
 use crate::job::{Job, JobId};
 use crate::problem::{Code, Problem};
 use crate::protocol::{JobReply, Line};
-use crate::store::Query;
+use crate::store::{Query, Read};
 use crate::time::Instant;
 
 /// How many bytes of jobs a client is sent before it has to show that it takes them.
@@ -89,19 +89,25 @@ impl Waiters {
 
     fn read(&mut self, cx: &mut Context, id: JobId, mut requests: Vec<JobRequest>) {
         requests.retain(|request| !self.defer(cx, *request));
-        if !requests.is_empty() {
-            cx.ask(Query::Job(id), Pending::Job(requests));
+        match requests.first().map(|first| first.deadline) {
+            // Retention may remove the job at once, so only the writer is sure to find it.
+            Some(Some(_)) => cx.ask(Query::FinalJob(id), Pending::Job(requests)),
+            Some(None) => cx.ask(Read::Job(id), Pending::Job(requests)),
+            None => {}
         }
     }
 
-    /// The store had read enough for one commit.
+    /// The store had read as much as it may at once.
     pub fn read_again(&mut self, cx: &mut Context, requests: Vec<JobRequest>) {
         if let Some(first) = requests.first() {
             self.read(cx, first.id, requests);
         }
     }
 
-    pub fn on_job(&mut self, cx: &mut Context, requests: Vec<JobRequest>, job: Option<Box<Job>>) {
+    pub fn on_job(&mut self, cx: &mut Context, requests: Vec<JobRequest>, mut job: Option<Box<Job>>) {
+        if let Some(job) = job.as_mut().filter(|_| requests.iter().all(|request| request.deadline.is_none())) {
+            cx.set_aside_if_damaged(job);
+        }
         let mut lines: BTreeMap<Option<u32>, Line> = BTreeMap::new();
         for request @ JobRequest { to, id, deadline } in requests {
             // A reload may have changed its rights since it asked.

@@ -121,7 +121,7 @@ impl From<Cause> for State {
             Cause::Ok => Self::Succeeded,
             Cause::Cancelled => Self::Cancelled,
             Cause::MaxTotalWait | Cause::MaxOutage | Cause::Superseded => Self::Expired,
-            Cause::MaxAttempts | Cause::StopOn | Cause::NotRetried | Cause::After => Self::Failed,
+            Cause::MaxAttempts | Cause::StopOn | Cause::NotRetried | Cause::After | Cause::Damaged => Self::Failed,
         }
     }
 }

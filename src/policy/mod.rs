@@ -39,6 +39,8 @@ words! {
         After = "after",
         /// It was a schedule's run, and was still failing when the next fell due.
         Superseded = "superseded",
+        /// What was stored of it has changed, or cannot be read.
+        Damaged = "damaged",
     }
 }
 

@@ -118,6 +118,9 @@ pub struct Imported {
 pub struct Chunk {
     pub data: Bytes,
     pub size: u64,
+    /// With the first piece of an export: the jobs that are damaged, and so are only named in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged: Vec<JobId>,
 }
 
 /// The failed or expired jobs that share a queue, a target, a cause and an outcome.

@@ -246,6 +246,12 @@ impl Scheduler {
         Some(Cancelled::AtOnce)
     }
 
+    /// Fails a job that is damaged. An attempt that it was granted must not have begun.
+    pub fn set_aside(&mut self, id: JobId, now: Instant) {
+        self.withdraw(id, now);
+        self.finish(id, Cause::Damaged, None, now);
+    }
+
     /// Makes a waiting job due now, and has its target probed. Returns whether it was waiting.
     pub fn hurry(&mut self, id: JobId, now: Instant) -> bool {
         self.jobs.hurry(id, now)

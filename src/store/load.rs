@@ -162,7 +162,14 @@ fn stand_in(reader: &mut dyn Reader, id: JobId, now: Instant) -> Result<Record> 
         Ok(row.try_take().unwrap_or(0))
     })?;
     let attempts = numbers.into_iter().max().unwrap_or(0);
-    let timing =
-        Timing { born: now, next_event: now, horizon: Instant::NEVER, previous: Span::ZERO, attempts, spent: 0, at: None };
+    let timing = Timing {
+        born: now,
+        next_event: now,
+        horizon: Instant::NEVER,
+        previous: Span::ZERO,
+        attempts,
+        spent: 0,
+        at: None,
+    };
     Ok(Record { id, profile: Arc::new(profile), priority: 0, timing, links: None, parents: Vec::new(), grant: None })
 }

@@ -37,5 +37,7 @@ pub use postgres::{Epoch, Membership, NodeConnection, NodeLease, Renewal, set_up
 pub use read::{BULK_PAGE, Scan};
 pub use rows::Operation;
 pub use thread::Store;
+#[cfg(test)]
+pub use transfer::store as import;
 pub use transfer::{Import, export};
 pub use write::Db;

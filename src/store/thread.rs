@@ -141,7 +141,8 @@ fn serve(mut db: Db, inbox: &Receiver<Batch>, tell: &impl Fn(Result<StoreEvent>)
 fn upkeep(db: &mut Db, tell: &impl Fn(Result<StoreEvent>)) -> Result<()> {
     let Some(compacted) = db.backend.upkeep() else { return Ok(()) };
     let after = db.backend.size()?;
-    let compacted = compacted.map_err(|error| Problem::new(Code::Internal, format!("cannot compact the store: {error}")));
+    let compacted =
+        compacted.map_err(|error| Problem::new(Code::Internal, format!("cannot compact the store: {error}")));
     let answer = |(id, before)| (id, Answer::Compacted(compacted.clone().map(|()| (before, after))));
     tell(Ok(StoreEvent::Answered(db.compactions.drain(..).map(answer).collect())));
     Ok(())

@@ -108,7 +108,7 @@ fn no_type_has_methods_in_more_than_three_files() {
             places.entry((module(&path).remove(0), found[1].to_owned())).or_default().insert(path.clone());
         }
     }
-    places.retain(|(module, name), files| files.len() > 3 && !(module == "store" && name == "Db"));
+    places.retain(|_, files| files.len() > 3);
     assert!(places.is_empty(), "{places:#?}");
 }
 

@@ -13,14 +13,21 @@ use crate::engine::messages::{Background, Effect, ReplyTo, ToClient};
 use crate::engine::submit::Lookup;
 use crate::engine::tokens::Tokens;
 use crate::engine::{attempts, reads};
+use crate::problem::Problem;
 use crate::protocol::{Compacted, Counted, Failures, Imported, Line, Status};
-use crate::store::{Answer, Load, Loaded, Query, Recorded, StoreEvent, Write};
+use crate::store::{Answer, Load, Loaded, Query, QueryId, Read, Recorded, StoreEvent, Write};
 use crate::text::count;
 
 impl Engine {
     pub(super) fn on_store_event(&mut self, event: StoreEvent) {
         let (seq, answers, took, given_up) = match event {
             StoreEvent::Committed { seq, answers, took, given_up } => (seq, answers, took, given_up),
+            StoreEvent::Answered(answers) => {
+                for (id, answer) in answers {
+                    self.take_answer(id, answer, |_| Basis::Memory);
+                }
+                return;
+            }
             StoreEvent::Full(cause) => return self.on_full(&cause),
         };
         let was_importing = self.is_importing;
@@ -28,11 +35,7 @@ impl Engine {
         self.metrics.committed(took);
         self.journal.commit(seq);
         for (id, answer) in answers {
-            if let Some(pending) = self.journal.take_pending(id) {
-                let basis = pending.basis();
-                self.on_answer(pending, answer);
-                self.end_step(basis);
-            }
+            self.take_answer(id, answer, Pending::basis);
         }
         while !self.is_loading()
             && let Some(input) = self.postponed.pop_front()
@@ -46,9 +49,37 @@ impl Engine {
         }
     }
 
+    fn take_answer(&mut self, id: QueryId, answer: Answer, basis: fn(&Pending) -> Basis) {
+        let Some(pending) = self.journal.take_pending(id) else { return };
+        if let Some(client) = pending.reading_client() {
+            self.cx.clients.end_read(client);
+        }
+        let basis = basis(&pending);
+        self.on_answer(pending, answer);
+        self.end_step(basis);
+    }
+
+    /// Refuses the requests that a failed read was for.
+    fn on_failed_read(&mut self, pending: &Pending, problem: &Problem) {
+        let operation = match pending {
+            Pending::Exclusive => self.exclusive.take().map(|(operation, _)| operation),
+            Pending::Expect(to) => self.exclusive.counting.remove(to).map(Operation::Bulk),
+            _ => None,
+        };
+        match operation {
+            Some(Operation::Bulk(bulk)) => self.cx.refuse(bulk.to, bulk.stopped(problem.clone())),
+            Some(Operation::Submit(Lookup(submission, _))) => self.cx.refuse(submission.to, problem.clone()),
+            _ => {}
+        }
+        for to in pending.requests() {
+            self.cx.refuse(to, problem.clone());
+        }
+    }
+
     fn on_answer(&mut self, pending: Pending, answer: Answer) {
         let cx = &mut self.cx;
         match (pending, answer) {
+            (pending, Answer::Failed(problem)) => self.on_failed_read(&pending, &problem),
             (Pending::Job(requests), Answer::Later(_)) => self.waiters.read_again(cx, requests),
             (pending, Answer::Later(query)) => cx.ask(query, pending),
             (Pending::Job(requests), Answer::Job(job)) => self.waiters.on_job(cx, requests, job),
@@ -80,7 +111,7 @@ impl Engine {
                 reads::in_background(cx, to, Background::Download { copy, offset })
             }
             (Pending::Reply(to, line), _) => cx.step.replies.push((to, line)),
-            (Pending::Start(start), Answer::Operation(spec, nonce)) => attempts::start(cx, start, spec, nonce),
+            (Pending::Start(start), Answer::Operation(operation)) => attempts::start(cx, start, operation),
             (Pending::Tasks { to, granted, is_resend }, Answer::Tasks(tasks)) => {
                 self.leases.hand_over(cx, to, &granted, tasks, is_resend);
             }
@@ -112,7 +143,7 @@ impl Engine {
         while let Some(mut operation) = self.exclusive.next() {
             match &mut operation {
                 Operation::Submit(Lookup(_, ids)) => {
-                    self.cx.ask(Query::Endings { ids: std::mem::take(ids), owner: None }, Pending::Exclusive);
+                    self.cx.ask(Read::Endings { ids: std::mem::take(ids), owner: None }, Pending::Exclusive);
                 }
                 Operation::Bulk(bulk) => bulk.ask(&mut self.cx),
                 Operation::Prune(now) => {
@@ -166,6 +197,8 @@ impl Engine {
                 };
                 if goes_on {
                     self.exclusive.push(Operation::Bulk(bulk));
+                } else if bulk.may_have_released_jobs() {
+                    self.retention.due_by(cx.now);
                 }
             }
             (Operation::Prune(asked), Answer::Pruned(next)) => self.retention.on_pruned(cx, asked, next),
@@ -214,6 +247,9 @@ impl Engine {
         let (unanswered, mut refused) = self.journal.abort();
         let mut lines: Vec<(ReplyTo, Line)> = Vec::new();
         for pending in unanswered {
+            if let Some(client) = pending.reading_client() {
+                self.cx.clients.end_read(client);
+            }
             match pending {
                 Pending::Reply(to, line) => lines.push((to, line)),
                 pending => refused.extend(pending.requests()),

@@ -212,6 +212,9 @@ impl Engine {
             self.journal.write(write);
         }
         for (query, pending) in self.cx.step.queries.drain(..) {
+            if let Some(client) = pending.reading_client() {
+                self.cx.clients.begin_read(client);
+            }
             self.journal.ask(query, pending);
         }
         for (i, effect) in self.cx.step.effects.drain(..).enumerate() {

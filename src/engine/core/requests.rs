@@ -13,7 +13,7 @@ use crate::engine::submit::Submission;
 use crate::engine::{control, leases, reads};
 use crate::problem::Problem;
 use crate::protocol::{Done, Download, Request, Selection};
-use crate::store::{Action, Query, Recorded};
+use crate::store::{Action, Query, Read, Recorded};
 use crate::time::Span;
 
 impl Engine {
@@ -46,7 +46,7 @@ impl Engine {
             Request::Count(count) => {
                 let scan = cx.scan(count.filter.unwrap_or_default(), &principal, usize::MAX);
                 cx.clients.block(to);
-                cx.ask(Query::Count(Box::new(scan)), Pending::Count(to));
+                cx.ask(Read::Count { scan: Box::new(scan), counted: 0 }, Pending::Count(to));
             }
             Request::Compact(_) => {
                 cx.clients.block(to);
@@ -55,14 +55,14 @@ impl Engine {
             Request::Logs(logs) => reads::logs(cx, to, logs),
             Request::Status(_) => self.status(to, false),
             Request::Metrics(_) => self.status(to, true),
-            Request::Failures(_) => cx.ask(Query::Failures, Pending::Failures(to)),
+            Request::Failures(_) => cx.ask(Read::Failures, Pending::Failures(to)),
             Request::Policies(_) => reads::in_background(cx, to, Background::Policies(cx.config.rules.clone())),
             Request::Schedules(_) => {
                 reads::in_background(cx, to, Background::Schedules(cx.config.rules.clone(), cx.wall()));
             }
             Request::Tries(of) => {
                 cx.clients.block(to);
-                cx.ask(Query::Job(of.id), Pending::Tries(to, of.id));
+                cx.ask(Read::Job(of.id), Pending::Tries(to, of.id));
             }
             Request::Events(_) => {
                 cx.clients.subscribers.insert(to.client);
@@ -109,7 +109,7 @@ impl Engine {
         let bulk = Bulk::new(&self.cx, to, who, action, selection, progress)?;
         match bulk.matches_to_count() {
             Some(scan) => {
-                self.cx.ask(Query::Count(scan), Pending::Expect(to));
+                self.cx.ask(Read::Count { scan, counted: 0 }, Pending::Expect(to));
                 self.exclusive.counting.insert(to, bulk);
             }
             None => self.exclusive.push(Operation::Bulk(bulk)),

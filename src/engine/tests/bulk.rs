@@ -21,9 +21,9 @@ fn a_full_disk_leaves_the_count_of_the_pages_that_were_committed() {
     rig.submit_tasks(600, &json!(1));
     let cancel = rig.send(1, cancel_waiting());
     // The first page is read and committed, and the second is read.
-    for _ in 0..3 {
-        rig.commit();
-    }
+    rig.read();
+    rig.commit();
+    rig.read();
     rig.fail_commit();
     assert_eq!(rig.replies[&cancel]["error"]["count"], 256);
     assert_eq!(rig.call(json!({"request": "status"}))["counts"]["cancelled"], 256);

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::job::NodeId;
 use crate::protocol::Request;
 use crate::rules::Peer;
-use crate::store::{self, Batch, Db, Load, RequestNumber, StoreEvent};
+use crate::store::{self, Batch, Db, Load, QueryId, Read, RequestNumber, StoreEvent};
 use crate::time::{Anchor, Instant, Span};
 
 /// An engine over a real store, which commits only when a test says so.
@@ -25,6 +25,7 @@ struct Rig {
     _folder: tempfile::TempDir,
     now: Instant,
     batches: Vec<Batch>,
+    reads: Vec<(QueryId, Read)>,
     last_slot: u64,
     replies: BTreeMap<u64, Value>,
     deferred: Vec<u64>,
@@ -42,8 +43,8 @@ impl Rig {
         let now = Instant::ZERO;
         let load = Load { config: Config::from_text("").unwrap(), anchor: Anchor::default(), now, seed: [0; 32] };
         let engine = Engine::new(store::load(&mut db, load).unwrap(), true, [0; 32], now);
-        let (batches, replies, deferred) = Default::default();
-        let mut rig = Self { engine, db, _folder: folder, now, batches, last_slot: 0, replies, deferred };
+        let (batches, reads, replies, deferred) = Default::default();
+        let mut rig = Self { engine, db, _folder: folder, now, batches, reads, last_slot: 0, replies, deferred };
         for number in 1..=3 {
             let principal = Principal::admin(Peer { uid: 0, groups: Vec::new() });
             rig.tell(number, FromClient::Connected { principal, node: None });
@@ -63,6 +64,7 @@ impl Rig {
         for effect in self.engine.effects() {
             match effect {
                 Effect::Commit(batch) => self.batches.push(batch),
+                Effect::Read(id, read) => self.reads.push((id, read)),
                 Effect::Client(_, ToClient::Deferred { slot }) => self.deferred.push(slot),
                 Effect::Client(_, ToClient::Reply { slot, line }) => {
                     assert!(self.replies.insert(slot, serde_json::from_slice(line.bytes()).unwrap()).is_none());
@@ -98,8 +100,16 @@ impl Rig {
         true
     }
 
+    /// Answers the reads so far, and says whether there were any.
+    fn read(&mut self) -> bool {
+        let answers = self.db.answer(std::mem::take(&mut self.reads));
+        let has_read = !answers.is_empty();
+        self.give(Input::Store(StoreEvent::Answered(answers)));
+        has_read
+    }
+
     fn commit_all(&mut self) {
-        while self.commit() {}
+        while self.read() || self.commit() {}
     }
 
     fn fail_commit(&mut self) {

@@ -36,3 +36,39 @@ fn a_wait_outlasts_a_full_disk_unless_its_job_was_refused() {
     assert_eq!(rig.replies[&kept]["job"]["state"], "cancelled");
     assert_eq!(rig.replies[&refused]["error"]["code"], "unknown_job");
 }
+
+#[test]
+fn a_show_is_answered_before_its_clients_later_changes_and_holds_up_no_other_client() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(1, &json!(1));
+    let show = rig.send(1, json!({"request": "show", "id": 1}));
+    let later = ["cancel", "remove"].map(|request| rig.send(1, json!({"request": request, "ids": [1]})));
+    let other = rig.send(2, json!({"request": "submit", "job": {"task": 2}}));
+    while rig.commit() {}
+    assert_eq!((rig.reads.len(), &rig.replies[&other]["id"]), (1, &json!(2)));
+    assert!(rig.engine.next_wake() > rig.now, "the engine spins while it waits for the reader");
+    rig.commit_all();
+    assert_eq!(rig.replies[&show]["job"]["state"], "waiting");
+    assert!(later.iter().all(|slot| rig.replies[slot]["count"] == 1));
+}
+
+#[test]
+fn a_failed_read_refuses_its_request_and_nothing_else() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(2, &json!(1));
+    rig.call(json!({"request": "cancel", "ids": [2]}));
+    for request in [
+        json!({"request": "show", "id": 1}),
+        json!({"request": "list"}),
+        json!({"request": "cancel", "filter": {"state": "waiting"}}),
+        json!({"request": "cancel", "filter": {"state": "waiting"}, "expect": 1}),
+        json!({"request": "submit", "job": {"task": 1, "after": [2]}}),
+    ] {
+        let slot = rig.send(1, request);
+        let (id, _) = rig.reads.pop().unwrap();
+        let problem = crate::problem::Problem::new(crate::problem::Code::Internal, "cannot read the store");
+        rig.give(Input::Store(StoreEvent::Answered(vec![(id, store::Answer::Failed(problem))])));
+        assert_eq!(rig.replies[&slot]["error"]["code"], "internal");
+    }
+    assert_eq!(rig.call(json!({"request": "cancel", "ids": [1]}))["count"], 1);
+}

@@ -137,7 +137,9 @@ impl Select<'_> {
                 }
                 params
             }
-            Self::Summaries(ids, _) | Self::Jobs(ids) | Self::Dependents(ids) | Self::Extents(ids) => values![ids].into(),
+            Self::Summaries(ids, _) | Self::Jobs(ids) | Self::Dependents(ids) | Self::Extents(ids) => {
+                values![ids].into()
+            }
             Self::Block { range, since, until } => values![range.low, range.high, since, until].into(),
             Self::Expired { given_up, by, holds_after, limit } => values![given_up, by, holds_after, limit].into(),
             Self::NextEnd { given_up, after } => values![given_up, after].into(),

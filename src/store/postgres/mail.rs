@@ -72,7 +72,8 @@ impl Mail {
         while sent < AT_ONCE && self.has_backlog() {
             for (to, parts) in &mut self.outgoing {
                 let Some(Part { message, n, is_last, body }) = parts.pop_front() else { continue };
-                session.queue(insert, values![lease.node, lease.epoch.0, *to, message, n, is_last, body, channel(*to)])?;
+                session
+                    .queue(insert, values![lease.node, lease.epoch.0, *to, message, n, is_last, body, channel(*to)])?;
                 sent += 1;
             }
             self.outgoing.retain(|_, parts| !parts.is_empty());

@@ -106,10 +106,11 @@ impl NodeConnection {
         let claim = "INSERT INTO nodes (name, folder, epoch, until, config) VALUES ($1, $2, 1, clock_timestamp() + $3::bigint * interval '1 microsecond', $4)
                      ON CONFLICT (name) DO UPDATE SET folder = $2, epoch = nodes.epoch + 1, until = excluded.until, config = $4, is_forgotten = false
                      WHERE nodes.folder = $2 OR ($5 AND nodes.until <= clock_timestamp()) RETURNING id, epoch";
-        let had: Option<String> =
-            self.session.one("SELECT name FROM nodes WHERE folder = $1 ORDER BY until DESC LIMIT 1", values![folder], |row| {
-                row.take()
-            })?;
+        let had: Option<String> = self.session.one(
+            "SELECT name FROM nodes WHERE folder = $1 ORDER BY until DESC LIMIT 1",
+            values![folder],
+            |row| row.take(),
+        )?;
         let names = had
             .filter(|_| !is_given)
             .into_iter()

@@ -94,7 +94,8 @@ pub fn statement(select: Select<'_>) -> Cow<'static, str> {
         Select::Expired { .. } => {
             let holder = "SELECT child FROM edges WHERE parent = ends.id
                 AND (SELECT given_up AND at > $3 FROM ends AS later WHERE later.id = child) ORDER BY child DESC LIMIT 1";
-            let from = "(SELECT * FROM ends WHERE given_up = $1 AND at <= $2 AND held_by IS NULL ORDER BY at LIMIT $4) AS ends
+            let from =
+                "(SELECT * FROM ends WHERE given_up = $1 AND at <= $2 AND held_by IS NULL ORDER BY at LIMIT $4) AS ends
                 CROSS JOIN LATERAL (SELECT * FROM jobs WHERE id = ends.id OFFSET 0) AS jobs ORDER BY ends.at";
             return format!("SELECT {BRIEF}, {FULL}, ({holder}) FROM {from}").into();
         }

@@ -25,7 +25,9 @@ impl ToSql for Value<'_> {
             Self::Integer(integer) if *column == Type::BOOL => (*integer != 0).to_sql(column, out),
             Self::Integer(integer) if *column == Type::INT4 => i32::try_from(*integer)?.to_sql(column, out),
             Self::Integer(integer) => integer.to_sql_checked(column, out),
-            Self::Text(text) if text.contains('\0') || text.contains('\u{1}') => escape(text).to_sql_checked(column, out),
+            Self::Text(text) if text.contains('\0') || text.contains('\u{1}') => {
+                escape(text).to_sql_checked(column, out)
+            }
             Self::Text(text) => text.to_sql_checked(column, out),
             Self::Blob(bytes) => bytes.to_sql_checked(column, out),
             Self::Ids(ids) => ids.iter().map(|id| id.0 as i64).collect::<Vec<_>>().to_sql_checked(column, out),

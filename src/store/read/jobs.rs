@@ -189,7 +189,8 @@ fn reason(job: &Job, cause: Cause, culprit: Option<JobId>) -> String {
 pub fn stored(reader: &mut dyn Reader, ids: &[JobId], all_results: bool) -> Result<(Vec<StoredJob>, Anchor)> {
     let mut jobs = BTreeMap::new();
     let mut anchor = Anchor::default();
-    let selects = [Select::Meta("anchor"), Select::Jobs(ids), Select::Attempts { ids, all_results }, Select::Extents(ids)];
+    let selects =
+        [Select::Meta("anchor"), Select::Jobs(ids), Select::Attempts { ids, all_results }, Select::Extents(ids)];
     reader.select(&selects, &mut |nth, row| {
         match selects[nth] {
             Select::Meta(_) => anchor = row.take::<AsJson<_>>()?.0,

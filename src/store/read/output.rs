@@ -69,7 +69,11 @@ fn no_attempt(id: JobId, n: u32, latest: u32) -> Problem {
 }
 
 /// With an owner, only that user's job is found.
-pub fn answer(reader: &mut dyn Reader, request: &Logs, owner: Option<u32>) -> Result<std::result::Result<Output, Problem>> {
+pub fn answer(
+    reader: &mut dyn Reader,
+    request: &Logs,
+    owner: Option<u32>,
+) -> Result<std::result::Result<Output, Problem>> {
     let id = request.id;
     let (mut found, _) = jobs::stored(reader, &[id], false)?;
     let Some(job) = found.pop().filter(|job| owner.is_none() || job.owner == owner) else {

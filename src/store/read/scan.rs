@@ -207,7 +207,8 @@ pub fn page(reader: &mut dyn Reader, scan: &Scan) -> Result<Page> {
     if scan.newest_first {
         sized.reverse();
     }
-    let fitting: Vec<_> = sized.iter().take(count_within(&sized, |job| job.bytes, PAGE_BYTES)).map(|job| job.id).collect();
+    let fitting: Vec<_> =
+        sized.iter().take(count_within(&sized, |job| job.bytes, PAGE_BYTES)).map(|job| job.id).collect();
     if fitting.len() < sized.len() {
         cursor = fitting.last().copied();
     }

@@ -26,7 +26,11 @@ pub fn next_page(reader: &mut dyn Reader, mut selector: Selector) -> Result<Sele
     if selector.action == Action::Remove {
         let mut finals = summaries(reader, &ids, Detail::Full)?;
         finals.retain(|job| job.end.is_some());
-        ids = finals.iter().take(count_within(&finals, Summary::bytes_with_output, REMOVAL_BYTES)).map(|job| job.id).collect();
+        ids = finals
+            .iter()
+            .take(count_within(&finals, Summary::bytes_with_output, REMOVAL_BYTES))
+            .map(|job| job.id)
+            .collect();
         if ids.len() < finals.len() {
             cursor = ids.last().copied();
         }
@@ -43,7 +47,15 @@ pub fn next_page(reader: &mut dyn Reader, mut selector: Selector) -> Result<Sele
     }
     let beyond = found.revivals.iter().map(|job| job.id).filter(|id| ids.binary_search(id).is_err());
     let later = still_to_come(reader, &selector.rest, beyond.collect())?;
-    Ok(Selected { ids, revivals: found.revivals, blocked: found.blocked, damaged: found.damaged, later, cursor, selector })
+    Ok(Selected {
+        ids,
+        revivals: found.revivals,
+        blocked: found.blocked,
+        damaged: found.damaged,
+        later,
+        cursor,
+        selector,
+    })
 }
 
 /// Those of `ids` that a later page would select.

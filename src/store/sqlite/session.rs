@@ -94,7 +94,12 @@ impl Session {
         Ok(Self { sql, logs })
     }
 
-    fn select_rows(&self, text: &str, select: Select<'_>, each: &mut dyn FnMut(&dyn Cells) -> Result<()>) -> Result<()> {
+    fn select_rows(
+        &self,
+        text: &str,
+        select: Select<'_>,
+        each: &mut dyn FnMut(&dyn Cells) -> Result<()>,
+    ) -> Result<()> {
         let mut statement = bind(&self.sql, text, &select.params())?;
         let mut rows = statement.raw_query();
         let mut read = 0;

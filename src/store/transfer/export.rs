@@ -50,7 +50,10 @@ impl Exporter<'_> {
     fn write(&mut self) -> Result<()> {
         let anchor = self.anchor;
         let definitions = self.reader.meta("definitions")?.unwrap_or_default();
-        put(&mut self.out, &Line::Retryd(Header { format: FORMAT, last_id: last_id(self.reader)?, anchor, definitions }))?;
+        put(
+            &mut self.out,
+            &Line::Retryd(Header { format: FORMAT, last_id: last_id(self.reader)?, anchor, definitions }),
+        )?;
         self.write_jobs()?;
         let out = &mut self.out;
         self.reader.each(Select::Memos, |row| put(out, &Line::Memo(row.take::<AsJson<_>>()?.0)))?;
@@ -127,7 +130,13 @@ impl Exporter<'_> {
         Ok(())
     }
 
-    fn write_output(&mut self, id: JobId, n: u32, reply: Option<Bytes>, streams: BTreeMap<Stream, Layout>) -> Result<()> {
+    fn write_output(
+        &mut self,
+        id: JobId,
+        n: u32,
+        reply: Option<Bytes>,
+        streams: BTreeMap<Stream, Layout>,
+    ) -> Result<()> {
         let start = if streams.is_empty() { 0 } else { self.out.stream_position()? };
         let line = OutputLine { id, attempt: n, reply, streams: streams.clone(), stdout: None, stderr: None };
         put(&mut self.out, &Line::Output(line))?;
@@ -167,7 +176,9 @@ impl Exporter<'_> {
         awaits.retain(|(parent, any)| !(*any && self.lost.contains(parent)));
         let culprit = awaits.iter().map(|(parent, _)| *parent).find(|parent| self.lost.contains(parent));
         Some(match job.standing {
-            jobs::Standing::Final(end, culprit) => (end.attempts, Standing::Final { cause: end.cause, at: end.at, culprit }),
+            jobs::Standing::Final(end, culprit) => {
+                (end.attempts, Standing::Final { cause: end.cause, at: end.at, culprit })
+            }
             jobs::Standing::Unfinished(timing, _) if culprit.is_some() => {
                 self.lost.insert(job.id);
                 (timing.attempts, Standing::Final { cause: Cause::After, at: job.submitted, culprit })

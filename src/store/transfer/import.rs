@@ -21,7 +21,10 @@ use crate::time::{Anchor, Instant, Timestamp};
 pub fn store(db: &mut Db, import: &Import, load: &mut Load) -> Result<Option<Problem>> {
     if let Some(id) = rival(db, import)? {
         let cause = "is running, and so was a job of the export with the same order key";
-        return Ok(Some(Problem::new(Code::WrongState, format!("job {id} {cause}; import once its attempt has ended"))));
+        return Ok(Some(Problem::new(
+            Code::WrongState,
+            format!("job {id} {cause}; import once its attempt has ended"),
+        )));
     }
     load.config = load.config.clone().remembering(import.definitions());
     db.configure(&load.config);
@@ -180,7 +183,13 @@ impl<'a> Importer<'a> {
         let hook_of = job.hook_of.map(|id| self.moved(id));
         let profile = Arc::new(Profile::of(&spec, owner, hook_of.is_some()));
         let operation = Operation { spec, nonce: job.idempotency_key };
-        self.db.gathered.add_job(NewJob { id, at: job.submitted_at, profile: &profile, hook_of, operation: &operation });
+        self.db.gathered.add_job(NewJob {
+            id,
+            at: job.submitted_at,
+            profile: &profile,
+            hook_of,
+            operation: &operation,
+        });
         for (parent, any) in job.awaits {
             self.db.gathered.add_edge(self.moved(parent), id, any);
         }

@@ -53,11 +53,22 @@ enum Line {
     Output(OutputLine),
     Piece(PieceLine),
     /// Stands in the place of a job that could not be read.
-    Damaged { id: JobId },
+    Damaged {
+        id: JobId,
+    },
     Memo(StoredState),
-    Key { key: KeyHash, id: JobId, until: Timestamp },
-    Token { token: Token, until: Timestamp },
-    End { jobs: u64 },
+    Key {
+        key: KeyHash,
+        id: JobId,
+        until: Timestamp,
+    },
+    Token {
+        token: Token,
+        until: Timestamp,
+    },
+    End {
+        jobs: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -214,7 +214,8 @@ impl Changes {
         let mut last: Option<(Arc<Profile>, String)> = None;
         for (id, record) in std::mem::take(&mut self.new_timers) {
             last.take_if(|(profile, _)| !Arc::ptr_eq(profile, &record.profile));
-            let (_, profile) = last.get_or_insert_with(|| (Arc::clone(&record.profile), AsJson(&record.profile).text()));
+            let (_, profile) =
+                last.get_or_insert_with(|| (Arc::clone(&record.profile), AsJson(&record.profile).text()));
             let row = values![id, profile.as_str(), record.priority].into_iter().chain(timing_columns(&record.timing));
             self.edits.push(Edit::AddTimer, row.chain(values![record.links.map(AsJson)]));
         }

@@ -211,7 +211,13 @@ impl Gathered {
         for &Ending { id, ref profile, cause, attempts, at, .. } in changes.ends.values() {
             let stored = || stored[stored.binary_search_by_key(&id, |job| job.id).ok()?].outcome.as_ref();
             let outcome = changes.outcome(id, attempts).or_else(stored);
-            self.tallies.count_in(&Ended { queue: &profile.queue, target: profile.target.as_deref(), cause, outcome, at });
+            self.tallies.count_in(&Ended {
+                queue: &profile.queue,
+                target: profile.target.as_deref(),
+                cause,
+                outcome,
+                at,
+            });
         }
         Ok(())
     }

@@ -13,8 +13,7 @@ use crate::job::{JobId, JobSpec, Report};
 use crate::outcome::Outcome;
 use crate::protocol::{self, Request};
 use crate::rules::Definitions;
-use crate::scheduler::Scheduler;
-use crate::store::{Db, Folder, Import};
+use crate::store::{self, Db, Folder, Import, Load};
 use crate::tests::cases;
 use crate::text::steers;
 use crate::time::{Anchor, Instant, Span, Timestamp};
@@ -95,15 +94,12 @@ fn import_and_run(export: &str) -> Result<(), TestCaseError> {
     };
     let folder = tempfile::tempdir().unwrap();
     let mut db = Db::open(Folder::claim(folder.path()).unwrap())?;
-    let config = Config::from_text("").unwrap().remembering(import.definitions());
     let anchor = Anchor::between(Instant::ZERO, Timestamp::from_micros(1_800_000_000_000_000));
     let mut now = Instant::ZERO;
-    let mut scheduler = Scheduler::new(Arc::clone(&config.rules), anchor, [0; 32]);
-    db.begin()?;
+    let mut load = Load { config: Config::from_text("").unwrap(), anchor, now, seed: [0; 32] };
     db.apply(crate::scheduler::Change::Anchored(anchor))?;
-    db.configure(&config)?;
-    db.import(&import, now)?;
-    db.restore(&mut scheduler, now)?;
+    store::import(&mut db, &import, &mut load)?;
+    let mut scheduler = store::load(&mut db, load)?.scheduler;
     for outcome in [Outcome::Lost, Outcome::Ok, Outcome::Http(404)] {
         scheduler.advance(now);
         for queue in scheduler.status(now).queues {
@@ -124,10 +120,7 @@ fn import_and_run(export: &str) -> Result<(), TestCaseError> {
         }
     }
     db.commit()?;
-    let again = Import::check(Arc::new(Db::export(&crate::store::Location {
-        folder: folder.path().to_owned(),
-        postgres: None,
-    })?));
+    let again = Import::check(Arc::new(store::export(&*db.connector(), folder.path())?.0));
     prop_assert!(again.as_ref().is_ok_and(|again| again.jobs >= import.jobs), "{:?}", again.err());
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::replies::Oracle;
 use super::settings::Settings;
 use crate::store::{
-    self, Action, Answer, Batch, Db, Load, Loaded, Op, Query, Recorded, RequestId, Rest, StoreEvent, Write,
+    self, Action, Answer, Batch, Db, Load, Loaded, Op, QueryId, Read, Recorded, RequestId, Rest, StoreEvent, Write,
 };
 use crate::time::Instant;
 
@@ -23,6 +23,9 @@ pub struct Disk {
     pub db: Db,
     _folder: tempfile::TempDir,
     pub queue: VecDeque<(Step, Batch)>,
+    pub reads: Vec<(QueryId, Read)>,
+    /// What the reader has found, and the engine has yet to hear.
+    pub answers: Vec<(QueryId, Answer)>,
     pub is_full: bool,
     epoch: u64,
     /// The deduplication log, which SQLite has no table for.
@@ -33,7 +36,16 @@ impl Disk {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::in_memory(folder.path());
-        Self { db, _folder: folder, queue: VecDeque::new(), is_full: false, epoch: 0, log: BTreeMap::new() }
+        Self {
+            db,
+            _folder: folder,
+            queue: VecDeque::new(),
+            reads: Vec::new(),
+            answers: Vec::new(),
+            is_full: false,
+            epoch: 0,
+            log: BTreeMap::new(),
+        }
     }
 
     pub fn push(&mut self, step: Step, batch: Batch) {
@@ -56,12 +68,6 @@ impl Disk {
                 match op {
                     Op::Write(Write::Record(id, recorded)) => _ = self.log.insert(*id, Arc::clone(recorded)),
                     Op::Write(Write::Settle(_, open)) => self.log.retain(|(_, number), _| open.contains(number)),
-                    // With so few jobs, only small pages make an operation take several.
-                    Op::Query(_, Query::Select(selector)) => {
-                        if let Rest::Matches(scan) = &mut selector.rest {
-                            scan.limit = 3;
-                        }
-                    }
                     _ => {}
                 }
             }
@@ -80,9 +86,28 @@ impl Disk {
         Some(event)
     }
 
+    /// Carries out the reads so far.
+    pub fn read(&mut self) {
+        for (_, read) in &mut self.reads {
+            // With so few jobs, only small pages make an operation take several.
+            if let Read::Select(selector) = read
+                && let Rest::Matches(scan) = &mut selector.rest
+            {
+                scan.limit = 3;
+            }
+        }
+        self.answers.extend(self.db.answer(std::mem::take(&mut self.reads)));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.reads.is_empty() && self.answers.is_empty()
+    }
+
     /// All that is not committed is gone.
     pub fn restart(&mut self, load: Load) -> Loaded {
         self.queue.clear();
+        self.reads.clear();
+        self.answers.clear();
         self.epoch = 0;
         Loaded { recorded: self.log.clone().into_iter().collect(), ..store::load(&mut self.db, load).unwrap() }
     }

@@ -320,6 +320,7 @@ impl Jobs {
         self.sights.insert(cause.as_str());
         let (job, state) = (&self.jobs[&id], State::from(cause));
         let is_right = match cause {
+            Cause::Damaged => false,
             Cause::Ok => job.last == Some(Outcome::Ok),
             Cause::Cancelled => job.is_cancelled || (job.is_run && self.settings.run_command().is_none()),
             Cause::Superseded => job.is_run && self.settings == Settings(1) && job.last.is_some(),

@@ -17,7 +17,7 @@ use crate::job::{Counts, JobId, JobSpec, Kind, Mark, Report, State, WaitsFor};
 use crate::outcome::Outcome;
 use crate::rules::Slots;
 use crate::scheduler::{Change, SchedulerEvent, StoredState};
-use crate::store::{Action, Answer, ClockState, Load, Op, StoreEvent, Write};
+use crate::store::{Action, Answer, ClockState, Load, Op, QueryId, Read, StoreEvent, Write};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 
 const STEPS: u32 = 400;
@@ -55,7 +55,7 @@ impl World {
         let settings = Settings(0);
         let anchor = Anchor::between(Instant::ZERO, Timestamp::default() + Span::from_secs(1_800_000_000));
         let mut disk = Disk::new();
-        disk.db.set_clock(&ClockState { boot: String::new(), offset: 0 }, anchor).unwrap();
+        disk.db.set_clock(&ClockState { boot: String::new(), offset: 0 }, anchor);
         let loaded = disk.restart(Load { config: settings.config(), anchor, now: Instant::ZERO, seed: [0; 32] });
         let mut world = Self {
             rng: StdRng::seed_from_u64(seed),
@@ -89,7 +89,7 @@ impl World {
 
     fn give(&mut self, input: Input) {
         let mut acting = None;
-        if let Input::Store(StoreEvent::Committed { answers, .. }) = &input
+        if let Input::Store(StoreEvent::Answered(answers)) = &input
             && let Some((_, Answer::Selected(page))) = answers.first()
         {
             acting = Some(page.selector.action);
@@ -111,6 +111,7 @@ impl World {
                 Effect::Client(client, ToClient::Reply { slot, line }) => {
                     self.on_reply(ReplyTo { client, slot }, &serde_json::from_slice(line.bytes()).unwrap());
                 }
+                Effect::Read(id, read) => self.disk.reads.push((id, read)),
                 Effect::Workers(_, message) => self.on_order(message),
                 Effect::Reloaded(result) => {
                     self.settings = self.offered.take().filter(|_| result.is_ok()).unwrap_or(self.settings);
@@ -189,6 +190,15 @@ impl World {
 
     /// The engine gets one answer at a time, so that each is a step of its own.
     fn commit(&mut self, batches: usize) {
+        // The reader runs beside the writer, so a commit can come before a read, or between it and its answer.
+        if self.rng.random_bool(0.8) {
+            self.disk.read();
+        }
+        while !self.disk.answers.is_empty() && self.rng.random_bool(0.8) {
+            let any = self.rng.random_range(0..self.disk.answers.len());
+            let answer = self.disk.answers.swap_remove(any);
+            self.give(Input::Store(StoreEvent::Answered(vec![answer])));
+        }
         match self.disk.commit(batches, &mut self.oracle) {
             Some(StoreEvent::Committed { seq, answers, took, given_up }) => {
                 for answers in std::iter::once(Vec::new()).chain(answers.into_iter().map(|answer| vec![answer])) {
@@ -427,11 +437,12 @@ impl World {
             counts[job.state] += u64::from(job.state.is_final());
         }
         let mut tallies = Counts::default();
-        for tally in db.counts().into_values() {
+        for tally in db.counts().unwrap().into_values() {
             tallies += tally;
         }
         assert_eq!(counts, tallies, "the tallies are off");
-        assert_eq!(db.failures().unwrap().iter().map(|group| group.count).sum::<u64>(), db.given_up());
+        let Some((_, Answer::Failures(groups))) = db.answer(vec![(QueryId(0), Read::Failures)]).pop() else { panic!() };
+        assert_eq!(groups.iter().map(|group| group.count).sum::<u64>(), counts.failed + counts.expired);
     }
 
     /// Once the faults stop, every request gets its reply and every job finishes, and nothing of it stays in memory.
@@ -455,7 +466,7 @@ impl World {
                 self.ask(|_| json!({"request": "lease", "queue": queue, "max": 100, "duration": 5}));
             }
             self.advance();
-            while !self.disk.queue.is_empty() {
+            while !self.disk.is_idle() {
                 self.commit(usize::MAX);
                 self.advance();
             }

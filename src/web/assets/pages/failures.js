@@ -11,6 +11,7 @@ const CAUSES = {
   max_total_wait: "ran out of time",
   max_outage: "outlasted by an outage",
   superseded: "still failing at its schedule's next run",
+  damaged: "damaged in the store",
   stop_on: "stopped by its policy",
   not_retried: "not retried by its policy",
   after: "a job ahead of it did not succeed",
