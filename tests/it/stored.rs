@@ -1,7 +1,10 @@
 //! What is stored can be carried to another daemon, and read by a later one.
 
-mod fixture;
+mod damaged;
+pub mod fixture;
+mod migration;
 mod sample;
+mod space;
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -97,6 +100,33 @@ fn an_export_is_private_and_may_be_larger_than_a_request() {
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(new.run(&["import", file.to_str().unwrap()]).ok(), "imported 3 jobs\n");
     assert!(ids.iter().all(|id| new.show(*id)["task"] == task));
+}
+
+#[test]
+fn output_of_any_size_and_bytes_is_carried_in_little_memory() {
+    let config = "limits.attempt_output = '50MB'";
+    let (old, new) = (Site::new(config), Site::new(config));
+    let daemons = [old.serve(), new.serve()];
+    let id = old.submit(&["--shell", "head -c 50000000 /dev/zero; echo end"]);
+    old.wait(id);
+    old.run(&["export", "jobs.jsonl"]).ok();
+    new.run(&["import", old.path("jobs.jsonl").to_str().unwrap()]).ok();
+    let end = new.link().ok(json!({"request": "logs", "id": id, "offset": 49_999_999}));
+    assert_eq!((&end["data"].as_str().unwrap()[..1], &new.show(id)["attempts"][0]["truncated"]), ("\0", &json!(true)));
+    // A node holds some more on its way to the leader.
+    let most = if new.is_cluster() { 100 << 10 } else { 50 << 10 };
+    assert!(daemons.iter().all(|daemon| daemon.figure("VmHWM") < most));
+}
+
+#[test]
+fn an_export_that_lacks_a_piece_of_output_is_refused() {
+    let (old, new) = (Site::new(""), Site::new(""));
+    let _daemons = (old.serve(), new.serve());
+    old.wait(old.submit(&["echo", "hello"]));
+    let whole = export(&old);
+    let cut: String = whole.split_inclusive('\n').filter(|line| !line.starts_with("{\"piece\"")).collect();
+    assert!(import(&new, &[], cut).fails(1).contains("lacks some of its pieces"));
+    assert!(import(&new, &[], whole.replace("\"at\":0", "\"at\":9")).fails(1).contains("is not the next"));
 }
 
 #[test]

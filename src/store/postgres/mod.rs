@@ -5,6 +5,8 @@ mod connect;
 mod edits;
 mod mail;
 mod membership;
+#[cfg(test)]
+mod plans;
 mod schema;
 mod selects;
 mod session;
@@ -15,3 +17,5 @@ use session::Session;
 pub use backend::Writer;
 pub use membership::{Epoch, Membership, NodeConnection, NodeLease, Renewal};
 pub use schema::set_up;
+#[cfg(test)]
+pub use session::ROUND_TRIPS;

@@ -30,6 +30,11 @@ const SETTINGS_TIMEOUT: Span = Span::from_secs(3);
 /// How many prepared statements are kept. A steady load needs a few dozen.
 const STATEMENTS: usize = 256;
 
+#[cfg(test)]
+thread_local! {
+    pub static ROUND_TRIPS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
+
 pub type Param = Box<dyn ToSql + Send + Sync>;
 type Rows = Vec<tokio_postgres::Row>;
 
@@ -89,6 +94,8 @@ impl Session {
     }
 
     fn wait<T>(&self, work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+        #[cfg(test)]
+        ROUND_TRIPS.set(ROUND_TRIPS.get() + 1);
         let done = self.runtime.block_on(async { tokio::time::timeout(self.timeout.into(), work).await });
         Ok(done.map_err(|_| StoreError::Other(format!("no answer within {}", self.timeout)))??)
     }

@@ -3,6 +3,8 @@
 mod backup;
 mod edits;
 mod file;
+#[cfg(test)]
+mod plans;
 mod selects;
 mod session;
 mod upkeep;

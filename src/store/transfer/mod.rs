@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark, Stream};
 use crate::policy::Cause;
@@ -160,5 +161,14 @@ struct OutputLine {
 struct PieceLine {
     stream: Stream,
     at: u64,
+    #[serde(serialize_with = "compactly")]
     data: Bytes,
+}
+
+/// In a JSON string, most control characters take six bytes.
+fn compactly<S: Serializer>(data: &Bytes, to: S) -> Result<S::Ok, S::Error> {
+    if data.0.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
+        return to.collect_map([("base64", BASE64_STANDARD.encode(&data.0))]);
+    }
+    data.serialize(to)
 }

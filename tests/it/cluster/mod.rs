@@ -4,13 +4,15 @@ mod chaos;
 mod database;
 mod failover;
 mod nodes;
+mod reads;
 mod resends;
 mod set_up;
 
 use serde_json::Value;
 
 use crate::support::{Daemon, Site, until_some};
-use database::{Database, Wire};
+pub use database::Database;
+use database::Wire;
 
 struct Node {
     daemon: Option<Daemon>,

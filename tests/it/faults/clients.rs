@@ -174,8 +174,8 @@ fn a_client_that_vanishes_leaves_nothing_behind() {
         site.link().status();
     }
     assert_rests(&daemon);
-    // SQLite keeps a backup's descriptor for the next, since closing it would drop its locks.
-    until("their descriptors are closed", || descriptors(&daemon) <= open + 2);
+    // SQLite keeps a backup's two descriptors for the next, since closing it would drop its locks.
+    until("their descriptors are closed", || descriptors(&daemon) <= open + 4);
     assert_eq!(link.status()["counts"]["waiting"], 1);
     link.ok(json!({"request": "retry", "ids": [id]}));
     assert_eq!(link.ok(json!({"request": "lease", "queue": "default", "wait": 60}))["leases"][0]["attempt"], 1);

@@ -195,6 +195,80 @@ fn with_no_room_even_to_open_the_store_the_daemon_says_so() {
     });
 }
 
+fn stored_bytes(site: &Site) -> u64 {
+    fs::metadata(site.path("state/retryd.db")).unwrap().len()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_store_that_has_filled_its_volume_goes_on_and_shrinks_once_its_jobs_are_removed() {
+    on_a_small_disk(|site| {
+        let _daemon = site.serve();
+        let mut link = site.link();
+        let mut jobs = 0;
+        // A first refusal can pass, as the log gives back its room.
+        until("the database has most of the disk", || {
+            jobs += submit_until_full(&mut link).len();
+            stored_bytes(site) > 5 << 20
+        });
+        for (request, state) in [("cancel", "waiting"), ("remove", "cancelled")] {
+            assert_eq!(insist(site, json!({"request": request, "filter": {"state": state}}))["ok"], true);
+        }
+        assert_eq!(insist(site, json!({"request": "count"}))["count"], 0, "of {jobs}");
+        assert_recovers(site);
+        until("the file has shrunk", || stored_bytes(site) < 1 << 20);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_backup_needs_no_room_on_the_stores_volume() {
+    on_a_small_disk(|site| {
+        let _daemon = site.serve();
+        let mut ids = Vec::new();
+        while ids.len() < 230 {
+            ids.extend(insist(site, submit(bulky()))["id"].as_u64());
+            if ids.len() % 20 == 0 {
+                insist(site, json!({"request": "compact"}));
+            }
+        }
+        assert!(stored_bytes(site) > 4 << 20);
+        // The store changes between the pieces of a first backup, and that must not show in them.
+        let mut link = site.link();
+        let piece = |link: &mut Link| link.ok(json!({"request": "backup", "offset": 1}))["data"].take();
+        link.ok(json!({"request": "backup"}));
+        let before = piece(&mut link);
+        insist(site, json!({"request": "cancel", "ids": [ids.pop()]}));
+        insist(site, json!({"request": "compact"}));
+        assert!(piece(&mut link) == before);
+        drop(link);
+
+        let other = Site::on_its_own("");
+        let copy = other.write("state/retryd.db", "");
+        site.run(&["backup", copy.to_str().unwrap()]).ok();
+        let _restored = other.serve();
+        assert_tasks(&other, &ids);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_migration_that_finds_no_room_says_so_and_changes_nothing() {
+    on_a_small_disk(|site| {
+        crate::stored::fixture::install(site);
+        site.write("state/spare", [0; 20_000]);
+        fill(site);
+        fs::remove_file(site.path("state/spare")).unwrap();
+        let before = fs::read(site.path("state/retryd.db")).unwrap();
+        let message = site.run(&["serve"]).fails(1);
+        assert!(message.contains("too full to migrate") && message.contains("unchanged"), "{message}");
+        assert!(fs::read(site.path("state/retryd.db")).unwrap() == before && !site.path("state/retryd.new").exists());
+        empty(site);
+        let _daemon = site.serve();
+        assert_eq!(site.show(2)["name"], "loud");
+    });
+}
+
 #[test]
 fn a_limit_on_file_sizes_is_a_full_disk() {
     let site = Site::on_its_own("");

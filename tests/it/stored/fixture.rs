@@ -1,4 +1,4 @@
-//! A store and an export of format 1, which every later retryd has to read whole.
+//! A store on each backend and an export, all of format 1, which every later retryd has to read whole.
 //!
 //! Once a format is released its folder never changes: a migration has to carry it forward.
 
@@ -6,10 +6,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use super::sample::{self, CONFIG, Sample, named};
+use super::sample::{self, CONFIG, named};
 use super::{settled, without};
 use crate::support::{Daemon, Site, outcomes};
 
@@ -37,19 +36,24 @@ fn shown(site: &Site) -> Vec<Value> {
     sample::jobs(site).into_iter().map(with_logs).collect()
 }
 
+/// Gives the site the fixture's store.
+pub fn install(site: &Site) {
+    copy_logs(&path("logs"), &site.path("state/logs/0"));
+    fs::set_permissions(site.path("state"), fs::Permissions::from_mode(0o700)).unwrap();
+    site.sql(&read("store.sql"));
+}
+
 /// A daemon on the fixture's store, once it has dealt with the command that was running.
 pub fn open() -> (Daemon, Site) {
     let site = Site::on_its_own(CONFIG);
-    copy_logs(&path("logs"), &site.path("state/logs/0"));
-    fs::set_permissions(site.path("state"), fs::Permissions::from_mode(0o700)).unwrap();
-    Connection::open(site.path("state/retryd.db")).unwrap().execute_batch(&read("store.sql")).unwrap();
+    install(&site);
     let daemon = site.serve();
     settled(&site);
     (daemon, site)
 }
 
 #[track_caller]
-fn assert_whole(site: &Site) {
+pub fn assert_whole(site: &Site) {
     let expected: Vec<Value> = read("shown.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let found = shown(site);
     assert_eq!(found.len(), expected.len());
@@ -104,45 +108,5 @@ fn the_fixture_has_every_kind_state_cause_and_table() {
     }
     for table in dump.lines().filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next()) {
         assert!(dump.contains(&format!("INSERT INTO {table} ")), "{table} is empty");
-    }
-}
-
-fn dump(sql: &Connection) -> String {
-    let texts = |select: &str| -> Vec<String> {
-        sql.prepare(select).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
-    };
-    let mut lines = vec!["BEGIN".to_owned()];
-    for pragma in ["application_id", "user_version"] {
-        lines.extend(texts(&format!("SELECT 'PRAGMA {pragma} = ' || {pragma} FROM pragma_{pragma}")));
-    }
-    lines.extend(texts("SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid"));
-    for table in texts("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY rowid") {
-        let values = texts(&format!("SELECT 'quote(' || name || ')' FROM pragma_table_info('{table}')"));
-        let values = values.join(" || ', ' || ");
-        lines.extend(texts(&format!("SELECT 'INSERT INTO {table} VALUES (' || {values} || ')' FROM {table}")));
-    }
-    lines.join(";\n") + ";\nCOMMIT;\n"
-}
-
-/// `RETRYD_REGENERATE=1 cargo test --test it regenerate_the_fixture -- --ignored`
-///
-/// Without the variable, as under `--include-ignored`, the files go to a scratch folder.
-#[test]
-#[ignore = "needs RETRYD_REGENERATE=1 to rewrite tests/data/format-1"]
-fn regenerate_the_fixture() {
-    let sample = Sample::new();
-    let site = &sample.site;
-    let folder = if std::env::var_os("RETRYD_REGENERATE").is_some() { path("") } else { site.path("fixture") };
-    site.run(&["backup", "copy.db"]).ok();
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
-    let store = dump(&Connection::open(site.path("copy.db")).unwrap()).replace(boot.trim(), "an earlier boot");
-    let shown = shown(site).iter().map(|job| format!("{job}\n")).collect();
-    drop(fs::remove_dir_all(folder.join("logs")));
-    copy_logs(&site.path("state/logs/0"), &folder.join("logs"));
-    for (name, text) in
-        [("store.sql", store), ("shown.jsonl", shown), ("export.jsonl", site.run(&["export", "-"]).ok())]
-    {
-        assert!(!text.contains(site.root().to_str().unwrap()), "{name} has a path of this machine");
-        fs::write(folder.join(name), text).unwrap();
     }
 }

@@ -62,22 +62,32 @@ impl Ran {
 impl Site {
     /// Under `tests/postgres with`, it keeps its jobs in a database of its own on that server.
     pub fn new(config: &str) -> Self {
-        let mut site = Self::on_its_own(config);
-        if let Ok(server) = std::env::var("RETRYD_TEST_POSTGRES") {
-            let name = format!("site_{:x}", rand::random::<u64>());
-            Ran::of(
-                Command::new("psql").args([
-                    "-Xc",
-                    &format!("CREATE DATABASE {name}"),
-                    &format!("{server} dbname=postgres"),
-                ]),
-                b"",
-            )
-            .ok();
-            site.write("conf.d/store.toml", format!("[store]\npostgres = '{server} dbname={name}'"));
-            site.database = Some(format!("{server} dbname={name}"));
+        match std::env::var("RETRYD_TEST_POSTGRES") {
+            Ok(server) => Self::in_database(config, &server),
+            Err(_) => Self::on_its_own(config),
         }
+    }
+
+    /// With its jobs in a new database of that PostgreSQL server.
+    pub fn in_database(config: &str, server: &str) -> Self {
+        let mut site = Self::on_its_own(config);
+        let name = format!("site_{:x}", rand::random::<u64>());
+        let create = format!("CREATE DATABASE {name}");
+        Ran::of(Command::new("psql").args(["-Xc", &create, &format!("{server} dbname=postgres")]), b"").ok();
+        site.write("conf.d/store.toml", format!("[store]\npostgres = '{server} dbname={name}'"));
+        site.database = Some(format!("{server} dbname={name}"));
         site
+    }
+
+    /// Runs statements on its store, behind the daemon's back.
+    #[track_caller]
+    pub fn sql(&self, script: &str) {
+        if let Some(database) = &self.database {
+            let script = format!("SET search_path = retryd;\n{script}");
+            Ran::of(Command::new("psql").args(["-Xq", "-vON_ERROR_STOP=1", database]), script.as_bytes()).ok();
+        } else {
+            rusqlite::Connection::open(self.path("state/retryd.db")).unwrap().execute_batch(script).unwrap();
+        }
     }
 
     /// With no config but this.
