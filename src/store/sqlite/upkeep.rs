@@ -101,7 +101,9 @@ impl Upkeep {
         let mode = std::mem::take(&mut self.vacuum);
         let free = count(sql, "PRAGMA freelist_count")?;
         let is_worth_it = free * PAGE >= WORTH_GIVING_BACK && free * 4 >= count(sql, "PRAGMA page_count")?;
-        if mode == Vacuum::Optional && !is_worth_it {
+        // A log that is emptied for nothing would give up room that a full disk needs for the next commits.
+        let has_work = free > 0 || self.is_compacting;
+        if !has_work || (mode == Vacuum::Optional && !is_worth_it) {
             return Ok(());
         }
         let began = Instant::now();
@@ -109,11 +111,8 @@ impl Upkeep {
             let mut step = sql.prepare_cached("PRAGMA incremental_vacuum(32)")?;
             // It gives a row for each page.
             let mut pages = step.raw_query();
-            let mut count = 0;
-            while pages.next()?.is_some() {
-                count += 1;
-            }
-            if count < 32 {
+            while pages.next()?.is_some() {}
+            if count(sql, "PRAGMA freelist_count")? == 0 {
                 // The file shrinks at a checkpoint.
                 self.truncate_at = Some(Instant::now());
                 return Ok(());
