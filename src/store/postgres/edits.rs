@@ -2,6 +2,9 @@
 //!
 //! A statement costs PostgreSQL as much as ten rows. So the edits of a commit go as the parts of one `WITH`, and
 //! each edit's rows as a named query over one array for each column.
+//!
+//! Rows are joined to a table by `= ANY (ARRAY[…])`. With `=`, a plan that is made while the table is empty walks
+//! all of its index for them, and is kept when the table has grown.
 
 use std::fmt::Write;
 
@@ -27,11 +30,11 @@ fn part(edit: Edit) -> Part {
                  (SELECT ctid FROM streams WHERE id = r.id AND n BETWEEN r.first AND r.last OFFSET 0) AS piece))",
         ]),
         Edit::DropAttempt => part("gone_attempts", "id int8, n int8", &[
-            "DELETE FROM attempts AS t USING gone_attempts AS r WHERE t.id = r.id AND t.n = r.n",
+            "DELETE FROM attempts AS t USING gone_attempts AS r WHERE t.id = ANY (ARRAY[r.id]) AND t.n = r.n",
         ]),
         Edit::DropOutput => part("gone_outputs", "id int8, n int8", &[
             "UPDATE attempts AS t SET output_bytes = NULL, reply = NULL, body = NULL
-             FROM gone_outputs AS r WHERE t.id = r.id AND t.n = r.n",
+             FROM gone_outputs AS r WHERE t.id = ANY (ARRAY[r.id]) AND t.n = r.n",
         ]),
         Edit::DropJob => part("gone_jobs", "id int8", &[
             "DELETE FROM ends WHERE id = ANY (ARRAY (TABLE gone_jobs))",
@@ -62,7 +65,7 @@ fn part(edit: Edit) -> Part {
              checksum int8, spec text",
             &["UPDATE jobs AS t SET queue = r.queue, name = r.name, tenant = r.tenant, target = r.target,
                    unique_key = r.unique_key, schedule = r.schedule, nonce = r.nonce, checksum = r.checksum, spec = r.spec
-               FROM replaced_jobs AS r WHERE t.id = r.id"],
+               FROM replaced_jobs AS r WHERE t.id = ANY (ARRAY[r.id])"],
         ),
         Edit::AddTimer => part(
             "new_timers",
@@ -74,18 +77,18 @@ fn part(edit: Edit) -> Part {
             "moved_timers",
             "id int8, born int8, next_event int8, horizon int8, previous int8, attempts int8, spent int8, at int8",
             &["UPDATE timers AS t SET born = r.born, next_event = r.next_event, horizon = r.horizon, previous = r.previous,
-                   attempts = r.attempts, spent = r.spent, at = r.at FROM moved_timers AS r WHERE t.id = r.id"],
+                   attempts = r.attempts, spent = r.spent, at = r.at FROM moved_timers AS r WHERE t.id = ANY (ARRAY[r.id])"],
         ),
         Edit::RedefineTimer => part("redefined_timers", "id int8, profile text, priority int8, links text", &[
             "UPDATE timers AS t SET profile = r.profile, priority = r.priority, links = r.links
-             FROM redefined_timers AS r WHERE t.id = r.id",
+             FROM redefined_timers AS r WHERE t.id = ANY (ARRAY[r.id])",
         ]),
         Edit::PutGrant => part("new_grants", "id int8, n int8, granted text", &[
             "INSERT INTO grants (id, n, granted) TABLE new_grants
              ON CONFLICT (id) DO UPDATE SET n = excluded.n, granted = excluded.granted, progress = NULL",
         ]),
         Edit::Regrant => part("regrants", "id int8, granted text", &[
-            "UPDATE grants AS t SET granted = r.granted FROM regrants AS r WHERE t.id = r.id",
+            "UPDATE grants AS t SET granted = r.granted FROM regrants AS r WHERE t.id = ANY (ARRAY[r.id])",
         ]),
         Edit::AddAttempt => part(
             "new_attempts",
@@ -98,10 +101,10 @@ fn part(edit: Edit) -> Part {
             "INSERT INTO ends (id, given_up, cause, at, attempts, culprit) TABLE new_ends",
         ]),
         Edit::SetCulprit => part("culprits", "id int8, culprit int8", &[
-            "UPDATE ends AS t SET culprit = CASE WHEN cause = 'after' THEN r.culprit END FROM culprits AS r WHERE t.id = r.id",
+            "UPDATE ends AS t SET culprit = CASE WHEN cause = 'after' THEN r.culprit END FROM culprits AS r WHERE t.id = ANY (ARRAY[r.id])",
         ]),
         Edit::Hold => part("holds", "id int8, held_by int8", &[
-            "UPDATE ends AS t SET held_by = r.held_by FROM holds AS r WHERE t.id = r.id",
+            "UPDATE ends AS t SET held_by = r.held_by FROM holds AS r WHERE t.id = ANY (ARRAY[r.id])",
         ]),
         Edit::AddEdge => part("new_edges", "parent int8, child int8, any_end bool", &["INSERT INTO edges TABLE new_edges"]),
         // The pieces themselves show where the cut is.
@@ -145,7 +148,8 @@ fn part(edit: Edit) -> Part {
         ]),
         Edit::SweepFailures => part("swept_failures", "queue text, target text, cause text, outcome text", &[
             "DELETE FROM failures AS t USING swept_failures AS r
-             WHERE (t.queue, t.target, t.cause, t.outcome) = (r.queue, r.target, r.cause, r.outcome) AND count <= 0",
+             WHERE t.queue = ANY (ARRAY[r.queue]) AND t.target = ANY (ARRAY[r.target])
+             AND t.cause = ANY (ARRAY[r.cause]) AND t.outcome = ANY (ARRAY[r.outcome]) AND count <= 0",
         ]),
         Edit::SweepKeys => part("key_sweep", "now int8, most int8", &[
             "DELETE FROM keys WHERE key = ANY (ARRAY (SELECT key FROM keys

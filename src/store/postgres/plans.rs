@@ -51,9 +51,7 @@ fn check_plans(session: &Session) {
     for edit in Edit::ALL.iter().filter(|edit| !edit_may_scan(**edit)) {
         let text = edits::statement([*edit].into_iter());
         for read in reads(session, &text, "", &vec!["NULL".to_owned(); text.matches('$').count()]) {
-            // A table that has stayed empty may be read whole, until it has rows and is analyzed again.
-            let is_empty = ["nodes", "tokens", "memos", "ledger"].iter().any(|table| read["Relation Name"] == *table);
-            assert!(is_search(&read) || is_empty, "{edit:?}: {read:#}");
+            assert!(is_search(&read), "{edit:?}: {read:#}");
         }
     }
 }
