@@ -83,6 +83,7 @@ impl Cells for &[Value<'_>] {
 }
 
 /// A row whose columns are taken from left to right.
+#[derive(Clone)]
 pub struct Row<'a> {
     cells: &'a dyn Cells,
     next: usize,
@@ -91,10 +92,6 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     pub fn new(cells: &'a dyn Cells) -> Self {
         Self { cells, next: 0 }
-    }
-
-    pub fn peek(&self) -> Value<'a> {
-        self.cells.cell(self.next)
     }
 
     pub fn take_value(&mut self) -> Value<'a> {

@@ -33,7 +33,8 @@ pub struct StoredJob {
     name: Option<String>,
     pub owner: Option<u32>,
     pub hook_of: Option<JobId>,
-    is_call: bool,
+    /// What it most likely is, for when its operation is damaged.
+    kind: Kind,
     /// With none, it is damaged.
     pub operation: Option<Operation>,
     pub standing: Standing,
@@ -75,6 +76,15 @@ fn read_attempt(row: &mut Row<'_>) -> Option<StoredAttempt> {
     Some(StoredAttempt { attempt, had_output, has_reply })
 }
 
+/// Only a call has a nonce, and a command's spec begins with that key.
+fn likely_kind(operation: &mut Row<'_>) -> Kind {
+    if !matches!(operation.take_value(), Value::Null) {
+        return Kind::Http;
+    }
+    operation.take_value();
+    if operation.take_value().bytes().starts_with(b"{\"command\"") { Kind::Command } else { Kind::Task }
+}
+
 impl StoredJob {
     fn read(row: &mut Row<'_>) -> Result<Self> {
         let id = row.take()?;
@@ -85,7 +95,7 @@ impl StoredJob {
             name: row.try_take(),
             owner: row.try_take(),
             hook_of: row.try_take(),
-            is_call: !matches!(row.peek(), Value::Null),
+            kind: likely_kind(&mut row.clone()),
             operation: Operation::read(id, row),
             standing: read_standing(row),
             attempts: Vec::new(),
@@ -114,8 +124,7 @@ impl StoredJob {
             Some(operation) => Job::new(self.id, self.submitted, *operation.spec),
             None => {
                 let spec = JobSpec { queue: self.queue, name: self.name, ..JobSpec::default() };
-                let kind = if self.is_call { Kind::Http } else { Kind::Command };
-                Job { kind, ..Job::new(self.id, self.submitted, spec) }
+                Job { kind: self.kind, ..Job::new(self.id, self.submitted, spec) }
             }
         };
         job.state = state;

@@ -38,7 +38,7 @@ impl ToSql for Value<'_> {
             Self::Integer(integer) => to.assign_int(*integer),
             Self::Text(text) => to.assign_transient_text(text),
             Self::Blob(bytes) => to.assign_transient_blob(bytes),
-            Self::Ids(ids) => to.assign_transient_text(&AsJson(ids).text()),
+            Self::Ids(ids) => to.assign_transient_text(AsJson(ids).text()),
         }
     }
 }

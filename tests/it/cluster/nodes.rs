@@ -26,7 +26,7 @@ fn any_node_takes_any_request_and_a_command_runs_where_it_was_taken() {
         logs.raw == b"so far \xff"
             && logs.stderr.starts_with("1\n2\n")
             && logs.stderr.contains("bytes cut")
-            && logs.stderr.ends_with("\n2000\n"),
+            && logs.stderr.contains("\n2000\nretryd: the output of attempt 2 is truncated"),
         "{logs:?}"
     );
 
