@@ -38,7 +38,7 @@ macro_rules! on_both {
 }
 use on_both;
 
-const CONFIG: &str = "queue.rare = {}\ntarget.all.gate = false\nlimits = { total_output = '2KB' }\ntemplate.alert = { task = '{id} {outcome} {output}' }";
+const CONFIG: &str = "queue.rare = {}\ntarget.all = { gate = false, concurrency = 10000 }\nlimits = { total_output = '2KB' }\ntemplate.alert = { task = '{id} {outcome} {output}' }";
 
 /// A PostgreSQL server that listens in its own folder.
 struct Server(tempfile::TempDir);
