@@ -14,8 +14,8 @@ use crate::job::{Filter, JobId, Kind, State};
 
 use crate::problem::{Code, Problem};
 use crate::protocol::{Counted, Happening, Line, Selection};
-use crate::scheduler::{Cancelled, FinalStates, Refused, Revivals};
-use crate::store::{Action, BULK_PAGE, Progress, Query, Recorded, Rest, Scan, Selected, Selector, Write};
+use crate::scheduler::{Cancelled, Change, FinalStates, Refused, Revivals};
+use crate::store::{Action, BULK_PAGE, Progress, Query, Read, Recorded, Rest, Scan, Selected, Selector, Write};
 use crate::text::count;
 
 const MAX_IDS: usize = 100_000;
@@ -120,12 +120,12 @@ impl Bulk {
         match std::mem::replace(&mut self.stage, Stage::Asked) {
             Stage::Checking(ids) => {
                 let others = ids.iter().copied().filter(|id| !self.sees_unfinished(cx, *id)).collect();
-                cx.ask(Query::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
+                cx.ask(Read::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
                 self.stage = Stage::Checking(ids);
             }
             // A retry waits for dependents that are still to fail, or the store's answer would leave them out.
             Stage::Selecting(selector) if self.action != Action::Retry || !cx.scheduler.has_unsettled_dependents() => {
-                cx.ask(Query::Select(selector), Pending::Exclusive);
+                cx.ask(Read::Select(selector), Pending::Exclusive);
             }
             stage => {
                 cx.ask(Query::Barrier, Pending::ExclusiveCommit);
@@ -161,7 +161,7 @@ impl Bulk {
     /// Acts on a page, and asks to hear of its commit.
     pub fn on_selected(&mut self, cx: &mut Context, resends: &mut Resends, mut page: Selected, recent: &Recent) {
         cx.ask(Query::Barrier, Pending::ExclusiveCommit);
-        // The store found these jobs a commit ago. Since then they may have started, or had another attempt.
+        // The store found these jobs a moment ago. Since then they may have started, or had another attempt.
         if let Some(filter) = &self.filter {
             page.ids.retain(|id| {
                 cx.scheduler.state(*id).is_none_or(|state| filter.states().contains(&state))
@@ -180,6 +180,9 @@ impl Bulk {
             Action::Cancel => self.cancel(cx, &page.ids),
             Action::Retry => {
                 self.hurry(cx, &page, &recent.ended);
+                // The page may lack some dependents of a job that ended while it was being read.
+                page.revivals
+                    .retain(|job| !recent.ended.contains_key(&job.id) || page.ids.binary_search(&job.id).is_err());
                 let revivals = Revivals::new(std::mem::take(&mut page.revivals));
                 return self.revive(cx, resends, page, revivals, recent);
             }
@@ -242,6 +245,11 @@ impl Bulk {
         false
     }
 
+    /// Retention keeps a job for as long as one that failed for it stays failed.
+    pub fn may_have_released_jobs(&self) -> bool {
+        self.action != Action::Cancel && self.committed > 0
+    }
+
     pub fn disk_full(&self) -> Problem {
         if self.committed == 0 {
             return disk_full();
@@ -250,7 +258,7 @@ impl Bulk {
     }
 
     /// Adds the count to a refusal that comes part of the way.
-    fn stopped(&self, problem: Problem) -> Problem {
+    pub fn stopped(&self, problem: Problem) -> Problem {
         if self.committed == 0 {
             return problem;
         }
@@ -280,6 +288,7 @@ impl Bulk {
             match cx.scheduler.state(*id) {
                 Some(State::Running) => skipped.push(format!("job {id} is running")),
                 Some(_) => self.counted.count += u64::from(cx.scheduler.hurry(*id, cx.now)),
+                None if page.damaged.contains(id) => skipped.push(format!("job {id} is damaged; remove it")),
                 None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
             }
         }
@@ -313,6 +322,9 @@ impl Bulk {
         }
         self.note_skipped(skipped);
         if revivals.is_done() {
+        for (id, culprit) in page.blocked.drain(..) {
+            cx.write(Write::Change(Change::CulpritChanged { id, culprit }));
+        }
             self.end_page(cx, resends, page);
         } else {
             self.stage = Stage::Reviving(Box::new((page, revivals)));

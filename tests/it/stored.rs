@@ -1,7 +1,10 @@
 //! What is stored can be carried to another daemon, and read by a later one.
 
-mod fixture;
+mod damaged;
+pub mod fixture;
+mod migration;
 mod sample;
+mod space;
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -100,6 +103,33 @@ fn an_export_is_private_and_may_be_larger_than_a_request() {
 }
 
 #[test]
+fn output_of_any_size_and_bytes_is_carried_in_little_memory() {
+    let config = "limits.attempt_output = '50MB'";
+    let (old, new) = (Site::new(config), Site::new(config));
+    let daemons = [old.serve(), new.serve()];
+    let id = old.submit(&["--shell", "head -c 50000000 /dev/zero; echo end"]);
+    old.wait(id);
+    old.run(&["export", "jobs.jsonl"]).ok();
+    new.run(&["import", old.path("jobs.jsonl").to_str().unwrap()]).ok();
+    let end = new.link().ok(json!({"request": "logs", "id": id, "offset": 49_999_999}));
+    assert_eq!((&end["data"].as_str().unwrap()[..1], &new.show(id)["attempts"][0]["truncated"]), ("\0", &json!(true)));
+    // A node holds some more on its way to the leader.
+    let most = if new.is_cluster() { 100 << 10 } else { 50 << 10 };
+    assert!(daemons.iter().all(|daemon| daemon.figure("VmHWM") < most));
+}
+
+#[test]
+fn an_export_that_lacks_a_piece_of_output_is_refused() {
+    let (old, new) = (Site::new(""), Site::new(""));
+    let _daemons = (old.serve(), new.serve());
+    old.wait(old.submit(&["echo", "hello"]));
+    let whole = export(&old);
+    let cut: String = whole.split_inclusive('\n').filter(|line| !line.starts_with("{\"piece\"")).collect();
+    assert!(import(&new, &[], cut).fails(1).contains("lacks some of its pieces"));
+    assert!(import(&new, &[], whole.replace("\"at\":0", "\"at\":9")).fails(1).contains("is not the next"));
+}
+
+#[test]
 fn a_job_keeps_its_owner() {
     let site = Site::new(CONFIG);
     let _daemon = site.serve();
@@ -173,8 +203,8 @@ fn a_cut_or_damaged_export_changes_nothing() {
         (lines[..3].concat() + &*lines[2..].concat(), "this output is not"),
         (drop_lines(r#""name":"pinned""#), "count of jobs"),
         (edit("[[18,true]]", "[[0,true]]"), "not in the export"),
-        (edit(r#""format":1"#, r#""format":2"#), "upgrade retryd"),
-        (edit(r#""format":1,"last_id""#, r#""format":2,"renamed""#), "upgrade retryd"),
+        (edit(r#""format":1"#, r#""format":3"#), "upgrade retryd"),
+        (edit(r#""format":1,"last_id""#, r#""format":3,"renamed""#), "upgrade retryd"),
         (edit(r#""last_id":"#, r#""last_id":99999999999999999"#), "last_id is limited"),
         (edit(r#""work":{}"#, r#""work":{"concurrency":0}"#), "concurrency"),
         (edit(r#""queue":"work""#, r#""queue":"\u001b[2J""#), "plain text"),
