@@ -30,7 +30,6 @@ mod rules;
 mod scheduler;
 mod simulate;
 mod status;
-#[allow(clippy::disallowed_methods, clippy::needless_for_each, clippy::match_bool, clippy::explicit_iter_loop)]
 mod store;
 #[cfg(test)]
 mod tests;
@@ -41,8 +40,6 @@ mod wake;
 mod web;
 mod worker;
 
-#[cfg(test)]
-use tests as testing;
 
 pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};
 pub use cli::main;

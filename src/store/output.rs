@@ -313,7 +313,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::cases(64))]
+        #![proptest_config(crate::tests::cases(64))]
 
         #[test]
         fn head_and_tail_are_exact_and_within_the_limit(limit in 4..200_u64, writes in prop::collection::vec((any::<bool>(), prop::collection::vec(any::<u8>(), 1..90)), 0..8)) {

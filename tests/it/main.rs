@@ -13,7 +13,6 @@ mod protocol;
 mod relations;
 mod replies;
 mod service;
-#[allow(clippy::disallowed_methods, clippy::needless_for_each)]
 mod stored;
 mod structure;
 mod support;

@@ -141,9 +141,6 @@ fn no_code_assigns_to_a_tuple_or_matches_on_the_unit_value() {
     let unusual = Regex::new(r"(?m)(?:^ *|=> )\([^;=\n]*,[^;=\n]*\) =\s|\bmatch \(\) \{").unwrap();
     let mut faults = Vec::new();
     for path in ["src", "tests", "benches"].into_iter().flat_map(|folder| files(folder, "rs")) {
-        if path.starts_with("src/store") {
-            continue;
-        }
         for found in unusual.find_iter(&read(&path)) {
             faults.push(format!("{}: {}", path.display(), found.as_str().trim()));
         }

@@ -82,7 +82,6 @@ fn output_that_is_not_kept_at_all_is_marked() {
 }
 
 #[test]
-#[ignore = "needs the store to keep Attempt::truncated, and not to search the message"]
 fn the_flag_follows_what_happened_and_not_what_the_command_has_printed() {
     let site = Site::new("");
     let _daemon = site.serve();

@@ -5,9 +5,7 @@ mod clients;
 mod clock;
 mod damage;
 mod deleted;
-#[allow(clippy::disallowed_methods, clippy::needless_for_each)]
 mod disk;
-#[allow(clippy::disallowed_methods, clippy::needless_for_each)]
 mod growth;
 mod kills;
 mod machine;
