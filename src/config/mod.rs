@@ -1,8 +1,10 @@
 //! From TOML files to checked settings.
 
 mod connection_string;
+mod passfile;
 mod places;
 mod postgres;
+mod postgres_tls;
 mod sections;
 mod source;
 
@@ -22,7 +24,8 @@ use sections::Sections;
 use source::Source;
 
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
-pub use postgres::Postgres;
+pub use postgres::{Postgres, Server};
+pub use postgres_tls::Tls;
 pub use sections::{Bounds, Http, Retention, Signing};
 
 const GRACE: Span = Span::from_secs(30);
@@ -44,6 +47,8 @@ pub struct Config {
     pub admins: Users,
     /// With none, the store is SQLite.
     pub postgres: Option<Postgres>,
+    /// Whether the state folder may be on a network mount.
+    pub allows_network_mount: bool,
     /// A hash of the sections that should be the same on all nodes of a cluster.
     pub digest: String,
     /// The files that were read.
@@ -115,6 +120,7 @@ impl Config {
         Ok(Self {
             rules: Arc::new(Rules::new(rules, catalog)?),
             grace: sections.workers.grace.unwrap_or(GRACE),
+            allows_network_mount: sections.store.allow_network_mount.unwrap_or(false),
             retention: sections.store.into(),
             bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
             http: Http::load(sections.http).map_err(|problem| problem.under("http"))?,
@@ -145,6 +151,11 @@ impl Config {
             warnings.extend(
                 preview.steps.into_iter().find_map(|step| step.note).map(|note| format!("policy '{name}': {note}")),
             );
+        }
+        for (name, _) in self.rules.schedules.iter().filter(|(_, schedule)| schedule.may_move_with_the_lead()) {
+            warnings.push(format!(
+                "schedule '{name}' can move with the lead, since this node's time zone has no name; give it a timezone"
+            ));
         }
         warnings
     }

@@ -114,6 +114,20 @@ impl Scheduler {
         Receipt { id, duplicate: false, state: Some(if culprit.is_some() { State::Failed } else { State::Waiting }) }
     }
 
+    pub(super) fn check_revival(
+        &self,
+        id: JobId,
+        parents: &[Parent],
+        links: Option<&Links>,
+        now: Instant,
+    ) -> Result<(), Refused> {
+        let has_ended = |id| self.jobs.get(id).is_none() && !self.promised.contains(&id);
+        if let Some(parent) = parents.iter().find(|parent| !parent.any && has_ended(parent.id)) {
+            return Err(Refused::After(parent.id));
+        }
+        self.key_holder(links, now).filter(|holder| *holder != id).map_or(Ok(()), |it| Err(Refused::KeyHeld(it)))
+    }
+
     /// Gives a final job a fresh budget. Parents must be revived before their children.
     pub fn revive(&mut self, job: Revival, now: Instant) -> Result<(), Refused> {
         let Revival { id, mut profile, mut links, mut priority, attempts, mut parents, .. } = job;
@@ -129,13 +143,11 @@ impl Scheduler {
             profile.run_of = None;
         }
         parents.retain(|parent| !parent.any || self.jobs.get(parent.id).is_some());
-        if let Some(parent) = parents.iter().find(|parent| self.jobs.get(parent.id).is_none()) {
-            self.jobs.changes.push(Change::CulpritChanged { id, culprit: parent.id });
-            return Err(Refused::After(parent.id));
+        let checked = self.check_revival(id, &parents, links.as_deref(), now);
+        if let Err(Refused::After(culprit)) = checked {
+            self.jobs.changes.push(Change::CulpritChanged { id, culprit });
         }
-        if let Some(holder) = self.key_holder(links.as_deref(), now).filter(|holder| *holder != id) {
-            return Err(Refused::KeyHeld(holder));
-        }
+        checked?;
         self.jobs.enter(id, &profile, priority, placeholder_timer(attempts, now), &self.rules);
         if let Some(key) = links.as_ref().and_then(|links| links.unique) {
             self.jobs.relations.release_kept(key, id, now, &mut self.jobs.changes);
@@ -172,6 +184,7 @@ impl Scheduler {
     /// Ends the restoring. `last_id` is the highest id that the store has ever held.
     pub fn resume(&mut self, last_id: JobId, now: Instant) {
         self.last_id = last_id;
+        self.jobs.relations.after.resume(&self.jobs.table);
         // Only now is it known which job of each `order` key is running.
         for id in self.jobs.relations.ids() {
             self.jobs.place_again(id, now);
@@ -190,6 +203,9 @@ impl Scheduler {
             if self.jobs.has_failed(id) {
                 self.finish(id, Cause::Superseded, None, now);
             }
+        }
+        for id in self.view().runs_behind_gate(name, now) {
+            self.finish(id, Cause::Superseded, None, now);
         }
         if *is_dropped {
             self.schedules.skip(name, "its time was missed".to_owned(), &mut self.jobs.changes);
@@ -221,14 +237,19 @@ impl Scheduler {
         }
     }
 
-    /// Gives a waiting run what the config now defines, or cancels it if its schedule has gone.
-    /// A running one is left alone until its attempt has ended.
+    /// Gives a waiting run what the config now defines. A running one takes that once its attempt has ended.
+    /// A run whose schedule has gone is cancelled in either state.
     pub(super) fn follow_schedule(&mut self, id: JobId, now: Instant) {
-        let Some(profile) = self.profile(id).filter(|_| self.jobs.running.get(id).is_none()) else { return };
+        let Some(profile) = self.profile(id) else { return };
         let Some(name) = profile.schedule() else { return };
+        let grant = self.grant(id);
         match self.rules.schedules.get(name) {
-            None => self.finish(id, Cause::Cancelled, None, now),
-            Some(schedule) if schedule.job.profile != *profile => {
+            None if grant.is_some_and(|grant| grant.cancelled) => {}
+            None => {
+                log::warn!("job {id} is cancelled, since its schedule '{name}' is no longer in the config");
+                self.cancel(id, now);
+            }
+            Some(schedule) if grant.is_none() && schedule.job.profile != *profile => {
                 self.jobs.redefine(id, schedule.job.clone(), &self.rules, now)
             }
             Some(_) => {}

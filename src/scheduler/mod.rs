@@ -14,6 +14,7 @@ mod inputs;
 mod jobs;
 mod profiles;
 mod relations;
+mod revivals;
 mod running;
 mod runs;
 mod schedules;
@@ -40,6 +41,7 @@ use view::View;
 
 pub use change::{Body, Change, Ending, SchedulerEvent, Start, StoredState, Tried};
 pub use inputs::{Cancelled, FinalStates, Refused, Revival};
+pub use revivals::Revivals;
 
 /// The most jobs that one call moves. A million can fall due at once, and clients must not wait for that.
 const BUDGET: u32 = 2048;
@@ -53,12 +55,20 @@ pub struct Scheduler {
     schedules: Schedules,
     /// Schedules queue no run while at least this many jobs are unfinished.
     pub most_jobs: u64,
+    /// While this is set, dependents get no new budget. Their changes would otherwise pile up before the store, and
+    /// every reply would wait for them all.
+    pub is_store_behind: bool,
     /// What is left of [`BUDGET`] in the latest call.
     budget: u32,
+    /// How many more dependents of ended jobs may be moved before the next `advance`. It is apart from `budget`, so
+    /// that a million of them keep no other job from starting.
+    dependents_budget: usize,
     /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
     advanced: Instant,
     /// The hooks of jobs that the current call has ended. They are queued last, so that a batch's ids are consecutive.
     due_hooks: Vec<(Admitted, Body)>,
+    /// The final jobs that [`Revivals`] is about to bring back, and that others may already wait for.
+    promised: BTreeSet<JobId>,
 }
 
 impl Scheduler {
@@ -72,16 +82,24 @@ impl Scheduler {
             last_id: JobId::FIRST,
             schedules: Schedules::default(),
             most_jobs: u64::MAX,
+            is_store_behind: false,
             budget: BUDGET,
+            dependents_budget: BUDGET as usize,
             advanced: Instant::ZERO,
             due_hooks: Vec::new(),
+            promised: BTreeSet::new(),
         }
     }
 
     /// Does all that is due at `now`. Call it after any other input, and at [`next_wake`](Self::next_wake).
     pub fn advance(&mut self, now: Instant) {
         self.budget = BUDGET;
+        if !self.is_store_behind {
+            self.dependents_budget = BUDGET as usize;
+        }
         self.advanced = now;
+        self.settle_dependents(now);
+        self.queue_hooks(now);
         while let Some((id, outcome)) = self.jobs.running.lapsed(now).filter(|_| self.spend_budget()) {
             let message = if outcome == Outcome::Lost {
                 "its lease ran out with no heartbeat"
@@ -162,7 +180,8 @@ impl Scheduler {
         let now = self.advanced;
         let sleeper = self.jobs.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
         let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
-        let unfinished = if self.budget == 0 { now } else { Instant::NEVER };
+        let has_dependents_to_move = self.has_unsettled_dependents() && !self.is_store_behind;
+        let unfinished = if self.budget == 0 || has_dependents_to_move { now } else { Instant::NEVER };
         sleeper.min(schedule).min(unfinished).min(self.jobs.running.next_deadline()).min(self.jobs.due.next_wake(now))
     }
 
@@ -200,6 +219,16 @@ impl Scheduler {
 
     pub fn unfinished(&self) -> u64 {
         self.jobs.len()
+    }
+
+    /// How many pairs there are of an unfinished job and a job that it runs after.
+    pub fn edges(&self) -> u64 {
+        self.jobs.relations.after.edges() as u64
+    }
+
+    /// Whether some jobs have yet to be freed, or to fail, for a job that has ended.
+    pub fn has_unsettled_dependents(&self) -> bool {
+        self.jobs.relations.after.has_backlog()
     }
 
     /// Returns `None` for a job that is final or unknown.

@@ -11,6 +11,7 @@ mod disk;
 mod growth;
 mod kills;
 mod machine;
+mod mounts;
 mod shortage;
 mod syncs;
 

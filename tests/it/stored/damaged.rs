@@ -78,12 +78,12 @@ fn export_names_it_and_carries_the_rest_and_list_sets_it_aside() {
     let new = Site::new("");
     let _new_daemon = new.serve();
     assert_eq!(import(&new, &[], exported.ok()).ok(), "imported 2 jobs\n");
-    assert_eq!((&new.show(2)["cause"], &new.show(3)["state"]), (&json!("after"), &json!("waiting")));
+    assert_eq!((&new.wait(2)["cause"], &new.show(3)["state"]), (&json!("after"), &json!("waiting")));
 
     let page = site.link().ok(json!({"request": "list"}));
     assert_damaged(&page["jobs"][0]);
     assert!(!page.to_string().contains("MARKES"));
-    assert_eq!(site.link().status()["counts"]["failed"], 2);
+    assert_eq!(site.wait(2)["cause"], "after");
     import(&new, &["--renumber"], export(&site)).ok();
 }
 
