@@ -180,9 +180,11 @@ impl Bulk {
             Action::Cancel => self.cancel(cx, &page.ids),
             Action::Retry => {
                 self.hurry(cx, &page, &recent.ended);
-                // The page may lack some dependents of a job that ended while it was being read.
-                page.revivals
-                    .retain(|job| !recent.ended.contains_key(&job.id) || page.ids.binary_search(&job.id).is_err());
+                // The reader may have seen a job end whose dependents have yet to fail for it.
+                page.revivals.retain(|job| !recent.ended.contains_key(&job.id));
+                for (id, culprit) in page.blocked.drain(..) {
+                    cx.write(Write::Change(Change::CulpritChanged { id, culprit }));
+                }
                 let revivals = Revivals::new(std::mem::take(&mut page.revivals));
                 return self.revive(cx, resends, page, revivals, recent);
             }

@@ -31,7 +31,7 @@ fn settle(rig: &mut Rig) {
 fn retry_halfway(rig: &mut Rig) -> u64 {
     let retry = rig.send(1, json!({"request": "retry", "ids": [1]}));
     while unfinished(rig) == 1 {
-        assert!(rig.commit());
+        assert!(rig.read() || rig.commit());
     }
     assert!(unfinished(rig) <= 2049);
     rig.commit();

@@ -1,13 +1,12 @@
 //! Writes a store out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, PieceLine, Running, Standing};
 use crate::job::{Bytes, Grant, JobId, Stream, Timing};
-use crate::policy::Cause;
 use crate::store::backend::{AsJson, Connector, Detail, Index, Range, Reader, Select};
 use crate::store::error::Result;
 use crate::store::output::{Layout, PIECE};
@@ -24,8 +23,6 @@ struct Exporter<'a> {
     anchor: Anchor,
     jobs: u64,
     damaged: Vec<JobId>,
-    /// The damaged jobs, and those that are written as failed because they were waiting for one.
-    lost: BTreeSet<JobId>,
 }
 
 /// Writes the store as of one moment into a file with no name in `folder`. It also gives the damaged jobs, which
@@ -36,7 +33,7 @@ pub fn export(connector: &dyn Connector, folder: &Path) -> Result<(File, Vec<Job
     let reader: &mut dyn Reader = &mut *reader;
     let anchor = reader.meta("anchor")?.unwrap_or_default();
     let out = BufWriter::new(tempfile::tempfile_in(folder)?);
-    let mut exporter = Exporter { reader, out, anchor, jobs: 0, damaged: Vec::new(), lost: BTreeSet::new() };
+    let mut exporter = Exporter { reader, out, anchor, jobs: 0, damaged: Vec::new() };
     exporter.write()?;
     Ok((exporter.out.into_inner().map_err(io::Error::from)?, exporter.damaged))
 }
@@ -100,11 +97,12 @@ impl Exporter<'_> {
     fn write_job(&mut self, job: StoredJob, mut awaits: Vec<(JobId, bool)>) -> Result<()> {
         let id = job.id;
         let is_whole = !job.is_damaged();
-        let standing = self.standing(&job, &mut awaits);
+        let standing = self.standing(&job);
+        // A damaged parent counts as failed. So a job that needs its success fails once it is imported.
+        awaits.retain(|(parent, any)| !any || self.damaged.binary_search(parent).is_err());
         let Some((operation, (last_attempt, standing))) = job.operation.zip(standing).filter(|_| is_whole) else {
             log::error!("job {id} is damaged, so the export has only its id");
             self.damaged.push(id);
-            self.lost.insert(id);
             return put(&mut self.out, &Line::Damaged { id });
         };
         let with_output = job.attempts.iter().filter(|stored| stored.had_output);
@@ -172,16 +170,10 @@ impl Exporter<'_> {
     }
 
     /// With the number of its latest attempt. It gives nothing if that cannot be read.
-    fn standing(&mut self, job: &StoredJob, awaits: &mut Vec<(JobId, bool)>) -> Option<(u32, Standing)> {
-        awaits.retain(|(parent, any)| !(*any && self.lost.contains(parent)));
-        let culprit = awaits.iter().map(|(parent, _)| *parent).find(|parent| self.lost.contains(parent));
+    fn standing(&self, job: &StoredJob) -> Option<(u32, Standing)> {
         Some(match job.standing {
             jobs::Standing::Final(end, culprit) => {
                 (end.attempts, Standing::Final { cause: end.cause, at: end.at, culprit })
-            }
-            jobs::Standing::Unfinished(timing, _) if culprit.is_some() => {
-                self.lost.insert(job.id);
-                (timing.attempts, Standing::Final { cause: Cause::After, at: job.submitted, culprit })
             }
             jobs::Standing::Unfinished(timing, grant) => (timing.attempts, self.unfinished(timing, grant)),
             jobs::Standing::Unreadable => return None,
