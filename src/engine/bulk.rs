@@ -324,9 +324,6 @@ impl Bulk {
         }
         self.note_skipped(skipped);
         if revivals.is_done() {
-        for (id, culprit) in page.blocked.drain(..) {
-            cx.write(Write::Change(Change::CulpritChanged { id, culprit }));
-        }
             self.end_page(cx, resends, page);
         } else {
             self.stage = Stage::Reviving(Box::new((page, revivals)));
