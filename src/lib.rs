@@ -40,7 +40,6 @@ mod wake;
 mod web;
 mod worker;
 
-
 pub use backoff::{Args, Backoff, BackoffBase, BackoffError, Backoffs};
 pub use cli::main;
 pub use client::{Client, ClientError, Task, TaskError};

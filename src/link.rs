@@ -17,7 +17,8 @@ pub enum Asker {
     /// A request that goes on to the leader once this node's own config has passed.
     Client(ReplyTo),
     /// Another node, which has read its own already.
-    Peer,
+    OtherNode,
+    /// The leader, which has read its own and wants every node to follow.
     Leader,
 }
 
@@ -81,6 +82,6 @@ pub trait Link {
     /// called in each turn from then on, and says whether the daemon may exit.
     fn leave(&mut self, is_overdue: bool) -> bool;
 
-    /// `is_sound` says whether the store may be written one last time.
-    fn close(self: Box<Self>, is_sound: bool);
+    /// `can_write_store` says whether the store may be written one last time.
+    fn close(self: Box<Self>, can_write_store: bool);
 }

@@ -8,7 +8,7 @@ use crossbeam_channel::RecvTimeoutError;
 
 use super::{Backoff, BackoffBase, BackoffError};
 
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIME_LIMIT: Duration = Duration::from_millis(250);
 
 /// Runs each call on a thread of its own, so that a panic or a hang affects only that call.
 pub struct Guarded {
@@ -48,9 +48,9 @@ impl Backoff for Guarded {
             // The receiver is gone if the call has timed out.
             answer.send(wait).ok();
         })?;
-        match answered.recv_timeout(PATIENCE) {
+        match answered.recv_timeout(TIME_LIMIT) {
             Ok(wait) => wait,
-            Err(RecvTimeoutError::Timeout) => Err(format!("it ran for more than {PATIENCE:?}").into()),
+            Err(RecvTimeoutError::Timeout) => Err(format!("it ran for more than {TIME_LIMIT:?}").into()),
             Err(RecvTimeoutError::Disconnected) => Err("it panicked".into()),
         }
     }

@@ -22,7 +22,7 @@ use crate::time::Span;
 
 pub use work::{Task, TaskError};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many `wait`s are sent ahead of their replies.
 const WINDOW: usize = 256;
 
@@ -94,7 +94,7 @@ impl Client {
             socket: socket.to_owned(),
             is_default,
             link: None,
-            patience: PATIENCE,
+            patience: RECONNECT_TIMEOUT,
             unreachable_since: None,
             line: Vec::new(),
         };

@@ -28,7 +28,7 @@ enum State {
     Leading(Box<Leader>),
 }
 
-pub struct Lead {
+pub struct Leadership {
     state: State,
     state_dir: PathBuf,
     waker: Waker,
@@ -39,7 +39,7 @@ pub struct Lead {
     heard: (Epoch, Readings),
 }
 
-impl Lead {
+impl Leadership {
     pub fn new(state_dir: PathBuf, waker: &Waker) -> Self {
         Self {
             state: State::Following,
@@ -124,7 +124,7 @@ impl Lead {
             leader.receive(session, messages, outputs);
         }
         if is_outdated {
-            outputs.push(Output::Reload(Asker::Peer));
+            outputs.push(Output::Reload(Asker::OtherNode));
         }
         self.state = State::Leading(leader);
     }

@@ -15,7 +15,7 @@ use crate::time::{Instant, Span};
 const TIME_INTERVAL: Span = Span::from_secs(5);
 
 /// A node that has a session.
-struct Peer {
+struct NodeSession {
     session: Session,
     name: String,
     /// Tells its clients from those of every other session.
@@ -24,14 +24,14 @@ struct Peer {
     /// Bytes of events that it has yet to confirm, and how many each client has missed meanwhile.
     events_under_way: usize,
     missed: BTreeMap<u64, u64>,
-    /// The last that it was sent.
+    /// The summary that it was last sent.
     summary: String,
     /// When it is next told the time.
     time_due: Instant,
     outbox: Vec<Down>,
 }
 
-impl Peer {
+impl NodeSession {
     fn send(&mut self, client: u64, message: ToClient) {
         match (message, self.outbox.last_mut()) {
             // All who waited for one job get one copy of it.
@@ -54,7 +54,7 @@ pub struct Leader {
     pub epoch: Epoch,
     pub driver: Driver,
     membership: Membership,
-    peers: BTreeMap<NodeId, Peer>,
+    peers: BTreeMap<NodeId, NodeSession>,
     /// Numbers the sessions and the confirmations.
     serial: u64,
     /// What goes to its node once the engine has confirmed that all before it is on disk.
@@ -148,7 +148,7 @@ impl Leader {
                     self.begin_session(session, name, first_epoch)
                 }
                 _ if current != Some(session) => {}
-                Up::Reload => outputs.push(Output::Reload(Asker::Peer)),
+                Up::Reload => outputs.push(Output::Reload(Asker::OtherNode)),
                 message => self.on_message(session, message),
             }
         }
@@ -157,7 +157,7 @@ impl Leader {
     fn begin_session(&mut self, session: Session, name: String, first_epoch: Epoch) {
         self.end_session(session.node);
         self.serial += 1;
-        let peer = Peer {
+        let peer = NodeSession {
             session,
             name,
             frontend: self.serial,
@@ -251,7 +251,8 @@ impl Leader {
             },
             Effect::Reload(to) => outputs.push(Output::Reload(Asker::Engine(to))),
             Effect::Reloaded(result) => {
-                let is_other = |peer: &&mut Peer| membership.lead.is_some_and(|lead| lead.node != peer.session.node);
+                let is_other =
+                    |peer: &&mut NodeSession| membership.lead.is_some_and(|lead| lead.node != peer.session.node);
                 for peer in peers.values_mut().filter(is_other).filter(|_| result.is_ok()) {
                     peer.outbox.push(Down::Reload);
                 }
@@ -273,12 +274,12 @@ impl Leader {
     }
 }
 
-fn send(peers: &mut BTreeMap<NodeId, Peer>, client: ClientId, message: ToClient) {
+fn send(peers: &mut BTreeMap<NodeId, NodeSession>, client: ClientId, message: ToClient) {
     if let Some(peer) = peers.values_mut().find(|peer| peer.frontend == client.frontend) {
         peer.send(client.number, message);
     }
 }
 
-fn reply(peers: &mut BTreeMap<NodeId, Peer>, to: ReplyTo, output: &protocol::Output) {
+fn reply(peers: &mut BTreeMap<NodeId, NodeSession>, to: ReplyTo, output: &protocol::Output) {
     send(peers, to.client, ToClient::Reply { slot: to.slot, line: Line::reply(output) });
 }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use super::attempts::Attempts;
-use super::lead::Lead;
+use super::lead::Leadership;
 use super::messages::{Down, Envelope, Session, Up};
 use super::proxy::Proxy;
 use super::transport::{Command, Notice, Transport};
@@ -26,10 +26,10 @@ const MARGIN: Span = Span::from_secs(6);
 const FENCED: &str = "the daemon was out of touch with the database, and is ending its attempts";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    No,
+enum Shutdown {
+    NotAsked,
     Draining,
-    /// With the session in which it has asked to be released.
+    /// Holds the session in which the node has asked the leader to release it, once it has asked.
     Leaving(Option<Session>),
     Released,
 }
@@ -39,26 +39,26 @@ pub struct Cluster {
     clock: Clock,
     transport: Transport,
     notices: Inbox<Notice>,
-    lead: Lead,
+    lead: Leadership,
     proxy: Proxy,
     attempts: Attempts,
-    /// With the first that this process had.
+    /// The current lease, and the epoch of the first lease that this process held.
     lease: Option<(NodeLease, Epoch)>,
-    /// With the node that leads.
+    /// The current session, and the leading node at its other end.
     session: Option<(Session, NodeId)>,
-    /// How many it has begun.
+    /// How many sessions this process has begun.
     sessions: u64,
     /// Until when the node's lease is sure to outlast an attempt's ending.
     safe_until: Option<Instant>,
-    /// Set from then until the attempts have ended, so that none can meet its own retry.
+    /// Set from `safe_until` until the attempts have ended, so that none can meet its own retry.
     is_fenced: bool,
     /// What the workers take, and what the leader was last told that they take.
     capacity: Option<Capacity>,
     offered: Option<Capacity>,
-    /// The leader's, of all the cluster's jobs.
+    /// The leader's one-line summary of all the cluster's jobs.
     summary: Option<String>,
     config_differs: bool,
-    stop: Stop,
+    stop: Shutdown,
     /// Keeps the state folder locked.
     _folder: Folder,
 }
@@ -89,7 +89,7 @@ impl Cluster {
         proxy.outputs.push(Output::Reap(left));
         Ok(Self {
             transport: Transport::start(settings, identity(folder.path())?, config.digest.clone(), notices.sender())?,
-            lead: Lead::new(folder.path().to_owned(), waker),
+            lead: Leadership::new(folder.path().to_owned(), waker),
             clock: Clock::resume(None).0,
             config,
             notices,
@@ -104,7 +104,7 @@ impl Cluster {
             offered: None,
             summary: None,
             config_differs: false,
-            stop: Stop::No,
+            stop: Shutdown::NotAsked,
             _folder: folder,
         })
     }
@@ -201,7 +201,7 @@ impl Cluster {
             }
             Down::Summary(summary) => self.summary = Some(summary),
             Down::Time(lead, time) => self.lead.on_time(lead, time),
-            Down::Released => self.stop = Stop::Released,
+            Down::Released => self.stop = Shutdown::Released,
             Down::TakenBack(lease) => self.proxy.on_taken_back(lease),
             Down::Reload => self.proxy.outputs.push(Output::Reload(Asker::Leader)),
         }
@@ -229,12 +229,12 @@ impl Cluster {
         }
     }
 
-    fn gathers_until(&self) -> Option<Instant> {
-        self.proxy.gathers_until(self.clock.now()).filter(|_| self.stop == Stop::No)
+    fn batches_until(&self) -> Option<Instant> {
+        self.proxy.batches_until(self.clock.now()).filter(|_| self.stop == Shutdown::NotAsked)
     }
 
     fn send_to_leader(&mut self) {
-        let has_wound_down = matches!(self.stop, Stop::Leaving(_)) && self.proxy.wind_down();
+        let has_wound_down = matches!(self.stop, Shutdown::Leaving(_)) && self.proxy.wind_down();
         if has_wound_down {
             self.proxy.settle();
         }
@@ -251,9 +251,9 @@ impl Cluster {
                 messages.push(Up::Workers(FromWorkers::Capacity(capacity)));
             }
         }
-        // This follows the offer of nothing, so that no more is granted.
-        if has_wound_down && self.stop != Stop::Leaving(Some(session)) {
-            self.stop = Stop::Leaving(Some(session));
+        // The leader must first hear that this node has no capacity left, or it could grant another attempt.
+        if has_wound_down && self.stop != Shutdown::Leaving(Some(session)) {
+            self.stop = Shutdown::Leaving(Some(session));
             messages.push(Up::Leaving);
         }
         if !messages.is_empty() {
@@ -314,7 +314,7 @@ impl Link for Cluster {
 
     fn advance(&mut self) {
         self.check_lease();
-        if self.gathers_until().is_none() {
+        if self.batches_until().is_none() {
             self.send_to_leader();
         }
         self.lead.advance();
@@ -335,9 +335,9 @@ impl Link for Cluster {
 
     fn next_wake(&self) -> Instant {
         let must_post = self.session.is_some() && (!self.proxy.outbox.is_empty() || self.attempts.uploads.has_next());
-        let must_leave = self.stop == Stop::Leaving(None) && self.proxy.is_wound_down() && self.session.is_some();
+        let must_leave = self.stop == Shutdown::Leaving(None) && self.proxy.is_wound_down() && self.session.is_some();
         let has_work = must_post || must_leave || !self.proxy.outputs.is_empty();
-        let own = has_work.then(|| self.gathers_until().unwrap_or_default());
+        let own = has_work.then(|| self.batches_until().unwrap_or_default());
         [own, self.safe_until].into_iter().flatten().fold(self.lead.next_wake(), Instant::min)
     }
 
@@ -367,16 +367,16 @@ impl Link for Cluster {
     }
 
     fn begin_stop(&mut self) {
-        self.stop = Stop::Draining;
+        self.stop = Shutdown::Draining;
         self.transport.send(Command::HandOver);
     }
 
     fn leave(&mut self, is_overdue: bool) -> bool {
-        if self.stop == Stop::Draining {
-            self.stop = Stop::Leaving(None);
+        if self.stop == Shutdown::Draining {
+            self.stop = Shutdown::Leaving(None);
             self.proxy.wind_down();
         }
-        is_overdue || self.stop == Stop::Released || self.proxy.is_away() || self.lease.is_none()
+        is_overdue || self.stop == Shutdown::Released || self.proxy.is_away() || self.lease.is_none()
     }
 
     fn close(self: Box<Self>, _: bool) {

@@ -6,10 +6,10 @@ use crate::store::{Recorded, RequestNumber};
 use crate::time::{Instant, Span};
 
 /// How long a request whose fate is unknown waits for the database to come back and tell.
-const DOUBT: Span = Span::from_secs(10);
+const CONFIRM_TIMEOUT: Span = Span::from_secs(10);
 
 /// Past this, the deduplication log may soon forget a request.
-const STALE: Span = Span::from_micros(Recorded::LIFE.as_micros() / 2);
+const RESEND_LIMIT: Span = Span::from_micros(Recorded::LIFE.as_micros() / 2);
 
 pub struct RequestNumbers(RequestNumber);
 
@@ -28,7 +28,7 @@ impl RequestNumbers {
 }
 
 #[derive(Clone, Copy)]
-enum Effect {
+enum RequestKind {
     /// It changes nothing, and can wait for that long.
     Waiting(Span),
     /// It changes nothing that its client could miss.
@@ -39,9 +39,9 @@ enum Effect {
     Leasing(RequestNumber),
 }
 
-pub struct Pending {
+pub struct OpenRequest {
     request: Request,
-    effect: Effect,
+    kind: RequestKind,
     came: Instant,
     was_sent: bool,
 }
@@ -51,39 +51,39 @@ fn in_doubt(how: &str) -> Problem {
     Problem::new(Code::InDoubt, format!("{how} before this request was confirmed, so it may have taken effect; {fix}"))
 }
 
-impl Pending {
+impl OpenRequest {
     pub fn new(request: Request, numbers: &mut RequestNumbers, now: Instant) -> Self {
         use Request::*;
-        let effect = match &request {
-            Wait(wait) => Effect::Waiting(wait.timeout.unwrap_or(Span::FOREVER)),
-            Lease(_) => Effect::Leasing(numbers.next()),
+        let kind = match &request {
+            Wait(wait) => RequestKind::Waiting(wait.timeout.unwrap_or(Span::FOREVER)),
+            Lease(_) => RequestKind::Leasing(numbers.next()),
             Submit(_) | Heartbeat(_) | Finish(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_) | Resume(_)
-            | Import(_) | Forget(_) => Effect::Changing(numbers.next()),
-            _ => Effect::Reading,
+            | Import(_) | Forget(_) => RequestKind::Changing(numbers.next()),
+            _ => RequestKind::Reading,
         };
-        Self { request, effect, came: now, was_sent: false }
+        Self { request, kind, came: now, was_sent: false }
     }
 
     pub fn number(&self) -> Option<RequestNumber> {
-        if let Effect::Changing(number) | Effect::Leasing(number) = self.effect { Some(number) } else { None }
+        if let RequestKind::Changing(number) | RequestKind::Leasing(number) = self.kind { Some(number) } else { None }
     }
 
     /// The number of a `lease` that may have been granted.
     pub fn lease(&self) -> Option<RequestNumber> {
-        self.number().filter(|_| self.was_sent && matches!(self.effect, Effect::Leasing(_)))
+        self.number().filter(|_| self.was_sent && matches!(self.kind, RequestKind::Leasing(_)))
     }
 
     pub fn can_block(&self) -> bool {
-        matches!(self.effect, Effect::Waiting(_) | Effect::Leasing(_))
+        matches!(self.kind, RequestKind::Waiting(_) | RequestKind::Leasing(_))
     }
 
     pub fn is_change(&self) -> bool {
-        matches!(self.effect, Effect::Changing(_))
+        matches!(self.kind, RequestKind::Changing(_))
     }
 
     /// Its refusal, if it is too old to be sent again.
-    pub fn staleness(&self, now: Instant) -> Option<Problem> {
-        let is_stale = self.is_change() && self.was_sent && self.came + STALE <= now;
+    pub fn stale_refusal(&self, now: Instant) -> Option<Problem> {
+        let is_stale = self.is_change() && self.was_sent && self.came + RESEND_LIMIT <= now;
         is_stale.then(|| in_doubt("this node was out of touch for days"))
     }
 
@@ -99,15 +99,17 @@ impl Pending {
     }
 
     /// Its refusal, unless it can wait on for a database that has been away `since` then.
-    pub fn verdict(&self, since: Instant, cause: &str, now: Instant) -> Option<Problem> {
-        let (code, message) = match self.effect {
-            Effect::Waiting(timeout) if now < self.came + timeout => return None,
-            Effect::Changing(_) | Effect::Leasing(_) if self.was_sent && now < since + DOUBT => return None,
-            Effect::Waiting(_) => {
+    pub fn outage_refusal(&self, since: Instant, cause: &str, now: Instant) -> Option<Problem> {
+        let (code, message) = match self.kind {
+            RequestKind::Waiting(timeout) if now < self.came + timeout => return None,
+            RequestKind::Changing(_) | RequestKind::Leasing(_) if self.was_sent && now < since + CONFIRM_TIMEOUT => {
+                return None;
+            }
+            RequestKind::Waiting(_) => {
                 (Code::Timeout, format!("the wait ran out while PostgreSQL was out of reach ({cause})"))
             }
-            Effect::Changing(_) if self.was_sent => return Some(in_doubt("the database went away")),
-            Effect::Leasing(_) if self.was_sent => (
+            RequestKind::Changing(_) if self.was_sent => return Some(in_doubt("the database went away")),
+            RequestKind::Leasing(_) if self.was_sent => (
                 Code::InDoubt,
                 "the database went away; any task that this lease was granted goes back to its queue".into(),
             ),
@@ -124,8 +126,8 @@ impl Pending {
 mod tests {
     use super::*;
 
-    fn pending(line: &str) -> Pending {
-        Pending::new(Request::parse(line.as_bytes()).unwrap(), &mut RequestNumbers::default(), Instant::ZERO)
+    fn pending(line: &str) -> OpenRequest {
+        OpenRequest::new(Request::parse(line.as_bytes()).unwrap(), &mut RequestNumbers::default(), Instant::ZERO)
     }
 
     fn at(secs: i64) -> Instant {
@@ -148,10 +150,13 @@ mod tests {
     #[test]
     fn only_a_change_that_was_sent_is_in_doubt_and_only_after_a_while() {
         let mut submit = pending(r#"{"request":"submit","job":{"task":1}}"#);
-        let code = |submit: &Pending, now| submit.verdict(at(1), "", at(now)).map(|problem| problem.code);
+        let code = |submit: &OpenRequest, now| submit.outage_refusal(at(1), "", at(now)).map(|problem| problem.code);
         assert_eq!(code(&submit, 1), Some(Code::Unavailable));
         submit.send(at(0));
         assert_eq!([code(&submit, 10), code(&submit, 11)], [None, Some(Code::InDoubt)]);
-        assert!(submit.staleness(at(86_400)).is_none() && submit.staleness(Instant::ZERO + Recorded::LIFE).is_some());
+        assert!(
+            submit.stale_refusal(at(86_400)).is_none()
+                && submit.stale_refusal(Instant::ZERO + Recorded::LIFE).is_some()
+        );
     }
 }

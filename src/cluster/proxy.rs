@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::messages::{EVENT_WINDOW, Up};
-use super::pending::{Pending, RequestNumbers};
+use super::pending::{OpenRequest, RequestNumbers};
 use crate::engine::{ClientId, FromClient, Principal, ReplyTo, ToClient};
 use crate::job::NodeId;
 use crate::link::{Asker, Output};
@@ -14,19 +14,19 @@ use crate::time::{Instant, Span};
 
 /// Clients that have just been answered tend to ask again at once. A message and a commit cost the
 /// same for one request as for many, so the first to ask waits this long for the others.
-const GATHERING: Span = Span::from_micros(300);
+const BATCH_WINDOW: Span = Span::from_micros(300);
 
 struct Client {
     principal: Principal,
     /// Whether the leader knows this client in the present session.
     is_known: bool,
-    /// Whether the leader holds something of its that no new session has: a stream, or an export.
-    is_bound: bool,
+    /// Whether it has an event stream or an export open. Neither outlives a session with the leader.
+    has_stream: bool,
     has_hung_up: bool,
     /// The slot of a `reload` that waits for this node's own config. It holds back the requests behind it.
     reloading: Option<u64>,
-    /// By slot.
-    pending: BTreeMap<u64, Pending>,
+    /// The requests that have no reply yet, by slot.
+    pending: BTreeMap<u64, OpenRequest>,
 }
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct Proxy {
     /// This node, for as long as it has a session.
     session: Option<NodeId>,
     /// How many clients have just been answered and not asked again, and until when they are waited for.
-    awaited: (usize, Instant),
+    batching: (usize, Instant),
     numbers: RequestNumbers,
     /// Whether the leader may have an entry in its deduplication log that it could drop.
     is_unsettled: bool,
@@ -91,7 +91,7 @@ impl Proxy {
                 let client = self.clients.entry(number).or_insert_with(|| Client {
                     principal: principal.clone(),
                     is_known: false,
-                    is_bound: false,
+                    has_stream: false,
                     has_hung_up: false,
                     reloading: None,
                     pending: BTreeMap::new(),
@@ -133,17 +133,18 @@ impl Proxy {
             return Err(Problem::new(Code::Invalid, message));
         }
         let is_own_reload = matches!(request, Request::Reload(_)) && !is_leader && client.reloading.is_none();
-        client.is_bound |= matches!(request, Request::Events(_) | Request::Export(_));
-        let pending = Pending::new(request, &mut self.numbers, now);
+        client.has_stream |= matches!(request, Request::Events(_) | Request::Export(_));
+        let pending = OpenRequest::new(request, &mut self.numbers, now);
         if is_own_reload {
             client.reloading = Some(slot);
             self.outputs.push(Output::Reload(Asker::Client(ReplyTo { client: client_id(number), slot })));
-        } else if let Some(problem) = self.away.as_ref().and_then(|(since, cause)| pending.verdict(*since, cause, now))
+        } else if let Some(problem) =
+            self.away.as_ref().and_then(|(since, cause)| pending.outage_refusal(*since, cause, now))
         {
             return Err(problem);
         }
         client.pending.insert(slot, pending);
-        self.awaited.0 = self.awaited.0.saturating_sub(1);
+        self.batching.0 = self.batching.0.saturating_sub(1);
         if let Some(node) = self.session {
             client.send(number, slot, node, now, &mut self.outbox);
         }
@@ -164,8 +165,8 @@ impl Proxy {
     }
 
     /// Until when the outbox should stay here.
-    pub fn gathers_until(&self, now: Instant) -> Option<Instant> {
-        let (count, until) = self.awaited;
+    pub fn batches_until(&self, now: Instant) -> Option<Instant> {
+        let (count, until) = self.batching;
         (count > 0 && now < until && !self.outbox.is_empty()).then_some(until)
     }
 
@@ -177,9 +178,9 @@ impl Proxy {
                 };
                 self.is_unsettled |= pending.number().is_some();
                 // Later replies do not put off the time, or a stream of them would hold the outbox for good.
-                let (count, until) = self.awaited;
-                self.awaited =
-                    if now < until { (count + 1, until) } else { (self.outbox.is_empty().into(), now + GATHERING) };
+                let (count, until) = self.batching;
+                self.batching =
+                    if now < until { (count + 1, until) } else { (self.outbox.is_empty().into(), now + BATCH_WINDOW) };
             }
             ToClient::Event(line) => {
                 self.events_arrived += line.bytes().len();
@@ -198,7 +199,7 @@ impl Proxy {
         if client.is_known {
             self.outbox.push(Up::Client(number, FromClient::Closed));
         }
-        for lease in client.pending.values().filter_map(Pending::lease) {
+        for lease in client.pending.values().filter_map(OpenRequest::lease) {
             self.abandoned.insert(lease);
             if self.session.is_some() {
                 self.outbox.push(Up::Abandoned(lease));
@@ -221,7 +222,7 @@ impl Proxy {
     /// For a stop. Closes each connection that is not about to be told of a change, and says whether that was all.
     pub fn wind_down(&mut self) -> bool {
         let is_owed =
-            |client: &Client| client.pending.values().take_while(|it| !it.can_block()).any(Pending::is_change);
+            |client: &Client| client.pending.values().take_while(|it| !it.can_block()).any(OpenRequest::is_change);
         self.disconnect(|client| !client.pending.is_empty() && !is_owed(client));
         self.is_wound_down()
     }
@@ -232,7 +233,7 @@ impl Proxy {
 
     pub fn end_session(&mut self) {
         self.session = None;
-        self.disconnect(|client| client.is_bound && client.is_known);
+        self.disconnect(|client| client.has_stream && client.is_known);
         self.outbox.clear();
         self.events_arrived = 0;
         for client in self.clients.values_mut() {
@@ -241,7 +242,7 @@ impl Proxy {
     }
 
     pub fn begin_session(&mut self, node: NodeId, now: Instant) {
-        self.refuse_pending(|pending| pending.staleness(now));
+        self.refuse_pending(|pending| pending.stale_refusal(now));
         self.session = Some(node);
         self.is_unsettled = true;
         self.outbox.extend(self.abandoned.iter().copied().map(Up::Abandoned));
@@ -253,7 +254,7 @@ impl Proxy {
     /// Tells the leader which replies it need not remember any longer.
     pub fn settle(&mut self) {
         if self.session.is_some() && std::mem::take(&mut self.is_unsettled) {
-            let open = self.clients.values().flat_map(|client| client.pending.values()).filter_map(Pending::number);
+            let open = self.clients.values().flat_map(|client| client.pending.values()).filter_map(OpenRequest::number);
             self.outbox.push(Up::Awaits(open.chain(self.abandoned.iter().copied()).collect()));
         }
     }
@@ -265,14 +266,16 @@ impl Proxy {
     pub fn set_away(&mut self, cause: Option<String>, now: Instant) {
         self.away = cause.map(|cause| (self.away.as_ref().map_or(now, |(since, _)| *since), cause));
         if let Some((since, cause)) = self.away.clone() {
-            self.refuse_pending(|pending| pending.verdict(since, &cause, now));
+            self.refuse_pending(|pending| pending.outage_refusal(since, &cause, now));
         }
     }
 
-    fn refuse_pending(&mut self, verdict: impl Fn(&Pending) -> Option<Problem>) {
+    fn refuse_pending(&mut self, refusal_of: impl Fn(&OpenRequest) -> Option<Problem>) {
         for (number, client) in &mut self.clients {
             client.pending.retain(|slot, pending| {
-                let Some(problem) = verdict(pending).filter(|_| client.reloading != Some(*slot)) else { return true };
+                let Some(problem) = refusal_of(pending).filter(|_| client.reloading != Some(*slot)) else {
+                    return true;
+                };
                 self.outputs.push(refusal(*number, *slot, problem));
                 self.abandoned.extend(pending.lease());
                 false

@@ -18,7 +18,7 @@ use crate::wake::Sender;
 
 const RENEWAL: Span = Span::from_millis(500);
 /// How long a node that has given up the lead leaves it to the others.
-const DEFERENCE: Span = Span::from_millis(1500);
+const RESIGN_PAUSE: Span = Span::from_millis(1500);
 
 pub enum Command {
     Send(NodeId, Envelope),
@@ -71,7 +71,7 @@ impl Transport {
             lead: None,
             has_others: false,
             renewed_at: Instant::ZERO,
-            defers_until: Instant::ZERO,
+            stands_aside_until: Instant::ZERO,
             leaves: None,
         };
         let thread = std::thread::Builder::new().name("transport".to_owned()).spawn(|| state.run())?;
@@ -103,7 +103,7 @@ struct State {
     /// Whether another node is alive.
     has_others: bool,
     renewed_at: Instant,
-    defers_until: Instant,
+    stands_aside_until: Instant,
     /// Set once the node has asked to leave.
     leaves: Option<bool>,
 }
@@ -114,7 +114,7 @@ impl State {
             let Err(error) = self.serve() else { break };
             // A leader whose link is too slow would otherwise take the lead back before it runs out.
             if self.set_lead(None).is_some() && self.renewed_at + NodeConnection::SILENCE <= self.clock.now() {
-                self.defers_until = self.renewed_at + NodeConnection::LEAD_LEASE + DEFERENCE;
+                self.stands_aside_until = self.renewed_at + NodeConnection::LEAD_LEASE + RESIGN_PAUSE;
             }
             match error {
                 StoreError::Refused(cause) if self.lease.is_none() => return self.notices.send(Notice::Refused(cause)),
@@ -125,7 +125,7 @@ impl State {
                 && let Ok(command) = self.inbox.recv_deadline(again)
             {
                 // With no connection there is no lead to give up, and messages have no session.
-                drop(self.obey(command, None));
+                drop(self.handle(command, None));
             }
         }
     }
@@ -145,7 +145,7 @@ impl State {
             }
             let lead = self.lead;
             for command in self.inbox.try_iter().collect::<Vec<_>>() {
-                self.obey(command, Some(&mut connection))?;
+                self.handle(command, Some(&mut connection))?;
             }
             for message in connection.receive(&lease)? {
                 self.notices.send(Notice::Received(decode(&message)?));
@@ -170,7 +170,7 @@ impl State {
 
     fn renew(&mut self, connection: &mut NodeConnection, lease: &mut NodeLease) -> Result<(), StoreError> {
         let at = self.clock.now();
-        let renewal = connection.renew(lease, &self.digest, self.lead, self.defers_until <= at)?;
+        let renewal = connection.renew(lease, &self.digest, self.lead, self.stands_aside_until <= at)?;
         let Some(Renewal { held, membership }) = renewal else {
             log::warn!("this node's lease has run out; joining again");
             self.set_lead(None);
@@ -184,7 +184,7 @@ impl State {
         Ok(())
     }
 
-    fn obey(&mut self, command: Command, connection: Option<&mut NodeConnection>) -> Result<(), StoreError> {
+    fn handle(&mut self, command: Command, connection: Option<&mut NodeConnection>) -> Result<(), StoreError> {
         match (command, connection) {
             (Command::Reloaded(digest), _) => self.digest = digest,
             (Command::Leave(is_idle), _) => self.leaves = Some(is_idle),
@@ -199,7 +199,7 @@ impl State {
     }
 
     fn resign(&mut self, connection: &NodeConnection) -> Result<(), StoreError> {
-        self.defers_until = self.clock.now() + DEFERENCE;
+        self.stands_aside_until = self.clock.now() + RESIGN_PAUSE;
         self.set_lead(None).map_or(Ok(()), |epoch| connection.resign(epoch))
     }
 

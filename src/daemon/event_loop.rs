@@ -59,9 +59,9 @@ impl EventLoop {
     pub fn run(mut self) -> Result<(), DaemonError> {
         let ended = self.serve();
         let Parts { socket, frontend, link, .. } = self.parts;
-        let is_sound = ended.is_ok() || socket.only_log_is_gone();
+        let can_write_store = ended.is_ok() || socket.only_log_is_gone();
         drop((socket, frontend));
-        link.close(is_sound);
+        link.close(can_write_store);
         ended.inspect(|()| log::info!("stopped"))
     }
 

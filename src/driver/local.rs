@@ -83,8 +83,8 @@ impl Link for Local {
         self.is_idle()
     }
 
-    fn close(self: Box<Self>, is_sound: bool) {
-        if is_sound {
+    fn close(self: Box<Self>, can_write_store: bool) {
+        if can_write_store {
             self.driver.close();
         }
     }

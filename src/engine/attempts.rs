@@ -18,7 +18,7 @@ use crate::time::{Instant, Span};
 
 /// After an outage of the database every lease has run out, and nodes need a moment to come back
 /// with their results.
-const PATIENCE: Span = Span::from_secs(3);
+const REJOIN_GRACE: Span = Span::from_secs(3);
 
 /// The workers of one machine.
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Workers {
 pub struct Attempts {
     /// Under `None` are those of the engine's own machine.
     workers: BTreeMap<Option<NodeId>, Workers>,
-    patient_until: Instant,
+    grace_until: Instant,
 }
 
 fn node_of(grant: &Grant) -> Option<NodeId> {
@@ -81,7 +81,7 @@ pub fn release(cx: &mut Context, node: NodeId) {
 
 impl Attempts {
     pub fn new(now: Instant) -> Self {
-        Self { workers: BTreeMap::from([(None, Workers::default())]), patient_until: now + PATIENCE }
+        Self { workers: BTreeMap::from([(None, Workers::default())]), grace_until: now + REJOIN_GRACE }
     }
 
     /// The scheduler has been read from the store, and knows nothing of any workers.
@@ -113,7 +113,7 @@ impl Attempts {
 
     /// Counts the attempts of nodes that have gone as lost.
     pub fn on_members(&self, cx: &mut Context, nodes: &Nodes) {
-        let is_gone = |id: &NodeId| nodes.get(*id).is_none_or(|node| !node.is_alive) && self.patient_until <= cx.now;
+        let is_gone = |id: &NodeId| nodes.get(*id).is_none_or(|node| !node.is_alive) && self.grace_until <= cx.now;
         let gone: Vec<_> = cx.scheduler.busy_nodes().filter(is_gone).collect();
         for node in gone {
             let name = nodes.name(Some(node)).map_or("its node".to_owned(), |name| format!("node '{name}'"));

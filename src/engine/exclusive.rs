@@ -16,7 +16,7 @@ use crate::scheduler::Change;
 use crate::store::Import;
 
 #[allow(clippy::large_enum_variant, reason = "there are few at a time")]
-pub enum Operation {
+pub enum ExclusiveOp {
     Submit(Lookup),
     Bulk(Bulk),
     /// A round of retention, as of that time.
@@ -37,22 +37,22 @@ pub struct ImportRequest {
 pub struct Exclusive {
     /// Bulk operations whose matches are being counted, which can take long and needs no turn.
     pub counting: BTreeMap<ReplyTo, Bulk>,
-    waiting: VecDeque<Operation>,
-    current: Option<(Operation, Recent)>,
+    waiting: VecDeque<ExclusiveOp>,
+    current: Option<(ExclusiveOp, Recent)>,
 }
 
 impl Exclusive {
-    pub fn push(&mut self, operation: Operation) {
+    pub fn push(&mut self, operation: ExclusiveOp) {
         self.waiting.push_back(operation);
     }
 
     /// The operation whose turn it is, unless one is under way. Pass it to [`begin`](Self::begin).
-    pub fn next(&mut self) -> Option<Operation> {
+    pub fn next(&mut self) -> Option<ExclusiveOp> {
         self.waiting.pop_front_if(|_| self.current.is_none())
     }
 
     /// The operation has asked the store, and keeps its turn until it has the answer.
-    pub fn begin(&mut self, operation: Operation) {
+    pub fn begin(&mut self, operation: ExclusiveOp) {
         self.current = Some((operation, Recent::default()));
     }
 
@@ -63,19 +63,19 @@ impl Exclusive {
     }
 
     /// Ends the turn of the operation that is under way.
-    pub fn take(&mut self) -> Option<(Operation, Recent)> {
+    pub fn take(&mut self) -> Option<(ExclusiveOp, Recent)> {
         self.current.take()
     }
 
     /// Drops all operations, since the disk is full, and gives their refusals.
     pub fn abort(&mut self) -> Vec<(ReplyTo, Problem)> {
-        self.waiting.extend(std::mem::take(&mut self.counting).into_values().map(Operation::Bulk));
+        self.waiting.extend(std::mem::take(&mut self.counting).into_values().map(ExclusiveOp::Bulk));
         let all = self.current.take().map(|(operation, _)| operation).into_iter().chain(self.waiting.drain(..));
         let refusal = |operation| match operation {
-            Operation::Submit(Lookup(submission, _)) => Some((submission.to, disk_full())),
-            Operation::Bulk(bulk) => Some((bulk.to, bulk.disk_full())),
-            Operation::Import(ImportRequest { to, .. }) | Operation::Importing(to, _) => Some((to, disk_full())),
-            Operation::Prune(_) => None,
+            ExclusiveOp::Submit(Lookup(submission, _)) => Some((submission.to, disk_full())),
+            ExclusiveOp::Bulk(bulk) => Some((bulk.to, bulk.disk_full())),
+            ExclusiveOp::Import(ImportRequest { to, .. }) | ExclusiveOp::Importing(to, _) => Some((to, disk_full())),
+            ExclusiveOp::Prune(_) => None,
         };
         all.filter_map(refusal).collect()
     }

@@ -159,7 +159,9 @@ impl Logs {
         let kept: Vec<_> =
             attempts.flat_map(|(id, n)| Stream::ALL.iter().map(move |stream| self.path(id, n, *stream))).collect();
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        files.filter(|path| !kept.contains(path)).for_each(|path| drop(fs::remove_file(path)));
+        for path in files.filter(|path| !kept.contains(path)) {
+            drop(fs::remove_file(path));
+        }
     }
 
     pub(super) fn path(&self, id: JobId, n: u32, stream: Stream) -> PathBuf {
@@ -231,7 +233,9 @@ impl Logs {
 
     /// A new attempt needs this too: a crashed import or a deleted store leaves files under ids that are free.
     pub(super) fn clear(&self, id: JobId, n: u32) {
-        Stream::ALL.iter().for_each(|stream| drop(fs::remove_file(self.path(id, n, *stream))));
+        for stream in Stream::ALL {
+            drop(fs::remove_file(self.path(id, n, *stream)));
+        }
     }
 
     pub fn remove(&self, id: JobId, n: u32) {

@@ -65,7 +65,9 @@ fn export_and_import_carry_everything() {
     let again = if new.is_cluster() { node.replace_all(&again, "").into_owned() } else { again };
     let is_carried =
         |line: &&str| !["{\"retryd\"", "{\"memo\"", "\"name\":\"running\""].iter().any(|it| line.contains(it));
-    exported.lines().filter(is_carried).for_each(|line| assert!(again.contains(line), "{line}"));
+    for line in exported.lines().filter(is_carried) {
+        assert!(again.contains(line), "{line}");
+    }
 
     let mut link = new.link();
     let resent = json!({"name": "paused", "template": "greet", "params": {"who": "you"}, "unique": "held"});

@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::Engine;
 use crate::engine::context::disk_full;
 use crate::engine::disk::Due;
-use crate::engine::exclusive::{ImportRequest, Operation};
+use crate::engine::exclusive::{ExclusiveOp, ImportRequest};
 use crate::engine::journal::{Basis, Pending};
 use crate::engine::messages::{Background, Effect, ReplyTo, ToClient};
 use crate::engine::submit::Lookup;
@@ -63,12 +63,12 @@ impl Engine {
     fn on_failed_read(&mut self, pending: &Pending, problem: &Problem) {
         let operation = match pending {
             Pending::Exclusive => self.exclusive.take().map(|(operation, _)| operation),
-            Pending::Expect(to) => self.exclusive.counting.remove(to).map(Operation::Bulk),
+            Pending::Expect(to) => self.exclusive.counting.remove(to).map(ExclusiveOp::Bulk),
             _ => None,
         };
         match operation {
-            Some(Operation::Bulk(bulk)) => self.cx.refuse(bulk.to, bulk.stopped(problem.clone())),
-            Some(Operation::Submit(Lookup(submission, _))) => self.cx.refuse(submission.to, problem.clone()),
+            Some(ExclusiveOp::Bulk(bulk)) => self.cx.refuse(bulk.to, bulk.stopped(problem.clone())),
+            Some(ExclusiveOp::Submit(Lookup(submission, _))) => self.cx.refuse(submission.to, problem.clone()),
             _ => {}
         }
         for to in pending.requests() {
@@ -99,7 +99,7 @@ impl Engine {
             (Pending::Expect(to), Answer::Count(count)) => {
                 let Some(bulk) = self.exclusive.counting.remove(&to) else { return };
                 match bulk.check_expected(count) {
-                    Ok(()) => self.exclusive.push(Operation::Bulk(bulk)),
+                    Ok(()) => self.exclusive.push(ExclusiveOp::Bulk(bulk)),
                     Err(problem) => cx.refuse(to, problem),
                 }
             }
@@ -142,14 +142,14 @@ impl Engine {
     pub(super) fn begin_exclusive(&mut self) {
         while let Some(mut operation) = self.exclusive.next() {
             match &mut operation {
-                Operation::Submit(Lookup(_, ids)) => {
+                ExclusiveOp::Submit(Lookup(_, ids)) => {
                     self.cx.ask(Read::Endings { ids: std::mem::take(ids), owner: None }, Pending::Exclusive);
                 }
-                Operation::Bulk(bulk) => bulk.ask(&mut self.cx),
-                Operation::Prune(now) => {
+                ExclusiveOp::Bulk(bulk) => bulk.ask(&mut self.cx),
+                ExclusiveOp::Prune(now) => {
                     self.cx.ask(Query::Prune { retention: self.cx.config.retention, now: *now }, Pending::Exclusive);
                 }
-                Operation::Import(ImportRequest { to, principal, import, renumber }) => {
+                ExclusiveOp::Import(ImportRequest { to, principal, import, renumber }) => {
                     if let Err(problem) = ImportRequest::check(&self.cx, principal, *renumber, import.held) {
                         self.cx.refuse(*to, problem);
                         continue;
@@ -157,7 +157,7 @@ impl Engine {
                     self.is_importing = true;
                     self.cx.ask(Query::Barrier, Pending::ExclusiveCommit);
                 }
-                Operation::Importing(..) => {}
+                ExclusiveOp::Importing(..) => {}
             }
             self.exclusive.begin(operation);
         }
@@ -168,46 +168,46 @@ impl Engine {
     fn import(&mut self, request: ImportRequest) {
         if self.journal.has_pending() {
             self.cx.ask(Query::Barrier, Pending::ExclusiveCommit);
-            return self.exclusive.begin(Operation::Import(request));
+            return self.exclusive.begin(ExclusiveOp::Import(request));
         }
         let ImportRequest { to, import, .. } = request;
         let imported = Imported { count: import.jobs, offset: self.cx.scheduler.last_id().0 };
         let record = self.resends.id(to).map(|id| (id, Arc::new(Recorded::Replied(Line::reply(&imported)))));
         let load = self.load_request();
         self.cx.ask(Query::Import { import, record, load }, Pending::ExclusiveCommit);
-        self.exclusive.begin(Operation::Importing(to, imported));
+        self.exclusive.begin(ExclusiveOp::Importing(to, imported));
     }
 
     fn on_exclusive_answer(&mut self, answer: Answer) {
         let Some((operation, recent)) = self.exclusive.take() else { return };
         let cx = &mut self.cx;
         match (operation, answer) {
-            (Operation::Submit(Lookup(submission, _)), Answer::Endings(mut known)) => {
+            (ExclusiveOp::Submit(Lookup(submission, _)), Answer::Endings(mut known)) => {
                 known.extend(recent.ended);
                 self.submits.conclude(cx, &self.nodes, submission, &known);
             }
-            (Operation::Bulk(mut bulk), Answer::Selected(page)) => {
+            (ExclusiveOp::Bulk(mut bulk), Answer::Selected(page)) => {
                 bulk.on_selected(cx, &mut self.resends, *page, &recent);
-                self.exclusive.begin(Operation::Bulk(bulk));
+                self.exclusive.begin(ExclusiveOp::Bulk(bulk));
             }
-            (Operation::Bulk(mut bulk), _) if bulk.is_reviving() => {
+            (ExclusiveOp::Bulk(mut bulk), _) if bulk.is_reviving() => {
                 bulk.revive_more(cx, &mut self.resends, &recent);
-                self.exclusive.begin(Operation::Bulk(bulk));
+                self.exclusive.begin(ExclusiveOp::Bulk(bulk));
             }
-            (Operation::Bulk(mut bulk), answer) => {
+            (ExclusiveOp::Bulk(mut bulk), answer) => {
                 let goes_on = match answer {
                     Answer::Endings(known) => bulk.on_endings(cx, &known, &recent),
                     _ => bulk.on_committed(cx),
                 };
                 if goes_on {
-                    self.exclusive.push(Operation::Bulk(bulk));
+                    self.exclusive.push(ExclusiveOp::Bulk(bulk));
                 } else if bulk.may_have_released_jobs() {
                     self.retention.due_by(cx.now);
                 }
             }
-            (Operation::Prune(asked), Answer::Pruned(next)) => self.retention.on_pruned(cx, asked, next),
-            (Operation::Import(request), _) => self.import(request),
-            (Operation::Importing(to, imported), Answer::Imported(loaded, refusal)) => {
+            (ExclusiveOp::Prune(asked), Answer::Pruned(next)) => self.retention.on_pruned(cx, asked, next),
+            (ExclusiveOp::Import(request), _) => self.import(request),
+            (ExclusiveOp::Importing(to, imported), Answer::Imported(loaded, refusal)) => {
                 if refusal.is_none() {
                     log::info!("imported {}", count(imported.count, "job"));
                 }

@@ -12,7 +12,7 @@ use super::attempts::{self, Attempts};
 use super::clients::{Clients, Incoming};
 use super::context::{Context, Step};
 use super::disk::Disk;
-use super::exclusive::{Exclusive, Operation};
+use super::exclusive::{Exclusive, ExclusiveOp};
 use super::journal::{Basis, Journal};
 use super::leases::{self, Leases};
 use super::messages::{ClientId, Effect, FromClient, FromCluster, Input, ToClient};
@@ -128,7 +128,7 @@ impl Engine {
             self.cx.scheduler.advance(now);
             self.leases.serve(&mut self.cx, &mut self.resends);
             if self.retention.take_due(now) {
-                self.exclusive.push(Operation::Prune(self.cx.wall()));
+                self.exclusive.push(ExclusiveOp::Prune(self.cx.wall()));
             }
             // A job that has just ended answers its waiters, even if their time is up too.
             self.end_step(Basis::Memory);

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::engine::access::Principal;
 use crate::engine::bulk::Bulk;
 use crate::engine::clients::Incoming;
-use crate::engine::exclusive::{ImportRequest, Operation};
+use crate::engine::exclusive::{ExclusiveOp, ImportRequest};
 use crate::engine::journal::Pending;
 use crate::engine::messages::{Background, BackgroundDone, ClientId, Effect, ReplyTo, StoreCopy, ToClient};
 use crate::engine::submit::Submission;
@@ -37,7 +37,7 @@ impl Engine {
             Request::Submit(submit) => {
                 let submission = Submission::new(cx, to, principal, submit)?;
                 if let Some(lookup) = self.submits.begin(cx, &self.nodes, submission) {
-                    self.exclusive.push(Operation::Submit(lookup));
+                    self.exclusive.push(ExclusiveOp::Submit(lookup));
                 }
             }
             Request::Show(show) => self.waiters.show(cx, to, show.id),
@@ -112,7 +112,7 @@ impl Engine {
                 self.cx.ask(Read::Count { scan, counted: 0 }, Pending::Expect(to));
                 self.exclusive.counting.insert(to, bulk);
             }
-            None => self.exclusive.push(Operation::Bulk(bulk)),
+            None => self.exclusive.push(ExclusiveOp::Bulk(bulk)),
         }
         self.cx.clients.block(to);
         Ok(())
@@ -129,14 +129,14 @@ impl Engine {
             BackgroundDone::Reply(line) => self.cx.step.replies.push((to, line)),
             BackgroundDone::ScriptsLoaded(loaded) => {
                 if let Some(lookup) = self.submits.on_scripts(&mut self.cx, &self.nodes, to, loaded) {
-                    self.exclusive.push(Operation::Submit(lookup));
+                    self.exclusive.push(ExclusiveOp::Submit(lookup));
                 }
             }
             BackgroundDone::Uploaded { mut import, renumber } => {
                 // A client stays for as long as it is blocked.
                 let Some(principal) = self.cx.clients.principal(to.client).cloned() else { return };
                 import.home = self.nodes.name(self.cx.clients.node(to.client)).map(str::to_owned);
-                self.exclusive.push(Operation::Import(ImportRequest { to, principal, import, renumber }));
+                self.exclusive.push(ExclusiveOp::Import(ImportRequest { to, principal, import, renumber }));
             }
         }
     }

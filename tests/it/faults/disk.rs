@@ -92,8 +92,9 @@ fn start_two(site: &Site, link: &mut Link) -> [u64; 2] {
 
 #[track_caller]
 fn assert_ran_once(site: &Site, ids: [u64; 2]) {
-    ids.into_iter()
-        .for_each(|id| assert_eq!(outcomes(&insist(site, json!({"request": "wait", "id": id}))["job"]), ["ok"]));
+    for id in ids {
+        assert_eq!(outcomes(&insist(site, json!({"request": "wait", "id": id}))["job"]), ["ok"]);
+    }
 }
 
 #[test]

@@ -19,7 +19,9 @@ fn fail(link: &mut Link, attempts: usize) {
         for lease in leases {
             link.send(&json!({"request": "finish", "lease": lease["lease"], "outcome": "error:No", "message": "x".repeat(500)}));
         }
-        leases.iter().for_each(|_| assert_eq!(link.read()["ok"], true));
+        for _ in 0..leases.len() {
+            assert_eq!(link.read()["ok"], true);
+        }
         left -= leases.len();
     }
 }

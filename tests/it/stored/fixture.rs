@@ -104,7 +104,9 @@ fn the_fixture_has_every_kind_state_cause_and_table() {
         ("state", "waiting running succeeded failed expired cancelled"),
         ("cause", "ok cancelled max_attempts max_total_wait stop_on not_retried max_outage after"),
     ] {
-        values.split(' ').for_each(|value| assert!(shown.contains(&format!(r#""{key}":"{value}""#)), "{value}"));
+        for value in values.split(' ') {
+            assert!(shown.contains(&format!(r#""{key}":"{value}""#)), "{value}");
+        }
     }
     for table in dump.lines().filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next()) {
         assert!(dump.contains(&format!("INSERT INTO {table} ")), "{table} is empty");

@@ -86,7 +86,9 @@ impl Sample {
         sample.outages(link);
         // The highest id is that of a job that is no more.
         let last = link.submit(json!({"task": 0, "queue": "held"}));
-        ["cancel", "remove"].iter().for_each(|verb| drop(link.ok(json!({"request": verb, "ids": [last]}))));
+        for verb in ["cancel", "remove"] {
+            link.ok(json!({"request": verb, "ids": [last]}));
+        }
         sample.site.write("retryd.toml", CONFIG);
         link.ok(json!({"request": "reload"}));
         sample
