@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::leader::Leader;
 use super::messages::{Down, Session, Up};
+use crate::clock::Readings;
 use crate::config::Config;
 use crate::driver::Driver;
 use crate::engine::{Input, NewConfig, ReplyTo};
@@ -27,18 +28,34 @@ enum State {
     Leading(Box<Leader>),
 }
 
-pub struct Lead {
+pub struct Leadership {
     state: State,
     state_dir: PathBuf,
     waker: Waker,
     loaded: Inbox<(Epoch, Result<Box<Driver>, String>)>,
     /// Whether the engine has a new config, and has yet to say whether it holds.
     is_reloading: bool,
+    /// The cluster's clock, as the leader of this epoch has told it. It lets this node notice a step of the database's.
+    heard: (Epoch, Readings),
 }
 
-impl Lead {
+impl Leadership {
     pub fn new(state_dir: PathBuf, waker: &Waker) -> Self {
-        Self { state: State::Following, state_dir, waker: waker.clone(), loaded: waker.inbox(), is_reloading: false }
+        Self {
+            state: State::Following,
+            state_dir,
+            waker: waker.clone(),
+            loaded: waker.inbox(),
+            is_reloading: false,
+            heard: Default::default(),
+        }
+    }
+
+    pub fn on_time(&mut self, lead: Epoch, time: Instant) {
+        if self.heard.0 != lead {
+            self.heard = (lead, Readings::default());
+        }
+        self.heard.1.add(time);
     }
 
     pub fn is_held(&self) -> bool {
@@ -52,8 +69,9 @@ impl Lead {
         let location = Location { folder: self.state_dir.clone(), postgres: config.postgres.clone() };
         let config = config.clone();
         let waker = self.waker.clone();
+        let heard = self.heard.1.clone();
         let load = move || {
-            let driver = Db::lead(&location, epoch).and_then(|db| Driver::start(db, location, config, &waker));
+            let driver = Db::lead(&location, epoch).and_then(|db| Driver::start(db, location, config, &heard, &waker));
             (epoch, driver.map(Box::new).map_err(|error| format!("cannot read the store: {error}")))
         };
         self.loaded.sender().spawn(load, move |cause| (epoch, Err(cause)));
@@ -106,7 +124,7 @@ impl Lead {
             leader.receive(session, messages, outputs);
         }
         if is_outdated {
-            outputs.push(Output::Reload(Asker::Peer));
+            outputs.push(Output::Reload(Asker::OtherNode));
         }
         self.state = State::Leading(leader);
     }

@@ -2,8 +2,10 @@
 
 mod connection_string;
 mod http;
+mod passfile;
 mod places;
 mod postgres;
+mod postgres_tls;
 mod sections;
 mod source;
 
@@ -24,7 +26,8 @@ use source::Source;
 
 pub use http::{Http, TargetTls};
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
-pub use postgres::Postgres;
+pub use postgres::{Postgres, Server};
+pub use postgres_tls::Tls;
 pub use sections::{Bounds, Retention, Signing};
 
 const GRACE: Span = Span::from_secs(30);
@@ -46,6 +49,8 @@ pub struct Config {
     pub admins: Users,
     /// With none, the store is SQLite.
     pub postgres: Option<Postgres>,
+    /// Whether the state folder may be on a network mount.
+    pub allows_network_mount: bool,
     /// A hash of the sections that should be the same on all nodes of a cluster.
     pub digest: String,
     /// The files that were read.
@@ -115,6 +120,7 @@ impl Config {
         Ok(Self {
             rules: Arc::new(Rules::new(rules, catalog)?),
             grace: sections.workers.grace.unwrap_or(GRACE),
+            allows_network_mount: sections.store.allow_network_mount.unwrap_or(false),
             retention: sections.store.into(),
             bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
             http,
@@ -145,6 +151,11 @@ impl Config {
             warnings.extend(
                 preview.steps.into_iter().find_map(|step| step.note).map(|note| format!("policy '{name}': {note}")),
             );
+        }
+        for (name, _) in self.rules.schedules.iter().filter(|(_, schedule)| schedule.may_move_with_the_lead()) {
+            warnings.push(format!(
+                "schedule '{name}' can move with the lead, since this node's time zone has no name; give it a timezone"
+            ));
         }
         warnings
     }

@@ -12,7 +12,7 @@ use super::error::DaemonError;
 use super::event_loop::{EventLoop, Parts, WAKER};
 use super::reload::{ConfigSource, Reloader};
 use super::socket::Socket;
-use crate::clock::Clock;
+use crate::clock::{Clock, Readings};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::driver::{Driver, Local};
@@ -30,7 +30,8 @@ pub fn start(socket: &Path, state_dir: &Path, source: ConfigSource) -> Result<Ev
     // From here on a signal waits for the loop, rather than ending the process.
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let config = source.load()?;
-    let folder = Folder::claim(state_dir)
+    let folder = if config.allows_network_mount { Folder::claim(state_dir) } else { Folder::claim_local(state_dir) };
+    let folder = folder
         .map_err(|error| DaemonError::of(format!("cannot use the state folder {}", state_dir.display()), error))?;
     let state_dir = folder.path().to_owned();
     // Clients that come during a long recovery wait in the socket's backlog.
@@ -70,7 +71,7 @@ pub fn start(socket: &Path, state_dir: &Path, source: ConfigSource) -> Result<Ev
 fn open_store(folder: Folder, config: Config, waker: &Waker) -> Result<Local, DaemonError> {
     let file = Db::file(folder.path());
     let location = Location { folder: folder.path().to_owned(), postgres: None };
-    match Db::open(folder).and_then(|db| Driver::start(db, location, config, waker)) {
+    match Db::open(folder).and_then(|db| Driver::start(db, location, config, &Readings::default(), waker)) {
         Ok(driver) => Ok(Local::new(driver, file)),
         Err(error) => Err(DaemonError::of(format!("cannot open the store {}", file.display()), error)),
     }

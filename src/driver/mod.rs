@@ -1,10 +1,10 @@
-//! Runs the engine in this process: gives it its clock, its store's thread and its background work.
+//! Runs the engine in this process: gives it its clock, its store's threads and its background work.
 
 mod background;
 mod forecast;
 mod local;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, Readings};
 use crate::config::Config;
 use crate::engine::{Effect, Engine, Input};
 use crate::store::{self, Db, Load, Location, Store, StoreError, StoreEvent};
@@ -24,19 +24,24 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Reads the store, which can take seconds.
-    pub fn start(mut db: Db, location: Location, config: Config, waker: &Waker) -> Result<Self, StoreError> {
+    /// Reads the store, which can take seconds. In a cluster, `heard` has the times that the last leader sent.
+    pub fn start(
+        mut db: Db,
+        location: Location,
+        config: Config,
+        heard: &Readings,
+        waker: &Waker,
+    ) -> Result<Self, StoreError> {
         let stored = db.clock()?;
         let (clock, anchor) = match db.shared_now()? {
-            Some(_) => Clock::following(|| db.shared_now().map(Option::unwrap_or_default), stored.map(|it| it.1))?,
+            Some(_) => Clock::following(|| db.shared_now().map(Option::unwrap_or_default), stored, heard)?,
             None => Clock::resume(stored),
         };
         let config = config.remembering(&db.definitions()?);
         let loaded = store::load(&mut db, Load { config, anchor, now: clock.now(), seed: rand::random() })?;
         db.trust()?;
-        db.begin()?;
-        db.set_clock(&clock.state, anchor)?;
-        db.configure(&loaded.config)?;
+        db.set_clock(&clock.state, anchor);
+        db.configure(&loaded.config);
         db.commit()?;
         for warning in loaded.config.warnings() {
             log::warn!("{warning}");
@@ -44,8 +49,13 @@ impl Driver {
         let engine = Engine::new(loaded, db.has_room(), rand::random(), clock.now());
         let store_events = waker.inbox();
         let sender = store_events.sender();
+        let background = BackgroundWork::new(location.folder, db.connector(), waker);
         let store = Store::start(db, move |event| sender.send(event))?;
-        Ok(Self { engine, clock, store, store_events, background: BackgroundWork::new(location, waker) })
+        Ok(Self { engine, clock, store, store_events, background })
+    }
+
+    pub fn now(&self) -> Instant {
+        self.clock.now()
     }
 
     pub fn handle(&mut self, input: Input) {
@@ -85,13 +95,18 @@ impl Driver {
 
     /// Carries out the effects that are the driver's own, and gives the others to `take`.
     pub fn take_effects(&mut self, mut take: impl FnMut(Effect)) {
+        let mut reads = Vec::new();
         for effect in self.engine.effects() {
             match effect {
                 Effect::Commit(batch) => self.store.send(batch),
+                Effect::Read(id, read) => reads.push((id, read)),
                 Effect::Background(to, work) => self.background.start(to, work),
                 Effect::Forget(client) => self.background.forget(client),
                 effect => take(effect),
             }
+        }
+        if !reads.is_empty() {
+            self.store.read(reads);
         }
     }
 

@@ -14,8 +14,8 @@ use crate::job::{Filter, JobId, Kind, State};
 
 use crate::problem::{Code, Problem};
 use crate::protocol::{Counted, Happening, Line, Selection};
-use crate::scheduler::{Cancelled, FinalStates, Refused};
-use crate::store::{Action, BULK_PAGE, Progress, Query, Recorded, Rest, Scan, Selected, Selector, Write};
+use crate::scheduler::{Cancelled, Change, FinalStates, Refused, Revivals};
+use crate::store::{Action, BULK_PAGE, Progress, Query, Read, Recorded, Rest, Scan, Selected, Selector, Write};
 use crate::text::count;
 
 const MAX_IDS: usize = 100_000;
@@ -27,6 +27,8 @@ enum Stage {
     Selecting(Box<Selector>),
     /// The store has the selector.
     Asked,
+    /// A page of a retry has more dependents than one step may bring back.
+    Reviving(Box<(Selected, Revivals)>),
     /// The last page is being committed, or the one before this refusal.
     Ending(Option<Problem>),
 }
@@ -118,10 +120,13 @@ impl Bulk {
         match std::mem::replace(&mut self.stage, Stage::Asked) {
             Stage::Checking(ids) => {
                 let others = ids.iter().copied().filter(|id| !self.sees_unfinished(cx, *id)).collect();
-                cx.ask(Query::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
+                cx.ask(Read::Endings { ids: others, owner: self.principal.owner() }, Pending::Exclusive);
                 self.stage = Stage::Checking(ids);
             }
-            Stage::Selecting(selector) => cx.ask(Query::Select(selector), Pending::Exclusive),
+            // A retry waits for dependents that are still to fail, or the store's answer would leave them out.
+            Stage::Selecting(selector) if self.action != Action::Retry || !cx.scheduler.has_unsettled_dependents() => {
+                cx.ask(Read::Select(selector), Pending::Exclusive);
+            }
             stage => {
                 cx.ask(Query::Barrier, Pending::ExclusiveCommit);
                 self.stage = stage;
@@ -156,7 +161,7 @@ impl Bulk {
     /// Acts on a page, and asks to hear of its commit.
     pub fn on_selected(&mut self, cx: &mut Context, resends: &mut Resends, mut page: Selected, recent: &Recent) {
         cx.ask(Query::Barrier, Pending::ExclusiveCommit);
-        // The store found these jobs a commit ago. Since then they may have started, or had another attempt.
+        // The store found these jobs a moment ago. Since then they may have started, or had another attempt.
         if let Some(filter) = &self.filter {
             page.ids.retain(|id| {
                 cx.scheduler.state(*id).is_none_or(|state| filter.states().contains(&state))
@@ -173,12 +178,37 @@ impl Bulk {
         }
         match self.action {
             Action::Cancel => self.cancel(cx, &page.ids),
-            Action::Retry => self.retry(cx, &mut page, &recent.ended),
+            Action::Retry => {
+                self.hurry(cx, &page, &recent.ended);
+                // The reader may have seen a job end whose dependents have yet to fail for it.
+                page.revivals.retain(|job| !recent.ended.contains_key(&job.id));
+                for (id, culprit) in page.blocked.drain(..) {
+                    cx.write(Write::Change(Change::CulpritChanged { id, culprit }));
+                }
+                let revivals = Revivals::new(std::mem::take(&mut page.revivals));
+                return self.revive(cx, resends, page, revivals, recent);
+            }
             Action::Remove => {
                 self.counted.count += page.ids.len() as u64;
-                cx.write(Write::Remove(page.ids));
+                cx.write(Write::Remove(std::mem::take(&mut page.ids)));
             }
         }
+        self.end_page(cx, resends, page);
+    }
+
+    /// Whether it has to keep its turn, and go on with [`revive_more`](Self::revive_more) after the commit.
+    pub fn is_reviving(&self) -> bool {
+        matches!(self.stage, Stage::Reviving(_))
+    }
+
+    pub fn revive_more(&mut self, cx: &mut Context, resends: &mut Resends, recent: &Recent) {
+        let Stage::Reviving(reviving) = std::mem::replace(&mut self.stage, Stage::Asked) else { return };
+        cx.ask(Query::Barrier, Pending::ExclusiveCommit);
+        let (page, revivals) = *reviving;
+        self.revive(cx, resends, page, revivals, recent);
+    }
+
+    fn end_page(&mut self, cx: &mut Context, resends: &mut Resends, page: Selected) {
         if let Some(id) = resends.id(self.to).filter(|_| self.counted.count > self.committed || page.cursor.is_none()) {
             resends.record(cx, id, self.progress(page.cursor, &page.selector));
         }
@@ -217,6 +247,11 @@ impl Bulk {
         false
     }
 
+    /// Retention keeps a job for as long as one that failed for it stays failed.
+    pub fn may_have_released_jobs(&self) -> bool {
+        self.action != Action::Cancel && self.committed > 0
+    }
+
     pub fn disk_full(&self) -> Problem {
         if self.committed == 0 {
             return disk_full();
@@ -225,7 +260,7 @@ impl Bulk {
     }
 
     /// Adds the count to a refusal that comes part of the way.
-    fn stopped(&self, problem: Problem) -> Problem {
+    pub fn stopped(&self, problem: Problem) -> Problem {
         if self.committed == 0 {
             return problem;
         }
@@ -249,20 +284,31 @@ impl Bulk {
         }
     }
 
-    fn retry(&mut self, cx: &mut Context, page: &mut Selected, ended: &FinalStates) {
+    fn hurry(&mut self, cx: &mut Context, page: &Selected, ended: &FinalStates) {
         let mut skipped = Vec::new();
         for id in &page.ids {
             match cx.scheduler.state(*id) {
                 Some(State::Running) => skipped.push(format!("job {id} is running")),
                 Some(_) => self.counted.count += u64::from(cx.scheduler.hurry(*id, cx.now)),
+                None if page.damaged.contains(id) => skipped.push(format!("job {id} is damaged; remove it")),
                 None => skipped.extend(ended.get(id).map(|state| format!("job {id} has only just {state}"))),
             }
         }
-        for mut job in page.revivals.drain(..) {
-            job.parents.retain(|parent| ended.get(&parent.id) != Some(&State::Succeeded));
-            let id = job.id;
+        self.note_skipped(skipped);
+    }
+
+    fn revive(
+        &mut self,
+        cx: &mut Context,
+        resends: &mut Resends,
+        mut page: Selected,
+        mut revivals: Revivals,
+        recent: &Recent,
+    ) {
+        let mut skipped = Vec::new();
+        for (id, result) in revivals.step(&mut cx.scheduler, &page.ids, &recent.ended, cx.now) {
             let is_selected = page.ids.binary_search(&id).is_ok();
-            match cx.scheduler.revive(job, cx.now) {
+            match result {
                 Ok(()) if is_selected => self.counted.count += 1,
                 Ok(()) if page.later.binary_search(&id).is_ok() => {
                     self.counted.count += u64::from(page.selector.early.insert(id));
@@ -276,6 +322,15 @@ impl Bulk {
                 Ok(()) | Err(Refused::After(_)) => {}
             }
         }
+        self.note_skipped(skipped);
+        if revivals.is_done() {
+            self.end_page(cx, resends, page);
+        } else {
+            self.stage = Stage::Reviving(Box::new((page, revivals)));
+        }
+    }
+
+    fn note_skipped(&mut self, skipped: Vec<String>) {
         self.counted.skipped.extend(skipped.into_iter().take(MAX_SKIPPED - self.counted.skipped.len()));
     }
 }

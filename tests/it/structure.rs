@@ -108,7 +108,7 @@ fn no_type_has_methods_in_more_than_three_files() {
             places.entry((module(&path).remove(0), found[1].to_owned())).or_default().insert(path.clone());
         }
     }
-    places.retain(|(module, name), files| files.len() > 3 && !(module == "store" && name == "Db"));
+    places.retain(|_, files| files.len() > 3);
     assert!(places.is_empty(), "{places:#?}");
 }
 
@@ -141,9 +141,6 @@ fn no_code_assigns_to_a_tuple_or_matches_on_the_unit_value() {
     let unusual = Regex::new(r"(?m)(?:^ *|=> )\([^;=\n]*,[^;=\n]*\) =\s|\bmatch \(\) \{").unwrap();
     let mut faults = Vec::new();
     for path in ["src", "tests", "benches"].into_iter().flat_map(|folder| files(folder, "rs")) {
-        if path.starts_with("src/store") {
-            continue;
-        }
         for found in unusual.find_iter(&read(&path)) {
             faults.push(format!("{}: {}", path.display(), found.as_str().trim()));
         }

@@ -12,7 +12,7 @@ use super::attempts::{self, Attempts};
 use super::clients::{Clients, Incoming};
 use super::context::{Context, Step};
 use super::disk::Disk;
-use super::exclusive::{Exclusive, Operation};
+use super::exclusive::{Exclusive, ExclusiveOp};
 use super::journal::{Basis, Journal};
 use super::leases::{self, Leases};
 use super::messages::{ClientId, Effect, FromClient, FromCluster, Input, ToClient};
@@ -124,10 +124,11 @@ impl Engine {
         }
         if !self.is_loading() {
             self.cx.scheduler.most_jobs = self.cx.config.bounds.jobs.saturating_sub(self.cx.given_up);
+            self.cx.scheduler.is_store_behind = !self.journal.has_caught_up();
             self.cx.scheduler.advance(now);
             self.leases.serve(&mut self.cx, &mut self.resends);
             if self.retention.take_due(now) {
-                self.exclusive.push(Operation::Prune(self.cx.wall()));
+                self.exclusive.push(ExclusiveOp::Prune(self.cx.wall()));
             }
             // A job that has just ended answers its waiters, even if their time is up too.
             self.end_step(Basis::Memory);
@@ -212,6 +213,9 @@ impl Engine {
             self.journal.write(write);
         }
         for (query, pending) in self.cx.step.queries.drain(..) {
+            if let Some(client) = pending.reading_client() {
+                self.cx.clients.begin_read(client);
+            }
             self.journal.ask(query, pending);
         }
         for (i, effect) in self.cx.step.effects.drain(..).enumerate() {

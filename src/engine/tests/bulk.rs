@@ -21,9 +21,9 @@ fn a_full_disk_leaves_the_count_of_the_pages_that_were_committed() {
     rig.submit_tasks(600, &json!(1));
     let cancel = rig.send(1, cancel_waiting());
     // The first page is read and committed, and the second is read.
-    for _ in 0..3 {
-        rig.commit();
-    }
+    rig.read();
+    rig.commit();
+    rig.read();
     rig.fail_commit();
     assert_eq!(rig.replies[&cancel]["error"]["count"], 256);
     assert_eq!(rig.call(json!({"request": "status"}))["counts"]["cancelled"], 256);
@@ -51,4 +51,21 @@ fn it_acts_on_no_more_than_were_expected_although_more_have_come_to_match() {
     rig.commit_all();
     assert_eq!(rig.replies[&remove]["error"]["code"], "changed");
     assert_eq!(rig.call(json!({"request": "count"}))["count"], 1);
+}
+
+#[test]
+fn dependents_fail_no_faster_than_the_store_commits() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(1, &json!(1));
+    rig.call(json!({"request": "submit", "jobs": vec![json!({"task": 2, "after": 1}); 12_000]}));
+    rig.send(1, json!({"request": "cancel", "ids": [1]}));
+    while !rig.engine.scheduler().has_unsettled_dependents() {
+        assert!(rig.commit());
+    }
+    for _ in 0..10 {
+        rig.pass(Span::ZERO);
+    }
+    assert!(rig.engine.scheduler().unfinished() > 5000 && rig.engine.next_wake() > rig.now);
+    rig.commit_all();
+    assert_eq!(rig.engine.scheduler().unfinished(), 0);
 }
