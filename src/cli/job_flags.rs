@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::call::CallFlags;
 use super::inherited::{Inherited, Variables};
 use super::policy_flags::PolicyFlags;
 use super::select::time;
-use super::values::{insert_once, list, pair};
+use super::values::{first_given, insert_once, list, pair, read_input, utf8};
 use super::{Failure, Result};
-use crate::job::{Body, Bytes, HttpSpec, JobId, JobSpec, Json, MAX_BODY, Umask, UniqueUntil};
-use crate::text::shorten;
+use crate::job::{Bytes, FieldValue, JobId, JobSpec, Json, Umask, UniqueUntil};
 use crate::time::{Span, Timestamp};
 
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub struct JobFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to do")]
 pub struct Operation {
-    /// The program and its arguments, which no shell reads
+    /// The program and its arguments, which no shell reads; or a URL to call
     #[arg(value_name = "CMD", trailing_var_arg = true)]
     command: Vec<OsString>,
     /// Run this with /bin/sh; CMD becomes $1, $2 and so on
@@ -46,33 +45,23 @@ pub struct Operation {
     /// Set a variable, or with no value pass this shell's on
     #[arg(long, short, value_name = "K[=V]")]
     env: Vec<OsString>,
+    /// Set a variable to a named secret
+    #[arg(long, value_name = "K=NAME")]
+    env_secret: Vec<String>,
     /// Pass every variable on, secrets included
     #[arg(long)]
     pub keep_env: bool,
     /// Read stdin now, and give it to each attempt
     #[arg(long)]
     pub stdin: bool,
-    /// Call this URL
-    #[arg(long, group = "kind", conflicts_with = "command")]
-    url: Option<String>,
-    /// The call's method [default: POST with a body, else GET]
-    #[arg(short = 'X', long = "request", alias = "method", value_name = "METHOD")]
-    method: Option<String>,
-    /// A header, as 'Name: value'
-    #[arg(short = 'H', long)]
-    header: Vec<String>,
-    /// The call's body; @FILE reads a file, and @- stdin
-    #[arg(short, long, alias = "body", allow_hyphen_values = true)]
-    data: Vec<OsString>,
-    /// Sign each attempt with the secrets of [signing.NAME]
-    #[arg(long, value_name = "NAME")]
-    sign: Option<String>,
     /// JSON for an outside worker
     #[arg(long, value_name = "JSON", group = "kind", conflicts_with = "command", allow_negative_numbers = true)]
     task: Option<String>,
     /// A template of the config, with its params
     #[arg(long, value_names = ["NAME", "K=V"], num_args = 1.., group = "kind")]
     template: Vec<String>,
+    #[command(flatten)]
+    pub call: CallFlags,
 }
 
 #[derive(clap::Args)]
@@ -135,39 +124,17 @@ struct Fields {
     on_failure: Option<String>,
 }
 
-fn first_given<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
-    flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
-}
-
-fn utf8<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str> {
-    std::str::from_utf8(bytes).map_err(|_| {
-        Failure::usage(format!("{what} must be UTF-8, and '{}' is not", shorten(&String::from_utf8_lossy(bytes), 64)))
-    })
-}
-
-fn read_body(what: &str, from: impl Read) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    from.take(MAX_BODY as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| Failure::Refused(format!("cannot read {what}: {error}")))?;
-    if bytes.len() > MAX_BODY {
-        Err(Failure::Refused(format!("{what} is limited to 1 MiB; keep more in a file that the job reads")))
-    } else {
-        Ok(bytes)
-    }
-}
-
 impl Operation {
     pub fn is_given(&self) -> bool {
         !self.command.is_empty()
             || self.shell.is_some()
-            || self.url.is_some()
+            || self.call.url.is_some()
             || self.task.is_some()
             || !self.template.is_empty()
     }
 
     pub fn reads_stdin(&self) -> bool {
-        self.stdin || self.data.iter().any(|data| data == "@-")
+        self.stdin || self.call.stdin_readers() > 0
     }
 
     /// The first of the flags that only a command can use.
@@ -177,6 +144,7 @@ impl Operation {
             ("--umask", self.umask.is_some()),
             ("--node", self.node.is_some()),
             ("--env", !self.env.is_empty()),
+            ("--env-secret", !self.env_secret.is_empty()),
             ("--keep-env", self.keep_env),
             ("--stdin", self.stdin),
         ])
@@ -185,49 +153,19 @@ impl Operation {
     /// Refuses the flags that this kind of job cannot use. clap's `requires` cannot do that: it lets
     /// a required flag be missing whenever a flag that conflicts with it is given.
     fn check(&self) -> Result {
-        let call_flag = first_given([
-            ("-X", self.method.is_some()),
-            ("-H", !self.header.is_empty()),
-            ("-d", !self.data.is_empty()),
-            ("--sign", self.sign.is_some()),
-        ]);
-        if let Some(flag) = call_flag.filter(|_| self.url.is_none()) {
+        if let Some(flag) = self.call.first_flag().filter(|_| self.call.url.is_none()) {
             let fix = "if it is meant for the command, put it after the program's name";
-            return Err(Failure::usage(format!("{flag} has no effect without --url; {fix}")));
+            return Err(Failure::usage(format!(
+                "{flag} has no effect without --url or a URL that starts with http:// or https://; {fix}"
+            )));
         }
-        if let Some(flag) = self.command_flag().filter(|_| self.url.is_some() || self.task.is_some()) {
+        if let Some(flag) = self.command_flag().filter(|_| self.call.url.is_some() || self.task.is_some()) {
             return Err(Failure::usage(format!("{flag} has no effect without a command; remove it")));
         }
-        if self.data.iter().filter(|data| *data == "@-").count() > 1 {
-            return Err(Failure::usage("-d @- is given twice, but stdin can be read only once"));
+        if self.call.stdin_readers() > 1 {
+            return Err(Failure::usage("@- is given twice, but stdin can be read only once"));
         }
         Ok(())
-    }
-
-    fn http(&self) -> Result<Option<HttpSpec>> {
-        let Some(url) = self.url.clone() else { return Ok(None) };
-        let mut headers = BTreeMap::<String, String>::new();
-        for header in &self.header {
-            let (name, value) = pair("-H", header, ':')?;
-            headers
-                .entry(name.to_owned())
-                .and_modify(|first| *first += &format!(", {}", value.trim()))
-                .or_insert_with(|| value.trim().to_owned());
-        }
-        let parts = self.data.iter().map(|data| {
-            match data.as_bytes().strip_prefix(b"@").map(|path| std::path::Path::new(std::ffi::OsStr::from_bytes(path)))
-            {
-                Some(path) if path == "-" => read_body("the body", std::io::stdin()),
-                Some(path) => read_body("the body", std::fs::File::open(path).map_err(Failure::at("read", path))?),
-                None => Ok(data.as_bytes().to_vec()),
-            }
-        });
-        let body = list(parts.collect::<Result<_>>()?).map(|parts| Body(Bytes(parts.0.join(&b'&'))));
-        let mut http = HttpSpec { url, method: self.method.clone(), headers, body, sign: self.sign.clone() };
-        if http.body.is_some() && http.header("content-type").is_none() && !http.is_json() {
-            http.headers.insert("Content-Type".to_owned(), "application/x-www-form-urlencoded".to_owned());
-        }
-        Ok(Some(http))
     }
 
     /// The variables whose values are typed, and those that are passed on from this shell.
@@ -256,19 +194,24 @@ impl Operation {
             insert_once("--env", &mut named, name, value.clone())?;
             source.insert(name.to_owned(), value);
         }
+        for entry in &self.env_secret {
+            let (name, secret) = pair("--env-secret", entry, '=')?;
+            insert_once("--env or --env-secret", &mut named, name, FieldValue::Secret(secret).into())?;
+            typed.insert(name.to_owned(), FieldValue::Secret(secret).into());
+        }
         Ok((typed, passed))
     }
 
     fn spec(self, env: Variables) -> Result<JobSpec> {
         let mut job = JobSpec {
-            http: self.http()?,
+            http: self.call.spec()?,
             env: (!env.is_empty()).then_some(env),
             cwd: self.cwd.map(|cwd| cwd.into_os_string().into()),
             umask: self.umask,
             node: self.node,
             ..JobSpec::default()
         };
-        job.stdin = self.stdin.then(|| read_body("stdin", std::io::stdin()).map(Bytes)).transpose()?;
+        job.stdin = self.stdin.then(|| read_input("stdin", std::io::stdin()).map(Bytes)).transpose()?;
         if let Some(text) = self.task {
             job.task =
                 Some(text.parse::<Json>().map_err(|error| Failure::usage(format!("--task is not JSON: {error}")))?);
@@ -333,7 +276,7 @@ impl JobFlags {
             priority,
             delay,
             at,
-            timeout,
+            timeout: timeout.or(self.operation.call.max_time),
             target,
             tenant,
             unique,

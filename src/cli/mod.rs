@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and all printing.
 
+mod call;
 mod check;
 mod completions;
 mod context;
@@ -139,7 +140,10 @@ enum Command {
 /// }
 /// ```
 pub fn main(backoffs: Backoffs) -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = match call::rewrite_curl_line(Cli::command, std::env::args_os().collect()) {
+        Ok(words) => Cli::command().get_matches_from(words),
+        Err(failure) => return failure.report(),
+    };
     let Cli { command, mut places } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Err(failure) = script_arguments::check(&matches) {
         return failure.report();

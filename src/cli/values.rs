@@ -1,8 +1,10 @@
-//! The values of flags that can be repeated.
+//! Reads and checks the values of flags.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use super::{Failure, Result};
+use crate::job::MAX_BODY;
 use crate::policy::List;
 use crate::text::shorten;
 
@@ -25,4 +27,26 @@ pub fn insert_once<V: PartialEq>(flag: &str, map: &mut BTreeMap<String, V>, key:
     }
     map.insert(key.to_owned(), value);
     Ok(())
+}
+
+pub fn first_given<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
+    flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+}
+
+pub fn utf8<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str> {
+    std::str::from_utf8(bytes).map_err(|_| {
+        Failure::usage(format!("{what} must be UTF-8, and '{}' is not", shorten(&String::from_utf8_lossy(bytes), 64)))
+    })
+}
+
+pub fn read_input(what: &str, from: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    from.take(MAX_BODY as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| Failure::Refused(format!("cannot read {what}: {error}")))?;
+    if bytes.len() > MAX_BODY {
+        Err(Failure::Refused(format!("{what} is limited to 1 MiB; keep more in a file that the job reads")))
+    } else {
+        Ok(bytes)
+    }
 }

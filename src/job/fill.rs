@@ -5,7 +5,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use super::{Bytes, HttpSpec, JobSpec};
 use crate::problem::{Code, Problem};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// All but the characters that mean nothing in any part of a URL.
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];
 /// The shells that take the first argument after a script as `$1`, where the others take it as `$0`.
 const SHELLS_WITHOUT_ARGUMENT_ZERO: &[&str] = &["fish", "csh", "tcsh"];

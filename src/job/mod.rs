@@ -1,12 +1,14 @@
 //! Jobs: how they are given, held, and shown.
 
 mod bytes;
+mod field;
 mod fill;
 mod filter;
 mod http;
 mod nesting;
 mod parents;
 mod record;
+mod sent;
 mod spec;
 mod umask;
 mod view;
@@ -21,14 +23,16 @@ use crate::problem::{Code, Problem};
 use crate::text::{shorten, words};
 
 pub use bytes::{Bytes, Json};
-pub use fill::{Param, fill};
+pub use field::FieldValue;
+pub use fill::{Param, RESERVED, fill};
 pub use filter::{Action, Filter, Since, as_host};
-pub use http::{Body, HttpSpec, hide_secrets, origin};
+pub use http::{Body, HttpSpec, has_http_scheme, hide_secrets, origin};
 pub use nesting::check_nesting;
 pub use record::{
     Grant, Holder, Hook, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, StoredOutput, Timing,
     Whole,
 };
+pub use sent::SentHead;
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use umask::Umask;
 pub use view::{Attempt, Counts, Job, Receipt, Stream, WaitsFor};

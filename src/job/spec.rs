@@ -7,7 +7,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Bytes, HttpSpec, JobId, Json, Kind, Parent, Umask};
+use super::{Bytes, FieldValue, HttpSpec, JobId, Json, Kind, Parent, Umask};
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
 use crate::text::{shorten, words};
@@ -38,8 +38,8 @@ keys! {
         pub command: Vec<Bytes>,
         /// The command's directory.
         pub cwd: Bytes,
-        /// The command's variables.
-        #[serde(default, deserialize_with = "optional_map")]
+        /// The command's variables. A value can be made from [`FieldValue::Secret`].
+        #[serde(default, with = "super::field::variables")]
         pub env: BTreeMap<String, Bytes>,
         /// What each attempt of the command reads.
         pub stdin: Bytes,
@@ -75,8 +75,8 @@ keys! {
         pub timeout: Span,
         /// What it depends on.
         pub target: String,
-/// Whom it is for.
-pub tenant: String,
+        /// Whom it is for.
+        pub tenant: String,
         /// A key that one unfinished job of the queue holds.
         pub unique: String,
         /// Whether a running job holds its `unique` key.
@@ -141,7 +141,7 @@ pub(super) fn strict_map<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
     Ok(StrictMap::deserialize(from)?.0)
 }
 
-fn optional_map<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
+pub(super) fn optional_map<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
     from: D,
 ) -> Result<Option<BTreeMap<String, V>>, D::Error> {
     Ok(Option::<StrictMap<V>>::deserialize(from)?.map(|map| map.0))
@@ -272,6 +272,9 @@ impl JobSpec {
                     "env",
                     format!("'{}' cannot be the name of a variable", shorten(name, 64)),
                 ));
+            }
+            if FieldValue::secret_in(value).is_some() {
+                return Err(Problem::invalid("env", "a variable cannot name a secret"));
             }
             check_argument("env", &value.0, name.len() + 1)?;
         }

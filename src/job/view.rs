@@ -133,6 +133,7 @@ job! {
     /// In a cluster, the node that took the command.
     node: String,
     /// The names of the command's variables.
+    #[serde(default, with = "super::field::shown_variables")]
     env: BTreeMap<String, String>,
     /// The size of the command's stdin, or of the call's body.
     input_bytes: usize,

@@ -2,6 +2,7 @@
 
 mod offer;
 mod output;
+mod output_file;
 mod replay;
 mod signals;
 mod spool;
@@ -9,10 +10,11 @@ mod spool;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Arc;
 
+use super::call::Printing;
 use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
 use crate::clock::Clock;
@@ -27,6 +29,7 @@ use crate::worker::{
     BodySink, Call, CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, run_process,
 };
 use output::Stdout;
+use output_file::OutputFile;
 use replay::{Feed, Replay};
 use signals::Signals;
 use spool::Spool;
@@ -61,6 +64,9 @@ pub struct Args {
     /// Pass on every attempt's stdout as it comes; otherwise a file or a pipe gets only the last attempt's
     #[arg(long)]
     live: bool,
+    /// Write the last reply's body to this file
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["live", "command", "shell", "task", "template"])]
+    output: Option<PathBuf>,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -68,6 +74,10 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result {
     if !args.job.operation.is_given() {
         return Err(Failure::usage("say what to do: retryd run -- CMD…, or --shell, --url or --template"));
+    }
+    let printing = args.job.operation.call.printing;
+    if printing.fail && args.live {
+        return Err(Failure::usage("-f may drop a body, which --live would already have printed; keep one"));
     }
     let mut job = args.job.spec()?;
     if let Some(key) = job.given().find(|key| NEED_A_DAEMON.contains(key)) {
@@ -96,6 +106,8 @@ pub fn run(args: Args, context: &Context) -> Result {
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
     let policy = rules.policy(&job.profile);
     let is_live = args.live || policy.max_attempts == Some(1) || output::is_live_by_default();
+    let output_file = args.output.filter(|path| path != "-").map(OutputFile::replace_stdout).transpose()?;
+    let is_live = is_live && !printing.fail && output_file.is_none();
     let capture = match (policy.reads_output(), is_live) {
         (true, _) => Stream::ALL,
         (false, false) => &[Stream::Stdout],
@@ -108,7 +120,9 @@ pub fn run(args: Args, context: &Context) -> Result {
         capture,
         is_live,
         spec: (*job.spec).clone(),
-        quiet: args.quiet,
+        quiet: args.quiet || printing.silent,
+        printing,
+        output_file,
         has_terminal,
     };
     let (clock, anchor) = Clock::resume(None);
@@ -125,6 +139,8 @@ struct Runner {
     capture: &'static [Stream],
     is_live: bool,
     quiet: bool,
+    printing: Printing,
+    output_file: Option<OutputFile>,
     has_terminal: bool,
 }
 
@@ -199,6 +215,9 @@ impl Runner {
             None => self.command(start, &stop, &mut streams)?,
         };
         let outcome = report.outcome.clone();
+        if self.printing.fail && matches!(outcome, Outcome::Http(_)) {
+            streams.stdout.discard();
+        }
         Ok((report, Ended { outcome, exited, streams }))
     }
 
@@ -231,13 +250,15 @@ impl Runner {
         let pipes = exited.map(Exited::release).unwrap_or_default();
         if retries {
             // The start of a download that broke off tells a reader nothing.
-            if self.spec.http.is_none() || matches!(outcome, Outcome::Http(_)) {
+            if self.spec.http.is_none() || (matches!(outcome, Outcome::Http(_)) && !self.printing.silent) {
                 self.signals.at_once(|| streams.stdout.divert());
             }
             output::pass_on(pipes, false);
             return Ok(());
         }
         let delivered = self.signals.at_once(|| streams.stdout.deliver());
+        let delivered =
+            delivered.and(self.output_file.as_ref().map_or(Ok(()), |file| file.finish(outcome == Outcome::Ok)));
         output::pass_on(pipes, true);
         if outcome != Outcome::Ok {
             self.signals.exit_if_signalled();
@@ -316,7 +337,7 @@ impl Runner {
             Cause::NotRetried => ", since that is not retried",
             _ => "",
         };
-        if !self.quiet || matches!(last, Some((Outcome::Spawn, _))) {
+        if !self.quiet || self.printing.show_error || matches!(last, Some((Outcome::Spawn, _))) {
             print::complain(&format!(
                 "gave up after {}{}{why}",
                 count(attempts, "attempt"),

@@ -66,6 +66,13 @@ impl Stdout {
         !matches!(self, Self::Failed(_))
     }
 
+    /// Drops what is held.
+    pub fn discard(&mut self) {
+        if let Self::Held(spool) = self {
+            *spool = Spool::default();
+        }
+    }
+
     pub fn allows_retry(&self) -> bool {
         matches!(self, Self::Live | Self::Held(_))
     }

@@ -93,8 +93,9 @@ fn tell_checked(count: usize, format: Format) -> Result {
     Ok(())
 }
 
-pub fn run(args: Args, context: &Context) -> Result {
+pub fn run(mut args: Args, context: &Context) -> Result {
     args.check()?;
+    args.job.operation.call.has_items = args.each;
     let command_flag = args.job.operation.command_flag();
     let (flags, inherited) = args.job.parts()?;
     flags.check_variables(JobSpec::DAEMON_VARIABLES)?;

@@ -19,6 +19,24 @@ command = ['true']
 /// The flags that only a command can use, those for a call, those that need a daemon, and the rest.
 const OF_COMMANDS: &[&str] = &["--cwd /", "--env A=1", "--keep-env", "--stdin", "--umask 057"];
 const OF_CALLS: &[&str] = &["--request PUT", "--header A:1", "--data a=1", "--sign s"];
+/// The flags whose effects `http/curl.rs` and `secrets.rs` test, since many of them exclude or repeat each other.
+const TESTED_ELSEWHERE: &[&str] = &[
+    "--data-binary",
+    "--data-json",
+    "--data-raw",
+    "--data-urlencode",
+    "--env-secret",
+    "--fail",
+    "--form",
+    "--form-string",
+    "--get",
+    "--header-secret",
+    "--max-time",
+    "--show-error",
+    "--silent",
+    "--user",
+    "--user-agent",
+];
 const OF_DAEMONS: &[&str] = &[
     "--node n",
     "--queue q",
@@ -157,7 +175,7 @@ fn run_takes_the_pairs_that_submit_takes_unless_they_need_a_daemon() {
 fn the_tables_hold_every_job_flag() {
     let help = site().run(&["submit", "--help"]).ok();
     let job_flags = help.split_once("What to do:").unwrap().1.split("Places:").next().unwrap();
-    let known = [all_flags(), vec!["--shell", "--url", "--task", "--template"]].concat();
+    let known = [all_flags(), TESTED_ELSEWHERE.to_vec(), vec!["--shell", "--url", "--task", "--template"]].concat();
     let declared = regex::Regex::new(r"(?m)^  (?:-\w, |    )(--[a-z-]+)").unwrap();
     let declared: Vec<_> = declared.captures_iter(job_flags).map(|found| found[1].to_owned()).collect();
     let mut missing = declared.clone();
@@ -170,7 +188,7 @@ fn a_calls_flags_are_refused_beside_any_other_operation() {
     let site = site();
     let _daemon = site.serve();
     for operation in ["-- true", "--shell true", "--template t", "--task 1"] {
-        for flag in ["-X PUT", "-H A:1", "-d a=1", "--sign s"] {
+        for flag in ["-X PUT", "-H A:1", "-d a=1", "--sign s", "-F a=1", "-u a:b", "-A a", "-G", "-m 1", "-fsS"] {
             for verb in ["submit", "run"] {
                 assert!(words(&site, &format!("{verb} {flag} {operation}")).fails(2).contains("--url"));
             }

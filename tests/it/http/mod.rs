@@ -2,6 +2,7 @@
 
 mod addresses;
 mod connections;
+mod curl;
 mod http2;
 mod in_flight;
 mod names;
