@@ -53,7 +53,7 @@ pub use policy::{Cause, List, PolicySpec, RuleSpec};
 pub use problem::{Code, Problem};
 pub use protocol::{
     Counted, Event, Finish, GateState, Happening, LeaseRequest, Leased, ListRequest, Logs, NodeStatus, Output, Page,
-    QueueStatus, Receipt, ScheduleStatus, Selection, Status, TargetStatus, Workers,
+    QueueStatus, Receipt, ScheduleStatus, SecretInfo, SecretSource, Selection, Status, TargetStatus, Workers,
 };
 #[doc(hidden)]
 pub use simulate::SchedulerBench;

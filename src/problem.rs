@@ -32,6 +32,8 @@ words! {
         UnknownTemplate = "unknown_template",
         /// No job depends on that target.
         UnknownTarget = "unknown_target",
+        /// The store has no secret of that name.
+        UnknownSecret = "unknown_secret",
         /// The lease has run out, was finished already, or never existed.
         UnknownLease = "unknown_lease",
         /// The config was not reloaded, and the old one still runs.

@@ -31,7 +31,7 @@ pub struct Node {
     format: Format,
 }
 
-fn tell(format: Format, json: &impl serde::Serialize, text: String) -> Result {
+pub fn tell(format: Format, json: &impl serde::Serialize, text: String) -> Result {
     Ok(if format.json { print::json(json) } else { print::line(paint(PLAIN, text)) }?)
 }
 

@@ -19,6 +19,7 @@ mod print;
 mod run;
 mod schedule;
 mod script_arguments;
+mod secret;
 mod select;
 mod serve;
 mod service;
@@ -94,6 +95,9 @@ enum Command {
     Probe(control::Target),
     /// Stop listing a node that has left the cluster for good
     Forget(control::Node),
+    /// Set, list and remove the secrets that jobs name
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Show queues, targets and workers at a glance
     Status(print::Format),
     /// Print what happens, as it happens
@@ -165,6 +169,7 @@ pub fn main(backoffs: Backoffs) -> ExitCode {
         Command::Resume(args) => control::pause(&args, false, context),
         Command::Probe(args) => control::probe(&args, context),
         Command::Forget(args) => control::forget(&args, context),
+        Command::Secret(command) => secret::run(command, context),
         Command::Status(format) => status::run(format, context),
         Command::Events(format) => events::run(format, context),
         Command::Web(args) => web::run(args, context),

@@ -1,5 +1,6 @@
 //! A blocking client of the daemon's socket.
 
+mod secrets;
 mod work;
 
 use std::collections::VecDeque;

@@ -6,10 +6,10 @@ mod passfile;
 mod places;
 mod postgres;
 mod postgres_tls;
+mod secrets;
 mod sections;
 mod source;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,7 +28,8 @@ pub use http::{Http, TargetTls};
 pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
 pub use postgres::{Postgres, Server};
 pub use postgres_tls::Tls;
-pub use sections::{Bounds, Retention, Signing};
+pub use secrets::SecretFiles;
+pub use sections::{Bounds, Retention};
 
 const GRACE: Span = Span::from_secs(30);
 
@@ -45,7 +46,7 @@ pub struct Config {
     pub retention: Retention,
     pub bounds: Bounds,
     pub http: Http,
-    pub signing: BTreeMap<String, Signing>,
+    pub secrets: SecretFiles,
     pub admins: Users,
     /// With none, the store is SQLite.
     pub postgres: Option<Postgres>,
@@ -102,18 +103,14 @@ impl Config {
         sections.check_targets()?;
         let slots = sections.workers.slots()?;
         let http = Http::load(sections.http, &sections.target)?;
-        let signing = sections.signing.into_iter().map(|(name, spec)| match Signing::load(spec.secret_file) {
-            Ok(signing) => Ok((name, signing)),
-            Err(problem) => Err(problem.under(name).under("signing")),
-        });
-        let signing: BTreeMap<_, _> = signing.collect::<Result<_, _>>()?;
+        let secrets = SecretFiles::load(sections.secret, sections.signing)?;
         let postgres = sections.store.postgres().map_err(|problem| problem.under("store"))?;
         let rules = RulesSpec {
             is_cluster: postgres.is_some(),
             named: Definitions { policy: sections.policy, queue: sections.queue, template: sections.template },
             target: sections.target,
             schedule: sections.schedule,
-            signing: signing.keys().cloned().collect(),
+            signing: secrets.names().cloned().collect(),
             slots,
         };
         let admins = sections.access.admins.map(|names| names.0).unwrap_or_default();
@@ -124,7 +121,7 @@ impl Config {
             retention: sections.store.into(),
             bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
             http,
-            signing,
+            secrets,
             admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,
             postgres,
             digest,
@@ -139,7 +136,7 @@ impl Config {
 
     /// Warnings about settings that are valid, but are probably mistakes.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> = self.secrets.warnings().collect();
         for name in self.rules.current().policy.keys() {
             let Ok(preview) = self.rules.named_policy(name).map(|policy| policy.preview(Some(3))) else { continue };
             if preview.gives_up == GivesUp::Never {

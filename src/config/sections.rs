@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
 use rustls::pki_types::CertificateDer;
@@ -13,6 +11,7 @@ use serde::Deserialize;
 
 use super::Postgres;
 use super::http::HttpSpec;
+use super::secrets::SecretSpec;
 use crate::job::State;
 use crate::policy::{List, PolicySpec, keys};
 use crate::problem::Problem;
@@ -33,6 +32,7 @@ pub(super) struct Sections {
     pub target: BTreeMap<String, TargetSpec>,
     pub template: BTreeMap<String, Table>,
     pub schedule: BTreeMap<String, Table>,
+    pub secret: BTreeMap<String, SecretSpec>,
     pub signing: BTreeMap<String, SigningSpec>,
     pub http: HttpSpec,
     pub access: AccessSpec,
@@ -172,28 +172,4 @@ pub(super) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, 
         CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     let (valid, broken) = rustls::RootCertStore::empty().add_parsable_certificates(found.iter().cloned());
     if valid == 0 || broken > 0 { Err("it must hold whole certificates, in PEM form".to_owned()) } else { Ok(found) }
-}
-
-/// The secrets that sign a webhook: several during a rotation.
-#[derive(Clone)]
-pub struct Signing {
-    pub file: PathBuf,
-    pub secrets: Vec<Vec<u8>>,
-}
-
-impl Signing {
-    pub fn load(file: PathBuf) -> Result<Self, Problem> {
-        let wrong = |cause: String| Problem::invalid("secret_file", format!("secret_file {}: {cause}", file.display()));
-        let text = text::read_file(&file).map_err(|error| wrong(error.to_string()))?;
-        let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-        let secrets = lines.map(|(line, number)| {
-            let secret =
-                STANDARD.decode(line.strip_prefix("whsec_").unwrap_or(line)).ok().filter(|secret| !secret.is_empty());
-            secret.ok_or_else(|| wrong(format!("line {number} is not a secret; write whsec_ and then base64")))
-        });
-        match secrets.collect::<Result<Vec<_>, _>>()? {
-            secrets if (1..=16).contains(&secrets.len()) => Ok(Self { file, secrets }),
-            _ => Err(wrong("it must hold 1 to 16 secrets, one a line".to_owned())),
-        }
-    }
 }

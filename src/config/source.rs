@@ -13,7 +13,7 @@ use crate::rules::Table;
 use crate::text::{self, printable, shorten};
 
 /// Sections that hold named tables.
-const NAMED: [&str; 6] = ["policy", "queue", "target", "template", "schedule", "signing"];
+const NAMED: [&str; 7] = ["policy", "queue", "target", "template", "schedule", "secret", "signing"];
 
 pub struct Source {
     pub path: PathBuf,
@@ -130,6 +130,7 @@ impl Source {
                     anchor(entry.get_mut(key));
                 }
             }
+            "secret" => anchor(entry.get_mut("file")),
             "signing" => anchor(entry.get_mut("secret_file")),
             "template" | "schedule" if entry.get("cwd").is_some() => anchor(entry.get_mut("cwd")),
             "template" | "schedule" => anchor(

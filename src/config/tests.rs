@@ -75,7 +75,7 @@ fn paths_are_relative_to_their_file() {
         ("conf.d/key", "whsec_YQ==\r\n\r\n"),
     ]);
     let config = config.unwrap();
-    assert_eq!(config.signing["s"].secrets, [b"a"]);
+    assert_eq!(config.secrets.states()["s"].trouble(), None);
     assert_eq!(
         config.rules.schedules["s"].job.spec.command.as_ref().unwrap()[0].as_os_str(),
         folder.path().join("conf.d/go")

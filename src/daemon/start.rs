@@ -60,7 +60,7 @@ pub fn start(socket: &Path, state_dir: &Path, source: ConfigSource) -> Result<Ev
     let parts = Parts {
         socket: Socket::new(listener, store_files, poll.registry())?,
         frontend: Frontend::new(state_dir),
-        executor: Executor::new(Setup { host, http_client: HttpClient::new(&config) }, config.rules.slots, &waker),
+        executor: Executor::new(Setup { host, http_client: HttpClient::new(&config) }, &config, &waker),
         reloader: Reloader::new(source, &waker),
         link,
         config,

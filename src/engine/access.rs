@@ -46,7 +46,7 @@ fn right_for(request: &Request) -> Option<Right> {
         }
         Lease(_) | Heartbeat(_) | Finish(_) => Some(Right::Work),
         Retry(_) | Remove(_) | Pause(_) | Resume(_) | Probe(_) | Forget(_) | Reload(_) | Compact(_) | Backup(_)
-        | Export(_) | Import(_) => Some(Right::Manage),
+        | Export(_) | Import(_) | Secrets(_) | PutSecret(_) | DeleteSecret(_) => Some(Right::Manage),
     }
 }
 

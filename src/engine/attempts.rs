@@ -9,7 +9,8 @@ use super::context::{Context, DISK_FULL};
 use super::journal::Pending;
 use super::messages::{Capacity, Effect, FromWorkers, ToWorkers};
 use super::nodes::Nodes;
-use crate::job::{Grant, Holder, JobId, Kind, Mark, NodeId, Report};
+use super::secrets::Secrets;
+use crate::job::{Grant, Holder, JobId, Kind, Mark, NodeId, Report, SecretNeed};
 use crate::outcome::Outcome;
 use crate::rules::Slots;
 use crate::scheduler::{Change, Start};
@@ -63,11 +64,14 @@ pub fn observe(cx: &mut Context, change: &Change) {
 }
 
 /// The attempt's start is on disk, and the store has given its operation unless that is damaged.
-pub fn start(cx: &mut Context, start: Box<Start>, operation: Option<Operation>) {
+pub fn start(cx: &mut Context, secrets: &Secrets, start: Box<Start>, operation: Option<Operation>) {
     let Some(grant) = cx.scheduler.grant(start.id).filter(|grant| grant.mark == start.grant.mark) else { return };
     let Some(Operation { spec, nonce }) = operation else { return cx.scheduler.set_aside(start.id, cx.now) };
     let addresses = cx.scheduler.rules().addresses(&spec);
-    cx.emit(Effect::Workers(node_of(&grant), ToWorkers::Start { start, spec, nonce, addresses }));
+    let needs = SecretNeed::all_of(&spec);
+    let secrets = secrets.values_for(&needs);
+    cx.scheduler.note_secrets(start.id, needs, cx.now);
+    cx.emit(Effect::Workers(node_of(&grant), ToWorkers::Start { start, spec, nonce, addresses, secrets }));
     if grant.cancelled {
         stop(cx, node_of(&grant), grant.mark, Outcome::Cancelled);
     }
@@ -107,6 +111,7 @@ impl Attempts {
     }
 
     pub fn leave(&mut self, cx: &mut Context, nodes: &Nodes, node: NodeId) {
+        cx.scheduler.secrets_mut().set_files(Some(node), None, None);
         if let Some((holder, _)) = self.workers.remove(&Some(node)).and_then(|workers| workers.lease) {
             cx.scheduler.set_node(holder, nodes.name(Some(node)).unwrap_or_default(), Slots::NONE, None);
         }
@@ -152,6 +157,8 @@ impl Attempts {
     /// Tells the scheduler what may start, after a change in any capacity or in the disk's space.
     pub fn apply_capacity(&self, cx: &mut Context, nodes: &Nodes) {
         for (node, Workers { lease, capacity, .. }) in &self.workers {
+            let files = capacity.as_ref().map(|capacity| &capacity.secret_files);
+            cx.scheduler.secrets_mut().set_files(*node, nodes.name(*node), files);
             let stalled = capacity.as_ref().and_then(|capacity| capacity.stalled.as_ref());
             if let Some((holder, _)) = lease {
                 let slots = capacity.as_ref().filter(|_| stalled.is_none()).map_or(Slots::NONE, |it| it.slots);

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::access::Principal;
 use crate::backoff::Catalog;
 use crate::config::Config;
-use crate::job::{Holder, Job, JobId, JobSpec, Kind, Mark, NodeId, Profile, Report, Stream};
+use crate::job::{
+    Holder, Job, JobId, JobSpec, Kind, Mark, NodeId, Profile, Report, SecretStates, SecretValues, Stream,
+};
 use crate::outcome::Outcome;
 use crate::problem::Problem;
 use crate::protocol::{Line, Output, Request, Upload};
@@ -78,6 +80,8 @@ pub struct Capacity {
     pub slots: Slots,
     /// The kinds of attempt that must not start for now, and why.
     pub stalled: Option<(Vec<Kind>, String)>,
+    /// The secrets that this machine's config names a file for.
+    pub secret_files: Arc<SecretStates>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -102,6 +106,8 @@ pub enum ToWorkers {
         nonce: Option<Mark>,
         /// The lists that must all allow the address of a call.
         addresses: Vec<Addresses>,
+        /// Those of the job's secrets that are in the store.
+        secrets: SecretValues,
     },
     Stop {
         mark: Mark,

@@ -22,6 +22,7 @@ mod reads;
 mod recent;
 mod resends;
 mod retention;
+mod secrets;
 mod submit;
 mod tokens;
 mod waiters;

@@ -267,6 +267,9 @@ impl Filler<'_> {
         for value in http.headers.values_mut() {
             self.text("headers", value, Place::Header)?;
         }
+        if let Some(name) = &mut http.sign {
+            self.text("sign", name, Place::Plain)?;
+        }
         Ok(())
     }
 

@@ -54,7 +54,7 @@ pub struct HttpSpec {
     /// The request's body.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Body>,
-    /// The `signing` section whose secrets sign each attempt.
+    /// The name of the secret that signs each attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sign: Option<String>,
 }
@@ -139,7 +139,6 @@ impl HttpSpec {
                 Ok(_) if lines.iter().any(|line| HeaderValue::from_bytes(line.as_bytes()).is_err()) => {
                     "holds a line break or another control character"
                 }
-                Ok(_) if matches!(FieldValue::of(value), FieldValue::Secret(_)) => "cannot name a secret",
                 Ok(name) if name == "content-length" || name == "transfer-encoding" => {
                     "is set from the body; remove it"
                 }

@@ -8,6 +8,7 @@ mod http;
 mod nesting;
 mod parents;
 mod record;
+mod secret;
 mod sent;
 mod spec;
 mod umask;
@@ -31,6 +32,10 @@ pub use nesting::check_nesting;
 pub use record::{
     Grant, Holder, Hook, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, StoredOutput, Timing,
     Whole,
+};
+pub use secret::{
+    SecretNeed, SecretState, SecretStates, SecretUse, SecretValue, SecretValues, check_secret_name, insert_secrets,
+    signing_keys,
 };
 pub use sent::SentHead;
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Bytes, DEFAULT, JobId, JobSpec, Json, Kind, NodeId, UniqueUntil};
+use super::{Bytes, DEFAULT, JobId, JobSpec, Json, Kind, NodeId, SecretNeed, UniqueUntil};
 use crate::outcome::Outcome;
 use crate::policy::PolicySpec;
 use crate::text::serde_as_text;
@@ -37,6 +37,8 @@ pub struct Profile {
     /// Set for a run of a schedule, which follows that schedule's definition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_of: Option<Box<RunOf>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretNeed>,
 }
 
 /// The schedule that a job is a run of.
@@ -83,6 +85,7 @@ impl Profile {
             hook: if is_hook { Some(Hook::Never) } else { job.on_failure.clone().map(Hook::Template) },
             node: job.node.clone(),
             owner,
+            secrets: SecretNeed::all_of(job),
             run_of: job.schedule.clone().map(|schedule| {
                 let definition = KeyHash::of(&[&serde_json::to_vec(job).unwrap_or_default()]);
                 Box::new(RunOf { schedule, definition })

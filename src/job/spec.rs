@@ -273,10 +273,9 @@ impl JobSpec {
                     format!("'{}' cannot be the name of a variable", shorten(name, 64)),
                 ));
             }
-            if FieldValue::secret_in(value).is_some() {
-                return Err(Problem::invalid("env", "a variable cannot name a secret"));
+            if FieldValue::secret_in(value).is_none() {
+                check_argument("env", &value.0, name.len() + 1)?;
             }
-            check_argument("env", &value.0, name.len() + 1)?;
         }
         if let Some(cwd) = &self.cwd {
             check_argument("cwd", &cwd.0, 0)?;

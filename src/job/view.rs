@@ -6,7 +6,7 @@ use std::ops::{AddAssign, Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use super::http::HIDDEN;
-use super::{Bytes, HttpSpec, JobId, JobSpec, Json, Kind, State, Umask, hide_secrets, origin};
+use super::{Bytes, FieldValue, HttpSpec, JobId, JobSpec, Json, Kind, State, Umask, hide_secrets, origin};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::text::words;
@@ -36,6 +36,8 @@ words! {
         Worker = "worker",
         /// The node that it runs on is away.
         Node = "node",
+        /// A named secret is missing, or cannot be used.
+        Secret = "secret",
         /// The daemon is stopping, or its machine is short of something.
         Daemon = "daemon",
     }
@@ -199,7 +201,14 @@ job! {
 impl Job {
     /// A waiting job with no history.
     pub(crate) fn new(id: JobId, submitted_at: Timestamp, spec: JobSpec) -> Self {
-        let hidden = |name: String| (name, HIDDEN.to_owned());
+        // The name of a secret is no secret.
+        let hide_header = |(name, value): (String, String)| match FieldValue::of(&value) {
+            FieldValue::Secret(_) | FieldValue::Omitted => (name, value),
+            FieldValue::Text(_) | FieldValue::Repeated(_) => (name, HIDDEN.to_owned()),
+        };
+        let hide_variable = |(name, value): (String, Bytes)| {
+            (name, FieldValue::secret_in(&value).map_or(FieldValue::Text(HIDDEN), FieldValue::Secret).into())
+        };
         let kind = spec.kind();
         let target = spec.effective_target();
         let body = spec.http.as_ref().and_then(|http| http.body.as_ref()).map(|body| &body.0);
@@ -208,11 +217,11 @@ impl Job {
             http: spec.http.map(|http| HttpSpec {
                 url: hide_secrets(&http.url),
                 method: Some(http.method()),
-                headers: http.headers.into_keys().map(hidden).collect(),
+                headers: http.headers.into_iter().map(hide_header).collect(),
                 body: None,
                 sign: http.sign,
             }),
-            env: spec.env.map(|env| env.into_keys().map(hidden).collect()),
+            env: spec.env.map(|env| env.into_iter().map(hide_variable).collect()),
             after: spec.after.map(|ids| ids.0),
             after_any: spec.after_any.map(|ids| ids.0),
             name: spec.name,
@@ -281,6 +290,9 @@ impl Job {
         self.env = None;
         self.http = None;
         self.task = None;
+        if self.waits_for == Some(WaitsFor::Secret) {
+            self.why = Some("a secret that its template names cannot be used".to_owned());
+        }
         if let Some(host) = self.target.take_if(|_| self.kind == Kind::Http) {
             for sentence in [&mut self.why, &mut self.reason].into_iter().flatten() {
                 *sentence = sentence.replace(&host, "its target");

@@ -16,11 +16,11 @@ pub use crate::status::{GateState, NodeStatus, QueueStatus, ScheduleStatus, Stat
 pub use event::{Event, Happening};
 pub use reply::{
     Chunk, Compacted, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased, Leases,
-    MetricsReply, Output, Page, Receipts, Reloaded,
+    MetricsReply, Output, Page, Receipts, Reloaded, SecretInfo, SecretList, SecretSource,
 };
 pub use request::{
-    Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, Request, Selection, Submit,
-    Upload,
+    Download, Finish, Heartbeat, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, OfSecret, PutSecret, Request,
+    Selection, Submit, Upload,
 };
 
 /// The longest request, without its line break.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Bytes, Job, JobId, Json, Receipt, State};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
+use crate::text::words;
 use crate::time::Timestamp;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -138,4 +139,36 @@ pub struct FailureGroup {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failures {
     pub groups: Vec<FailureGroup>,
+}
+
+words! {
+    /// Where a secret's value is kept.
+    #[non_exhaustive]
+    pub enum SecretSource as "source" {
+        /// In the store, by `put_secret`.
+        Store = "store",
+        /// In a file that the config names.
+        File = "file",
+    }
+}
+
+/// A named secret, without its value.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SecretInfo {
+    /// What jobs call it.
+    pub name: String,
+    /// Where its value is kept.
+    pub source: SecretSource,
+    /// In a cluster, the node whose config names the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// Why the file cannot be used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SecretList {
+    pub secrets: Vec<SecretInfo>,
 }

@@ -8,7 +8,7 @@ use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::{Bytes, Filter, JobId, JobSpec, Json, Stream};
+use crate::job::{Bytes, Filter, JobId, JobSpec, Json, SecretValue, Stream};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem, explain};
 use crate::text::{hint, shorten};
@@ -61,6 +61,8 @@ fields! {
     OfQueue { queue: String, }
     OfTarget { target: String, }
     OfNode { node: String, }
+    OfSecret { name: String, }
+    PutSecret { name: String, value: SecretValue, }
     /// Asks for a page of jobs.
     #[derive(Default)]
     ListRequest {
@@ -171,6 +173,9 @@ requests! {
     Resume(OfQueue) = "resume",
     Probe(OfTarget) = "probe",
     Forget(OfNode) = "forget",
+    Secrets(Nothing) = "secrets",
+    PutSecret(PutSecret) = "put_secret",
+    DeleteSecret(OfSecret) = "delete_secret",
     Lease(LeaseRequest) = "lease",
     Heartbeat(Heartbeat) = "heartbeat",
     Finish(Finish) = "finish",
@@ -334,6 +339,7 @@ impl Request {
 
     pub const STATUS: Self = Self::Status(Nothing {});
     pub const METRICS: Self = Self::Metrics(Nothing {});
+    pub const SECRETS: Self = Self::Secrets(Nothing {});
     pub const EVENTS: Self = Self::Events(Nothing {});
     pub const COMPACT: Self = Self::Compact(Nothing {});
     pub const RELOAD: Self = Self::Reload(Nothing {});

@@ -3,8 +3,8 @@
 mod effect;
 
 use super::{Queue, Rules, Template};
-use crate::job::{JobSpec, Links, Profile};
-use crate::problem::{Code, Problem};
+use crate::job::{JobSpec, Links, Profile, SecretNeed, SecretUse, check_secret_name};
+use crate::problem::Problem;
 
 /// A job that has passed every check that needs no other job.
 #[derive(Debug, Clone)]
@@ -56,11 +56,13 @@ impl Rules {
         if let Some(queue) = job.queue.as_ref().filter(|queue| !self.current.queue.contains_key(*queue)) {
             return Err(self.unknown_queue(queue));
         }
-        if let Some(name) =
-            job.http.as_ref().and_then(|http| http.sign.as_ref()).filter(|name| !self.signing.contains(*name))
-        {
-            let problem = Problem::unknown(Code::Invalid, "signing", name, self.signing.iter().map(String::as_str));
-            return Err(Problem { path: vec!["http".to_owned(), "sign".to_owned()], ..problem });
+        for SecretNeed { name, purpose } in SecretNeed::all_of(job) {
+            match purpose {
+                SecretUse::Signing if self.signing.contains(&name) => {}
+                SecretUse::Signing => check_secret_name("sign", &name).map_err(|problem| problem.under("http"))?,
+                SecretUse::Header => check_secret_name("headers", &name).map_err(|problem| problem.under("http"))?,
+                SecretUse::Variable => check_secret_name("env", &name)?,
+            }
         }
         if job.node.is_some() && !self.is_cluster {
             return Err(Problem::invalid("node", "node has no effect without store.postgres; remove it"));

@@ -32,7 +32,7 @@ impl Scheduler {
             started_at: self.anchor.wall(now),
             lease,
             cancelled: false,
-            holder: self.jobs.due.node_for(shared.lane),
+            holder: self.jobs.node_for(shared),
         };
         self.jobs.begin_attempt(id, grant, before, now);
         let late = now - before.next_event();

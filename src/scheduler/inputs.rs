@@ -8,8 +8,9 @@ use foldhash::HashMap;
 
 use super::jobs::placeholder_timer;
 use super::schedules::Occurrence;
+use super::secrets::Secrets;
 use super::{Body, Change, Scheduler, StoredState};
-use crate::job::{Holder, JobId, JobSpec, KeyHash, Kind, Links, Parent, Profile, Receipt, Record, State};
+use crate::job::{Holder, JobId, JobSpec, KeyHash, Kind, Links, Parent, Profile, Receipt, Record, SecretNeed, State};
 use crate::policy::Cause;
 use crate::rules::{Admitted, Overlap, Rules, Schedule, Slots};
 use crate::time::{Anchor, Instant};
@@ -291,6 +292,16 @@ impl Scheduler {
     /// Sets how many attempts a node of the cluster takes from now on, and what keeps it from taking any.
     pub fn set_node(&mut self, holder: Holder, name: &str, slots: Slots, trouble: Option<String>) {
         self.jobs.due.pools.set_node(holder, name, slots, trouble);
+    }
+
+    /// For telling the scheduler which secrets can be used.
+    pub fn secrets_mut(&mut self) -> &mut Secrets {
+        &mut self.jobs.secrets
+    }
+
+    /// Notes the secrets that a running job's operation names, which a profile that 0.1.0 stored does not list.
+    pub fn note_secrets(&mut self, id: JobId, needs: Vec<SecretNeed>, now: Instant) {
+        self.jobs.note_secrets(id, needs, &self.rules, now);
     }
 
     /// Starts no attempt of `kind` before `until`.

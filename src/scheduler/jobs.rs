@@ -5,6 +5,7 @@
 //! | blocked by other jobs | `relations` | when they end |
 //! | asleep | `sleepers` | at its timer's `next_ready` |
 //! | due, but held back | `due` | when a worker, the limits and the gate allow |
+//! | due, but lacking a secret | `secrets` | when a machine has it |
 //! | running | `running` | with a report |
 //!
 //! A blocked or held job that has a horizon is among the sleepers too, at that horizon.
@@ -20,6 +21,7 @@ use super::profiles::{ProfileId, Profiles, SharedProfile};
 use super::relations::Relations;
 use super::running::{Running, RunningAttempt};
 use super::runs::Runs;
+use super::secrets::Secrets;
 use super::table::{Entry, Table};
 use crate::job::{Grant, JobId, Links, Parent, Profile, Record, State, Timing};
 use crate::rules::{Admitted, Rules};
@@ -35,6 +37,7 @@ pub struct Jobs {
     pub running: Running,
     pub relations: Relations,
     pub runs: Runs,
+    pub secrets: Secrets,
     /// The jobs whose first attempt is set by the wall clock, and is still to come.
     pub wall_clock_starts: HashMap<JobId, Timestamp>,
     /// The changes that the caller has not yet taken, in order.
@@ -60,6 +63,7 @@ impl Jobs {
             running: Running::default(),
             relations: Relations::default(),
             runs: Runs::default(),
+            secrets: Secrets::default(),
             wall_clock_starts: HashMap::default(),
             changes: Vec::new(),
         }
@@ -176,13 +180,13 @@ impl Jobs {
     }
 
     /// Counts one more job of this profile, in its lane and its queue.
-    fn join(&mut self, profile: &Profile, rules: &Rules) -> ProfileId {
+    pub(super) fn join(&mut self, profile: &Profile, rules: &Rules) -> ProfileId {
         let id = self.profiles.join(profile, rules, || self.due.open_lane(profile));
         self.due.join(self.profiles[id].lane);
         id
     }
 
-    fn leave(&mut self, profile: ProfileId, now: Instant) {
+    pub(super) fn leave(&mut self, profile: ProfileId, now: Instant) {
         let lane = self.profiles[profile].lane;
         let was_last = self.profiles.leave(profile);
         self.due.leave(lane, was_last, now);
@@ -215,6 +219,7 @@ impl Jobs {
             self.sleepers.remove(&(job.timer.horizon(), id));
         }
         self.due.release(self.profiles[job.profile].lane, id, job);
+        self.secrets.remove(job.profile, id);
     }
 
     /// Places a job anew, after a change in the jobs that it is related to.

@@ -18,6 +18,7 @@ mod revivals;
 mod running;
 mod runs;
 mod schedules;
+mod secrets;
 mod table;
 mod view;
 
@@ -37,6 +38,7 @@ use crate::timer::Tick;
 use due::Recipient;
 use jobs::Jobs;
 use schedules::Schedules;
+use secrets::Secrets;
 use view::View;
 
 pub use change::{Body, Change, Ending, SchedulerEvent, Start, StoredState, Tried};
@@ -114,7 +116,11 @@ impl Scheduler {
         for id in self.jobs.due.poll_targets(now, &self.jobs.table, &mut self.jobs.changes) {
             self.finish(id, Cause::MaxOutage, None, now);
         }
+        let has_more = self.jobs.release_for_secrets();
         self.run(Recipient::Pool, now);
+        if has_more {
+            self.budget = 0;
+        }
     }
 
     /// Grants up to `max` of a queue's tasks to an outside worker.
@@ -159,15 +165,21 @@ impl Scheduler {
             }
             self.jobs.hold(id);
         }
-        self.jobs.due.pick(recipient, now, &self.jobs.table).or_else(|| {
-            let &(at, id) = self.jobs.sleepers.first()?;
-            let is_asleep = at == self.jobs.table[id].timer.next_ready();
-            if !is_asleep {
+        while let Some(id) = self.jobs.due.pick(recipient, now, &self.jobs.table) {
+            if !self.jobs.set_aside_for_secret(id) {
+                return Some(id);
+            }
+            if !self.spend_budget() {
                 return None;
             }
-            self.jobs.sleepers.pop_first();
-            Some(id)
-        })
+        }
+        let &(at, id) = self.jobs.sleepers.first()?;
+        let is_asleep = at == self.jobs.table[id].timer.next_ready();
+        if !is_asleep {
+            return None;
+        }
+        self.jobs.sleepers.pop_first();
+        Some(id)
     }
 
     fn spend_budget(&mut self) -> bool {
@@ -207,6 +219,10 @@ impl Scheduler {
 impl Scheduler {
     pub fn rules(&self) -> &Arc<Rules> {
         &self.rules
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.jobs.secrets
     }
 
     pub fn anchor(&self) -> Anchor {

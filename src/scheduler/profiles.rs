@@ -11,7 +11,7 @@ use crate::job::Profile;
 use crate::policy::Policy;
 use crate::rules::Rules;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProfileId(u32);
 
 pub struct SharedProfile {

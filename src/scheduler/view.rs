@@ -64,6 +64,11 @@ impl View<'_> {
                 (WaitsFor::After, format!("it runs after job {parent} and {} more", all - 1))
             }
             Some(Blocker::Order(ahead)) => (WaitsFor::Order, format!("its order key puts it behind job {ahead}")),
+            None if next <= now
+                && let Some(missing) = self.jobs.missing_secret(id) =>
+            {
+                missing
+            }
             None if next <= now => self.jobs.due.obstacle(self.jobs.shared(id).lane, now),
             None => {
                 let is_first = !self.jobs.has_failed(id);

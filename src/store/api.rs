@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Import, Operation, Recorded, RequestId, RequestNumber, Scan};
 use crate::config::{Config, Retention};
 pub use crate::job::Action;
-use crate::job::{Bytes, Counts, Job, JobId, Json, KeyHash, NodeId, Stream};
+use crate::job::{Bytes, Counts, Job, JobId, Json, KeyHash, NodeId, SecretValue, SecretValues, Stream};
 use crate::problem::Problem;
 use crate::protocol::{FailureGroup, Logs, Output, Page};
 use crate::scheduler::{Change, FinalStates, Revival, Scheduler};
@@ -61,6 +61,11 @@ pub enum Write {
     /// Drops a node's entries from that log, except those of these requests.
     Settle(NodeId, BTreeSet<RequestNumber>),
     ForgetNode(NodeId),
+    /// With no value, the secret is deleted.
+    Secret {
+        name: String,
+        value: Option<SecretValue>,
+    },
 }
 
 /// What the reader's thread answers. It sees every write before it, and may see later ones.
@@ -179,6 +184,7 @@ pub struct Loaded {
     /// Oldest first, each with its end.
     pub tokens: Vec<(Instant, Token)>,
     pub recorded: Vec<(RequestId, Arc<Recorded>)>,
+    pub secrets: SecretValues,
     pub given_up: u64,
 }
 

@@ -8,9 +8,9 @@ use super::api::{Load, Loaded, Token};
 use super::backend::{AsJson, Detail, Edit, Reader, Row, Select, values};
 use super::dedup::Recorded;
 use super::error::Result;
-use super::rows::{operations, read_timing, summaries, while_running};
+use super::rows::{SECRET, operations, read_timing, summaries, while_running};
 use super::write::Db;
-use crate::job::{Grant, JobId, JobSpec, Parent, Profile, Record, RunOf, Timing};
+use crate::job::{Grant, JobId, JobSpec, Parent, Profile, Record, RunOf, SecretValues, Timing};
 use crate::scheduler::{Scheduler, StoredState};
 use crate::time::{Instant, Span};
 
@@ -40,12 +40,20 @@ pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loa
     let mut tokens = reader.all(Select::Tokens, |row| Ok((row.take::<Instant>()?, row.take::<AsJson<Token>>()?.0)))?;
     tokens.retain(|(until, _)| *until > now);
 
+    let secrets = read_secrets(reader)?;
+
     db.gathered.has_edges = has_edges;
     let recorded = db.gathered.ledger.load(&mut *db.backend)?;
     if !recorded.is_empty() {
         db.gathered.changes.sweeps.push(Edit::SweepLedger, values![Recorded::LIFE]);
     }
-    Ok(Loaded { config, scheduler, tokens, recorded, given_up: db.gathered.tallies.given_up() })
+    Ok(Loaded { config, scheduler, tokens, recorded, secrets, given_up: db.gathered.tallies.given_up() })
+}
+
+/// A secret whose row is damaged counts as not set, so that only its own jobs wait.
+fn read_secrets(reader: &mut dyn Reader) -> Result<SecretValues> {
+    let read = |row: &mut Row<'_>| Ok(row.try_take().zip(row.try_take().map(|AsJson(value)| value)));
+    Ok(reader.all(Select::Definitions(SECRET), read)?.into_iter().flatten().collect())
 }
 
 /// Release 0.1.0 stored no schedule with a run, only each schedule's last job. So this gives the schedule of each

@@ -9,6 +9,9 @@ use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::time::{Instant, Timestamp};
 
+/// The kind of definition that holds a secret's value.
+pub const SECRET: &str = "secret";
+
 /// What an attempt is to do.
 #[derive(Debug, Clone)]
 pub struct Operation {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::call::{Call, CallThread};
+use super::secrets::SecretReader;
 use super::{Assignment, CannotStart, Done, Leftovers, OnDone, Pool, Setup, Stop, Work, lost};
 use crate::config::Config;
 use crate::engine::{Capacity, FromWorkers, ToWorkers};
-use crate::job::{JobId, JobSpec, Kind, Mark, Report};
+use crate::job::{JobId, JobSpec, Kind, Mark, Report, SecretNeed};
 use crate::outcome::Outcome;
 use crate::rules::{Addresses, Slots};
 use crate::scheduler::Start;
@@ -28,12 +29,21 @@ struct Attempt {
     progress: Progress,
 }
 
+/// All of a granted attempt but its operation.
+struct Granted {
+    start: Start,
+    nonce: Option<Mark>,
+    addresses: Vec<Addresses>,
+}
+
 pub struct Executor {
     setup: Arc<Setup>,
     slots: Slots,
     commands: Pool,
     running_commands: u32,
     calls: CallThread,
+    /// It holds the attempts whose secrets are being looked up, which are not yet among `attempts`.
+    secrets: SecretReader<Granted>,
     /// For commands and for calls, so that a shortage for one does not delay the other.
     stalled_until: [Option<Instant>; 2],
     attempts: BTreeMap<Mark, Attempt>,
@@ -48,16 +58,17 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub fn new(setup: Setup, slots: Slots, waker: &Waker) -> Self {
+    pub fn new(setup: Setup, config: &Config, waker: &Waker) -> Self {
         let done = waker.inbox();
         let sender = done.sender();
         let on_done: OnDone = Arc::new(move |done| sender.send(done));
         Self {
             setup: Arc::new(setup),
-            slots,
+            slots: config.rules.slots,
             commands: Pool::new(Arc::clone(&on_done)),
             running_commands: 0,
             calls: CallThread::new(on_done),
+            secrets: SecretReader::new(&config.secrets, waker),
             stalled_until: [None; 2],
             attempts: BTreeMap::new(),
             running: 0,
@@ -72,15 +83,25 @@ impl Executor {
     pub fn configure(&mut self, config: &Config) {
         self.setup = Arc::new(self.setup.reloaded(config));
         self.slots = config.rules.slots;
+        self.secrets.configure(&config.secrets);
     }
 
     pub fn handle(&mut self, message: ToWorkers, now: Instant) {
         match message {
             ToWorkers::Start { start, .. } if self.is_stopping => self.give_back(&start),
-            ToWorkers::Start { start, spec, nonce, addresses } => {
-                if let Err(CannotStart(cause)) = self.begin(*start, spec, nonce, addresses) {
+            ToWorkers::Start { start, spec, nonce, addresses, secrets } => {
+                let granted = Granted { start: *start, nonce, addresses };
+                let begun = if SecretNeed::all_of(&spec).is_empty() {
+                    self.begin(granted, spec)
+                } else {
+                    self.secrets.fill(start.grant.mark, granted, spec, secrets)
+                };
+                if let Err(CannotStart(cause)) = begun {
                     self.refuse(&start, cause, now);
                 }
+            }
+            ToWorkers::Stop { mark, .. } if let Some(granted) = self.secrets.take(mark) => {
+                self.give_back(&granted.start)
             }
             ToWorkers::Stop { mark, outcome } => {
                 if let Some(Attempt { progress: Progress::Running(stop), .. }) = self.attempts.get(&mark) {
@@ -89,6 +110,7 @@ impl Executor {
             }
             ToWorkers::Stored(mark) => drop(self.attempts.remove(&mark)),
             ToWorkers::Resync => {
+                self.give_back_unbegun();
                 self.outbox = vec![FromWorkers::Attempts(self.attempts.keys().copied().collect())];
                 for (mark, attempt) in &self.attempts {
                     if let Progress::Ended(report) = &attempt.progress {
@@ -102,10 +124,8 @@ impl Executor {
 
     fn begin(
         &mut self,
-        start: Start,
+        Granted { start, nonce, addresses }: Granted,
         mut spec: Box<JobSpec>,
-        nonce: Option<Mark>,
-        addresses: Vec<Addresses>,
     ) -> Result<(), CannotStart> {
         let Some((http, nonce)) = spec.http.take().zip(nonce) else {
             return self.begin_command(start, Assignment::Attempt(spec));
@@ -158,6 +178,12 @@ impl Executor {
         self.outbox.push(FromWorkers::Ended { id: start.id, mark: start.grant.mark, report: None });
     }
 
+    fn give_back_unbegun(&mut self) {
+        for granted in self.secrets.take_all() {
+            self.give_back(&granted.start);
+        }
+    }
+
     fn stall(&mut self, start: &Start, cause: String, now: Instant) {
         if self.shortage.1 <= now {
             log::warn!("job {} could not start, which costs it no attempt; trying again in {STALL}: {cause}", start.id);
@@ -177,6 +203,14 @@ impl Executor {
 
     /// Takes in the results that the workers have sent.
     pub fn receive(&mut self, now: Instant) {
+        for (granted, spec) in self.secrets.receive() {
+            let start = granted.start;
+            match spec.map(|spec| self.begin(granted, spec)) {
+                Some(Ok(())) => {}
+                Some(Err(CannotStart(cause))) => self.refuse(&start, cause, now),
+                None => self.give_back(&start),
+            }
+        }
         for Done { start, result } in self.done.take() {
             if start.kind != Kind::Http {
                 self.running_commands -= 1;
@@ -189,6 +223,7 @@ impl Executor {
     }
 
     pub fn interrupt_all(&mut self) {
+        self.give_back_unbegun();
         for attempt in self.attempts.values() {
             if let Progress::Running(stop) = &attempt.progress {
                 stop.ask(Outcome::Interrupted);
@@ -198,6 +233,7 @@ impl Executor {
 
     pub fn begin_stop(&mut self) {
         self.is_stopping = true;
+        self.give_back_unbegun();
     }
 
     /// Takes the messages that have not yet been sent to the engine.
@@ -214,7 +250,7 @@ impl Executor {
         } else {
             (!kinds.is_empty()).then(|| (kinds, format!("the machine is short of something: {}", self.shortage.0)))
         };
-        let capacity = Capacity { slots: self.slots, stalled };
+        let capacity = Capacity { slots: self.slots, stalled, secret_files: self.secrets.states() };
         if self.offered.as_ref() != Some(&capacity) {
             self.offered = Some(capacity.clone());
             self.outbox.push(FromWorkers::Capacity(capacity));
@@ -228,7 +264,7 @@ impl Executor {
 
     /// Whether every attempt has ended, and its result is stored.
     pub fn is_idle(&self) -> bool {
-        self.attempts.is_empty()
+        self.attempts.is_empty() && self.secrets.is_idle()
     }
 
     pub fn next_wake(&self) -> Instant {

@@ -8,6 +8,7 @@ mod executor;
 mod pipes;
 mod process;
 mod relay;
+mod secrets;
 mod stop;
 mod tree;
 mod umask;
@@ -29,6 +30,7 @@ pub use descriptors::move_above_limit;
 pub use executor::Executor;
 pub use process::{Exited, Launch, Watcher, run_process};
 pub use relay::relay;
+pub use secrets::fill_secrets;
 pub use stop::Stop;
 pub use tree::{GroupLeader, MARK_VARIABLE};
 

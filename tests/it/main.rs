@@ -12,6 +12,7 @@ mod limits;
 mod protocol;
 mod relations;
 mod replies;
+mod secrets;
 mod service;
 mod stored;
 mod structure;

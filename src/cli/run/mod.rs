@@ -7,6 +7,7 @@ mod replay;
 mod signals;
 mod spool;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -18,15 +19,16 @@ use super::call::Printing;
 use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
 use crate::clock::Clock;
-use crate::config::Config;
-use crate::job::{JobSpec, Mark, Report, State, Stream};
+use crate::config::{Config, SecretFiles};
+use crate::job::{JobSpec, Mark, Report, SecretNeed, SecretValues, State, Stream};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, FinalStates, Scheduler, Start, Tried};
 use crate::text::count;
 use crate::time::Span;
 use crate::worker::{
-    BodySink, Call, CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, run_process,
+    BodySink, Call, CannotStart, Exited, GroupLeader, HttpClient, Launch, MARK_VARIABLE, Stop, Watcher, fill_secrets,
+    run_process,
 };
 use output::Stdout;
 use output_file::OutputFile;
@@ -88,6 +90,7 @@ pub fn run(args: Args, context: &Context) -> Result {
         || job.template.is_some()
         || has_script
         || job.http.is_some()
+        || !SecretNeed::all_of(&job).is_empty()
         || context.flags.config.is_some();
     let config = if names_config { context.config()? } else { Config::built_in(&context.backoffs)? };
     job = *config.rules.load_and_admit(job)?.spec;
@@ -101,7 +104,9 @@ pub fn run(args: Args, context: &Context) -> Result {
         }));
     }
     let rules = Arc::new(config.rules.without_schedules());
-    let job = crate::rules::Admitted::trusted(job, None, true);
+    let mut job = crate::rules::Admitted::trusted(job, None, true);
+    // With no daemon nobody could set a missing secret, so the attempt fails where the scheduler would wait.
+    job.profile.secrets.clear();
     // Ctrl-C and job control reach a command only in the terminal's own process group.
     let has_terminal = std::fs::File::open("/dev/tty").is_ok();
     let policy = rules.policy(&job.profile);
@@ -123,6 +128,7 @@ pub fn run(args: Args, context: &Context) -> Result {
         quiet: args.quiet || printing.silent,
         printing,
         output_file,
+        secrets: RefCell::new(config.secrets.clone()),
         has_terminal,
     };
     let (clock, anchor) = Clock::resume(None);
@@ -141,6 +147,7 @@ struct Runner {
     quiet: bool,
     printing: Printing,
     output_file: Option<OutputFile>,
+    secrets: RefCell<SecretFiles>,
     has_terminal: bool,
 }
 
@@ -206,13 +213,14 @@ impl Runner {
         let stop = self.signals.new_stop();
         let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
         let mut streams = Streams { replay: &self.replay, feed: None, stdout };
-        let (report, exited) = match &self.spec.http {
-            Some(http) => {
-                let spec = http.clone();
+        let mut spec = self.spec.clone();
+        fill_secrets(&mut spec, &mut self.secrets.borrow_mut(), &SecretValues::new()).map_err(CannotStart)?;
+        let (report, exited) = match spec.http.take() {
+            Some(spec) => {
                 let call = Call { start: *start, spec, target: None, nonce: *KEY, addresses: Vec::new(), stop };
                 (self.signals.at_once(|| self.http_client.call_blocking(&call, &mut streams))?, None)
             }
-            None => self.command(start, &stop, &mut streams)?,
+            None => self.command(&spec, start, &stop, &mut streams)?,
         };
         let outcome = report.outcome.clone();
         if self.printing.fail && matches!(outcome, Outcome::Http(_)) {
@@ -281,12 +289,13 @@ impl Runner {
 
     fn command(
         &self,
+        spec: &JobSpec,
         start: &Start,
         stop: &Stop,
         streams: &mut Streams<'_>,
     ) -> std::result::Result<(Report, Option<Exited>), CannotStart> {
         let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
-        env.extend(self.spec.env.iter().flatten().map(|(name, value)| (name.into(), value.as_os_str().to_owned())));
+        env.extend(spec.env.iter().flatten().map(|(name, value)| (name.into(), value.as_os_str().to_owned())));
         env.insert("RETRYD_ATTEMPT".into(), start.n.to_string().into());
         // Inside a daemon's job, that job's mark must stay on.
         let marks = env.entry(MARK_VARIABLE.into()).or_default();

@@ -111,7 +111,9 @@ impl Engine {
                 reads::in_background(cx, to, Background::Download { copy, offset })
             }
             (Pending::Reply(to, line), _) => cx.step.replies.push((to, line)),
-            (Pending::Start(start), Answer::Operation(operation)) => attempts::start(cx, start, operation),
+            (Pending::Start(start), Answer::Operation(operation)) => {
+                attempts::start(cx, &self.secrets, start, operation)
+            }
             (Pending::Tasks { to, granted, is_resend }, Answer::Tasks(tasks)) => {
                 self.leases.hand_over(cx, to, &granted, tasks, is_resend);
             }
@@ -233,11 +235,12 @@ impl Engine {
         self.cx.ask(query, Pending::Disk);
     }
 
-    fn on_loaded(&mut self, Loaded { config, scheduler, tokens, recorded, .. }: Loaded) {
+    fn on_loaded(&mut self, Loaded { config, scheduler, tokens, recorded, secrets, .. }: Loaded) {
         self.cx.config = config;
         self.cx.scheduler = scheduler;
         self.submits.tokens = Tokens::new(tokens);
         self.resends.load(recorded);
+        self.secrets.load(&mut self.cx, secrets);
         self.retention.due_by(self.cx.now);
         self.attempts.on_loaded(&mut self.cx, &self.nodes);
         self.waiters.on_loaded(&mut self.cx);

@@ -20,6 +20,7 @@ use super::metrics::Metrics;
 use super::nodes::Nodes;
 use super::resends::Resends;
 use super::retention::Retention;
+use super::secrets::Secrets;
 use super::submit::Submits;
 use super::tokens::Tokens;
 use super::waiters::Waiters;
@@ -42,6 +43,7 @@ pub struct Engine {
     resends: Resends,
     attempts: Attempts,
     nodes: Nodes,
+    secrets: Secrets,
     retention: Retention,
     disk: Disk,
     metrics: Metrics,
@@ -57,7 +59,7 @@ pub struct Engine {
 impl Engine {
     /// `has_reserve` says whether the store could set its reserve aside.
     pub fn new(loaded: Loaded, has_reserve: bool, seed: [u8; 32], now: Instant) -> Self {
-        let Loaded { config, scheduler, tokens, recorded, given_up } = loaded;
+        let Loaded { config, scheduler, tokens, recorded, secrets, given_up } = loaded;
         let clients = Clients::default();
         let cx = Context { scheduler, config, clients, now, given_up, has_space: has_reserve, step: Step::default() };
         let mut engine = Self {
@@ -71,6 +73,7 @@ impl Engine {
             resends: Resends::default(),
             attempts: Attempts::new(now),
             nodes: Nodes::default(),
+            secrets: Secrets::default(),
             retention: Retention::default(),
             disk: Disk::default(),
             metrics: Metrics::default(),
@@ -84,6 +87,7 @@ impl Engine {
         }
         engine.submits.tokens = Tokens::new(tokens);
         engine.resends.load(recorded);
+        engine.secrets.load(&mut engine.cx, secrets);
         engine.retention.due_by(now);
         engine.attempts.on_loaded(&mut engine.cx, &engine.nodes);
         engine.attempts.resync(&mut engine.cx);

@@ -23,7 +23,7 @@ use slab::Slab;
 use super::running::RunningAttempt;
 use super::table::{Entry, Table};
 use super::{Change, StoredState};
-use crate::job::{Holder, JobId, Kind, Profile};
+use crate::job::{Holder, JobId, Kind, NodeId, Profile};
 use crate::rules::Rules;
 use crate::time::{Instant, Span};
 use load::Origin;
@@ -255,9 +255,9 @@ impl DueJobs {
     }
 
     /// In a cluster, the node that should run the lane's next attempt.
-    pub fn node_for(&self, id: LaneId) -> Option<Holder> {
+    pub fn node_for(&self, id: LaneId, is_wanted: impl Fn(NodeId) -> bool) -> Option<Holder> {
         let lane = &self.lanes[id.0];
-        self.pools.choose(self.queues[lane.queue].requirements(&lane.class))
+        self.pools.choose(self.queues[lane.queue].requirements(&lane.class), is_wanted)
     }
 
     pub fn started(

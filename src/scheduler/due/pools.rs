@@ -95,7 +95,7 @@ impl WorkerPools {
 
     pub fn has_room(&self, requirements: Requirements<'_>, own: Slots) -> bool {
         if self.nodes.is_some() {
-            self.choose(requirements).is_some()
+            self.choose(requirements, |_| true).is_some()
         } else {
             self.takes(requirements, &self.load, own)
         }
@@ -110,11 +110,12 @@ impl WorkerPools {
     }
 
     /// The node with the largest share of its workers free.
-    pub fn choose(&self, requirements: Requirements<'_>) -> Option<Holder> {
+    pub fn choose(&self, requirements: Requirements<'_>, is_wanted: impl Fn(NodeId) -> bool) -> Option<Holder> {
         let kind = requirements.kind;
         let share = |node: &Node| f64::from(node.load.total(kind)) / f64::from(node.slots.of(kind));
         let free = self
             .fit(requirements)
+            .filter(|node| is_wanted(node.holder.node))
             .filter(|node| kind != Kind::Task && self.takes(requirements, &node.load, node.slots));
         free.min_by(|a, b| share(a).total_cmp(&share(b))).map(|node| node.holder)
     }

@@ -79,6 +79,10 @@ edits! {
     PutMemo,
     /// Key.
     DropMemo,
+    /// Kind, name, definition.
+    PutDefinition,
+    /// Kind, name.
+    DropDefinition,
     /// Key, value.
     PutMeta,
     /// Queue, what, count.

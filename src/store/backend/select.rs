@@ -61,6 +61,8 @@ pub enum Select<'a> {
     LastToken,
     /// Memo.
     Memos,
+    /// Those of one kind: name, definition.
+    Definitions(&'a str),
     /// Key, id, until.
     Keys,
     /// Until, token. The oldest comes first.
@@ -123,7 +125,7 @@ impl Select<'_> {
         match *self {
             Self::LastJob | Self::LastToken | Self::Memos | Self::Keys | Self::Tokens => Vec::new(),
             Self::Tallies | Self::Ledger | Self::Edges | Self::Grants => Vec::new(),
-            Self::Meta(key) => values![key].into(),
+            Self::Meta(key) | Self::Definitions(key) => values![key].into(),
             Self::Failures(limit) | Self::CheapestOutputs(limit) => values![limit].into(),
             Self::Timers { after, limit } => values![after, limit].into(),
             Self::Twins(id) => values![id].into(),

@@ -124,6 +124,13 @@ fn part(edit: Edit) -> Part {
             "INSERT INTO memos TABLE new_memos ON CONFLICT (key) DO UPDATE SET memo = excluded.memo",
         ]),
         Edit::DropMemo => part("gone_memos", "key text", &["DELETE FROM memos WHERE key = ANY (ARRAY (TABLE gone_memos))"]),
+        Edit::PutDefinition => part("new_definitions", "kind text, name text, definition text", &[
+            "INSERT INTO definitions TABLE new_definitions
+             ON CONFLICT (kind, name) DO UPDATE SET definition = excluded.definition",
+        ]),
+        Edit::DropDefinition => part("gone_definitions", "kind text, name text", &[
+            "DELETE FROM definitions AS t USING gone_definitions AS r WHERE t.kind = r.kind AND t.name = r.name",
+        ]),
         Edit::PutMeta => part("new_meta", "key text, value text", &[
             "INSERT INTO meta AS t TABLE new_meta
              ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE t.value != excluded.value",

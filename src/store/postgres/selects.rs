@@ -64,6 +64,7 @@ pub fn statement(select: Select<'_>) -> Cow<'static, str> {
         Select::LastJob => "SELECT id FROM jobs ORDER BY id DESC LIMIT 1",
         Select::LastToken => "SELECT seq FROM tokens ORDER BY seq DESC LIMIT 1",
         Select::Memos => "SELECT memo FROM memos",
+        Select::Definitions(_) => "SELECT name, definition FROM definitions WHERE kind = $1",
         Select::Keys => "SELECT key, id, until FROM keys",
         Select::Tokens => "SELECT until, token FROM tokens ORDER BY seq",
         Select::Tallies => "SELECT queue, what, count FROM tallies",

@@ -65,6 +65,8 @@ pub fn how(edit: Edit) -> How {
         Edit::AddToken => Insert("INSERT OR FAIL INTO tokens"),
         Edit::PutMemo => Each(&["INSERT INTO memos VALUES (?1, ?2) ON CONFLICT DO UPDATE SET memo = ?2"]),
         Edit::DropMemo => Each(&["DELETE FROM memos WHERE key = ?1"]),
+        Edit::PutDefinition => Each(&["INSERT INTO definitions VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET definition = ?3"]),
+        Edit::DropDefinition => Each(&["DELETE FROM definitions WHERE kind = ?1 AND name = ?2"]),
         Edit::PutMeta => Each(&["INSERT INTO meta VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2"]),
         Edit::PutTally => Each(&["INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = ?3"]),
         Edit::AddFailures => Each(&["INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6)

@@ -55,6 +55,7 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
         Select::LastJob => "SELECT max(id) FROM jobs",
         Select::LastToken => "SELECT max(seq) FROM tokens",
         Select::Memos => "SELECT memo FROM memos",
+        Select::Definitions(_) => "SELECT name, definition FROM definitions WHERE kind = ?1",
         Select::Keys => "SELECT key, id, until FROM keys",
         Select::Tokens => "SELECT until, token FROM tokens ORDER BY seq",
         Select::Tallies => "SELECT queue, what, count FROM tallies",

@@ -10,13 +10,13 @@ use crate::time::Timestamp;
 pub const JOBS: u64 = 12_000;
 const IDS: &[JobId] = &[JobId(1), JobId(2), JobId(4001), JobId(4002), JobId(11_001), JobId(11_002)];
 /// When you add a kind of select, raise this and add a sample.
-const KINDS: usize = 28;
+const KINDS: usize = 29;
 
 /// Whether its answer is a whole table, which is read at a start or is small.
 pub fn may_scan(select: Select<'_>) -> bool {
     use Select::*;
     match select {
-        Memos | Keys | Tokens | Tallies | Failures(_) | Ledger | Edges | Grants | Twins(_) => true,
+        Memos | Keys | Tokens | Tallies | Failures(_) | Ledger | Edges | Grants | Twins(_) | Definitions(_) => true,
         Meta(_) | LastJob | LastToken | Timers { .. } | Scan { .. } | Summaries(..) | Block { .. } => false,
         Expired { .. } | NextEnd { .. } | Operations { .. } | Jobs(_) | Attempts { .. } | Parents { .. } => false,
         Dependents(_) | Output { .. } | CheapestOutputs(_) | Extents(_) | Piece { .. } | Tail { .. } => false,
@@ -38,6 +38,7 @@ pub fn samples() -> Vec<Select<'static>> {
     let (id, ids, limit, stream) = (JobId(5), IDS, 10, Stream::Stdout);
     let (early, late) = (Timestamp::from_micros(0), Timestamp::from_micros(1 << 60));
     let mut all = vec![Meta("anchor"), LastJob, LastToken, Memos, Keys, Tokens, Tallies, Failures(limit), Ledger];
+    all.push(Definitions("secret"));
     all.extend([Edges, Grants, Timers { after: id, limit }, Twins(id), Jobs(ids), Dependents(ids), Extents(ids)]);
     all.extend([Operations { ids, bytes: 1 << 20 }, Attempts { ids, all_results: false }, Output { id, n: 1 }]);
     all.extend([Parents { children: ids, limit }, CheapestOutputs(limit), Summaries(ids, Detail::Full)]);

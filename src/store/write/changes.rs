@@ -51,6 +51,8 @@ pub struct Changes {
     pub keys: BTreeMap<KeyHash, (JobId, Instant)>,
     /// With no text, the memo goes.
     pub memos: BTreeMap<String, Option<String>>,
+    /// By kind and name. With no text, the definition goes.
+    pub definitions: BTreeMap<(&'static str, String), Option<String>>,
     pub meta: BTreeMap<&'static str, String>,
     /// About how much memory the attempts and pieces take.
     bytes: usize,
@@ -201,6 +203,12 @@ impl Changes {
             match memo {
                 Some(memo) => edits.push(Edit::PutMemo, values![key, memo]),
                 None => edits.push(Edit::DropMemo, values![key]),
+            }
+        }
+        for ((kind, name), definition) in self.definitions {
+            match definition {
+                Some(definition) => edits.push(Edit::PutDefinition, values![kind, name, definition]),
+                None => edits.push(Edit::DropDefinition, values![kind, name]),
             }
         }
         for (key, value) in self.meta {

@@ -12,9 +12,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::api::{ClockState, Write};
-use super::backend::{Backend, Connector, Detail, Edit, Edits, Reader, values};
+use super::backend::{AsJson, Backend, Connector, Detail, Edit, Edits, Reader, values};
 use super::error::Result;
-use super::rows::summaries;
+use super::rows::{SECRET, summaries};
 use crate::config::{Config, Retention};
 use crate::job::Counts;
 use crate::rules::Definitions;
@@ -111,6 +111,9 @@ impl Db {
             Write::Output { id, n, stream, at, data } => gathered.changes.put_piece(id, n, stream, at, data.0),
             Write::Record(id, recorded) => gathered.ledger.record(id, recorded),
             Write::Settle(node, open) => gathered.ledger.settle(node, &open, &mut gathered.changes.edits),
+            Write::Secret { name, value } => {
+                gathered.changes.definitions.insert((SECRET, name), value.map(|value| AsJson(&value).text()));
+            }
             Write::ForgetNode(node) => gathered.changes.edits.push(Edit::ForgetNode, values![node]),
         }
         self.flush_if_large()

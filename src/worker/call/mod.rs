@@ -13,7 +13,6 @@ mod retry_after;
 mod thread;
 mod tls;
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -30,7 +29,6 @@ use crate::rules::Addresses;
 use crate::scheduler::Start;
 use crate::time::Span;
 use pools::Pools;
-use request::Signer;
 
 pub(super) use thread::CallThread;
 
@@ -75,17 +73,12 @@ pub trait BodySink {
 
 pub struct HttpClient {
     pools: Pools,
-    signers: BTreeMap<String, Signer>,
     max_retry_after: Span,
 }
 
 impl HttpClient {
     pub fn new(config: &Config) -> Self {
-        Self {
-            pools: Pools::new(config.http.clone()),
-            signers: config.signing.iter().map(|(name, signing)| (name.clone(), Signer::new(signing))).collect(),
-            max_retry_after: config.http.max_retry_after,
-        }
+        Self { pools: Pools::new(config.http.clone()), max_retry_after: config.http.max_retry_after }
     }
 
     /// Makes the call on this thread, and keeps no connection.
@@ -126,7 +119,7 @@ impl HttpClient {
         let mut resends = 0;
         loop {
             let is_safe;
-            let sending = match request::build(&call.spec, call.nonce, &self.signers) {
+            let sending = match request::build(&call.spec, call.nonce) {
                 Ok(request) => {
                     is_safe = request.method().is_safe();
                     // A server may close a used connection just as a request arrives, and it cannot always be told

@@ -1,37 +1,16 @@
 //! The head of an attempt's request: the job's own headers, its key and its signatures.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
 use http::{HeaderValue, Request};
 use sha2::Sha256;
 
-use crate::config::Signing;
-use crate::job::{FieldValue, HttpSpec, Mark, SentHead};
+use crate::job::{FieldValue, HttpSpec, Mark, SentHead, signing_keys};
 use crate::time::Timestamp;
 
-/// A `signing` section, with the secrets that its file held when it could last be read.
-pub struct Signer(Mutex<Signing>);
-
-impl Signer {
-    pub fn new(signing: &Signing) -> Self {
-        Self(Mutex::new(signing.clone()))
-    }
-
-    /// The file is read each time, so that a rotation needs no reload.
-    fn secrets(&self) -> Vec<Vec<u8>> {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Ok(fresh) = Signing::load(last.file.clone()) {
-            *last = fresh;
-        }
-        last.secrets.clone()
-    }
-}
-
-pub fn build(spec: &HttpSpec, nonce: Mark, signers: &BTreeMap<String, Signer>) -> Result<Request<()>, String> {
+/// The call's secrets must have been filled in, so that `sign` holds the keys and not their name.
+pub fn build(spec: &HttpSpec, nonce: Mark) -> Result<Request<()>, String> {
     let SentHead { url, headers } = SentHead::of(spec, nonce);
     let mut head = Request::builder().method(spec.method().as_str()).uri(url);
     for (name, value) in &headers {
@@ -47,13 +26,12 @@ pub fn build(spec: &HttpSpec, nonce: Mark, signers: &BTreeMap<String, Signer>) -
     if spec.body.as_ref().map_or(expects_body, |body| body.0.0.is_empty()) {
         headers.insert("content-length", HeaderValue::from_static("0"));
     }
-    if let Some(name) = &spec.sign {
-        let signer = signers.get(name).ok_or_else(|| format!("the config no longer has [signing.{name}]"))?;
+    if let Some(keys) = spec.sign.as_deref().map(signing_keys).transpose()? {
         let id = headers.get("webhook-id").cloned().ok_or("a signed call needs a webhook-id")?;
         let timestamp = (Timestamp::now().as_micros() / 1_000_000).to_string();
         let body = spec.body.as_ref().map_or(&[][..], |body| &body.0.0);
         let sign = |secret: &Vec<u8>| signature(secret, id.as_bytes(), &timestamp, body);
-        headers.insert("webhook-signature", value(&signer.secrets().iter().map(sign).collect::<Vec<_>>().join(" "))?);
+        headers.insert("webhook-signature", value(&keys.iter().map(sign).collect::<Vec<_>>().join(" "))?);
         headers.insert("webhook-timestamp", value(&timestamp)?);
     }
     Ok(request)

@@ -8,6 +8,7 @@ mod failover;
 mod nodes;
 mod reads;
 mod resends;
+mod secrets;
 mod set_up;
 
 use serde_json::Value;

@@ -99,7 +99,7 @@ fn a_call_that_cannot_be_sent_is_refused_at_submit() {
         (json!({"url": url, "headers": {"Authorization": "hush é"}}), "invalid", "ASCII"),
         (json!({"url": url, "headers": {"Host": "a", "host": "b"}}), "invalid", "twice"),
         (json!({"url": url, "headers": {"Content-Length": "1"}}), "invalid", "set from the body"),
-        (json!({"url": url, "sign": "shop"}), "invalid", "shop"),
+        (json!({"url": url, "sign": "whsec_hush"}), "invalid", "its name"),
         (json!({"url": url, "headers": {"A": "x".repeat(64 << 10)}}), "limit", "64 KiB"),
         (json!({"url": url, "body": "x".repeat((1 << 20) + 1)}), "limit", "1 MiB"),
     ];

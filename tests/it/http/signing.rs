@@ -8,7 +8,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 use sha2::Sha256;
 
-use super::assert_ended;
+use crate::secrets::{lacking, set};
 use crate::support::{Call, Ran, Reply, Site, Web, outcomes};
 
 const OLD: &str = "the secret that is going out";
@@ -82,8 +82,21 @@ fn a_call_never_goes_unsigned() {
     site.write("retryd.toml", "");
     site.run(&["reload"]).ok();
     site.run(&["retry", &id.to_string()]).ok();
-    assert_ended(&site.wait(id)["attempts"][0], "spawn", "[signing.shop]");
+    lacking(&site, id, "'shop'");
     assert!(web.calls().is_empty());
+    set(&site, "shop", &line(NEW));
+    site.wait(id);
+    assert_signed(&web.calls()[0], &[NEW]);
+}
+
+#[test]
+fn a_secret_needs_no_padding() {
+    assert!(line(OLD).contains('='));
+    let site = site_with(&[]);
+    site.write("shop.whsec", line(OLD).replace('=', ""));
+    let web = Web::new(|_| Reply::new(200));
+    site.run(&["run", "--url", &web.url("/"), "--sign", "shop"]).ok();
+    assert_signed(&web.calls()[0], &[OLD]);
 }
 
 #[test]

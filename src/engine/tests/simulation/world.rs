@@ -161,7 +161,11 @@ impl World {
                 for (mark, Attempt { id, result }) in &self.attempts {
                     messages.extend(result.clone().map(|report| FromWorkers::Ended { id: *id, mark: *mark, report }));
                 }
-                messages.push(FromWorkers::Capacity(Capacity { slots: Slots::default(), stalled: None }));
+                messages.push(FromWorkers::Capacity(Capacity {
+                    slots: Slots::default(),
+                    stalled: None,
+                    secret_files: Default::default(),
+                }));
                 self.answers.extend(messages.into_iter().map(|message| Input::Workers(None, message)));
             }
         }
