@@ -4,7 +4,7 @@ use std::io;
 
 use super::print::{self, BOLD, BUSY, DIM, Format, PLAIN, WARY, local, paint, relative};
 use super::{Context, Result};
-use crate::job::{Attempt, Job, JobId, State};
+use crate::job::{Attempt, FieldValue, Job, JobId, State};
 use crate::text::{count, shorten};
 use crate::time::Timestamp;
 
@@ -15,12 +15,16 @@ const INDENT: &str = "                       ";
 pub struct Args {
     /// The job
     id: JobId,
+    /// Show its variables, stdin, headers and body as they are sent, less named secrets; for admins
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn run(args: &Args, context: &Context) -> Result {
-    let job = context.client()?.show(args.id)?;
+    let mut client = context.client()?;
+    let job = if args.reveal { client.reveal(args.id)? } else { client.show(args.id)? };
     if args.format.json {
         return Ok(print::json(&job)?);
     }
@@ -42,6 +46,12 @@ pub fn run(args: &Args, context: &Context) -> Result {
         ))?;
     }
     print::line("")?;
+    if args.reveal {
+        for line in revealed_lines(&job) {
+            print::line(format_args!("  {}", paint(PLAIN, line)))?;
+        }
+        print::line("")?;
+    }
     Ok(timeline(&job, Timestamp::now())?)
 }
 
@@ -83,6 +93,30 @@ fn facts(job: &Job) -> impl Iterator<Item = (&'static str, String)> {
     facts.into_iter().filter_map(|(label, value)| Some((label, value?)))
 }
 
+/// A call in the form of a request, or a command's variables and stdin.
+fn revealed_lines(job: &Job) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut add = |name: &str, between: &str, value: &str| match FieldValue::of(value) {
+        FieldValue::Secret(secret) => lines.push(format!("{name}{between}(the secret '{secret}')")),
+        value => lines.extend(value.lines().iter().map(|line| format!("{name}{between}{line}"))),
+    };
+    if let Some(http) = &job.http {
+        add(&http.method(), " ", &http.url);
+        for (name, value) in &http.headers {
+            add(name, ": ", value);
+        }
+    }
+    for (name, value) in job.env.iter().flatten() {
+        add(name, "=", value);
+    }
+    let body = job.http.as_ref().and_then(|http| http.body.as_ref()).map(|body| &body.0);
+    if let Some(input) = body.or(job.stdin.as_ref()) {
+        lines.push(String::new());
+        lines.extend(input.lossy().lines().map(str::to_owned));
+    }
+    lines
+}
+
 fn entry(at: Timestamp, what: impl std::fmt::Display) -> io::Result<()> {
     print::line(format_args!("  {}  {what}", paint(DIM, local(at))))
 }
@@ -116,6 +150,9 @@ fn timeline(job: &Job, now: Timestamp) -> io::Result<()> {
             for line in lines {
                 print::line(format_args!("{INDENT}  {}", paint(PLAIN, line)))?;
             }
+        }
+        if let Some(id) = &attempt.webhook_id {
+            print::line(format_args!("{INDENT}{}", paint(DIM, format_args!("webhook-id {id}"))))?;
         }
         let truncated = attempt.truncated.then_some("its output is truncated: some of it was cut or is no longer kept");
         for note in truncated.into_iter().chain(attempt.note.as_deref()) {

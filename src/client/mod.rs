@@ -218,6 +218,11 @@ impl Client {
         self.call(&Request::show(id)).map(|shown: JobReply| shown.job)
     }
 
+    /// A job with its variables, stdin, headers and body as they are sent, less its named secrets. It is for admins.
+    pub fn reveal(&mut self, id: JobId) -> Result<Job> {
+        self.call(&Request::reveal(id)).map(|shown: JobReply| shown.job)
+    }
+
     /// Blocks until the job is final. Past `timeout`, it is refused with [`Code::Timeout`].
     pub fn wait(&mut self, id: JobId, timeout: Option<Span>) -> Result<Job> {
         let mut finished = None;

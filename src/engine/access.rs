@@ -40,6 +40,7 @@ fn forbidden(message: String) -> Problem {
 fn right_for(request: &Request) -> Option<Right> {
     use Request::*;
     match request {
+        Show(show) if show.reveals() => Some(Right::Manage),
         Submit(_) | Show(_) | Wait(_) | List(_) | Count(_) | Logs(_) | Cancel(_) => None,
         Status(_) | Failures(_) | Policies(_) | Schedules(_) | Tries(_) | Metrics(_) | Events(_) => {
             Some(Right::ReadAll)
@@ -77,7 +78,8 @@ impl Principal {
             return Ok(());
         }
         let uid = self.user.uid;
-        Err(forbidden(format!("'{}' is for admins, and user {uid} is not in access.admins", request.name())))
+        let what = if matches!(request, Request::Show(_)) { "reveal" } else { request.name() };
+        Err(forbidden(format!("'{what}' is for admins, and user {uid} is not in access.admins")))
     }
 
     pub(super) fn check_job(&self, job: &JobSpec, rules: &Rules) -> Result<(), Problem> {

@@ -44,6 +44,7 @@ pub enum Pending {
     Expect(ReplyTo),
     Compact(ReplyTo),
     Tries(ReplyTo, JobId),
+    Revealed(ReplyTo, JobId),
     Download(ReplyTo, StoreCopy, u64),
     /// A reply that is true whether or not the commit succeeds.
     Reply(ReplyTo, Line),
@@ -81,6 +82,7 @@ impl Pending {
             | Self::Count(to)
             | Self::Compact(to)
             | Self::Tries(to, _)
+            | Self::Revealed(to, _)
             | Self::Download(to, ..)
             | Self::Reply(to, _)
             | Self::Tasks { to, .. } => vec![*to],

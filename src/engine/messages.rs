@@ -8,7 +8,8 @@ use super::access::Principal;
 use crate::backoff::Catalog;
 use crate::config::Config;
 use crate::job::{
-    Holder, Job, JobId, JobSpec, Kind, Mark, NodeId, Profile, Report, SecretStates, SecretValues, Stream,
+    Holder, IdempotencyKey, Job, JobId, JobSpec, Kind, Mark, NodeId, Profile, Report, SecretStates, SecretValues,
+    Stream,
 };
 use crate::outcome::Outcome;
 use crate::problem::Problem;
@@ -103,7 +104,7 @@ pub enum ToWorkers {
     Start {
         start: Box<Start>,
         spec: Box<JobSpec>,
-        nonce: Option<Mark>,
+        nonce: Option<IdempotencyKey>,
         /// The lists that must all allow the address of a call.
         addresses: Vec<Addresses>,
         /// Those of the job's secrets that are in the store.

@@ -9,7 +9,7 @@ use super::messages::{Background, Effect, ReplyTo};
 use super::metrics::Metrics;
 use crate::job::{Counts, Job, JobId, Stream};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Line, ListRequest, Logs, MetricsReply, Output, Page, QueueStatus, Status};
+use crate::protocol::{JobReply, Line, ListRequest, Logs, MetricsReply, Output, Page, QueueStatus, Status};
 use crate::store::{Read, Scan};
 
 const PAGE: u32 = 100;
@@ -87,6 +87,18 @@ pub fn on_counts(
         Some(Ok(text)) => cx.reply(to, MetricsReply { text }),
         Some(Err(error)) => cx.refuse(to, Problem::new(Code::Internal, error.to_string())),
     }
+}
+
+/// The reply can be large, so a client gets one at a time.
+pub fn reveal(cx: &mut Context, to: ReplyTo, id: JobId) {
+    cx.clients.block(to);
+    cx.ask(Read::Revealed(id), Pending::Revealed(to, id));
+}
+
+pub fn on_revealed(cx: &mut Context, to: ReplyTo, id: JobId, job: Option<Box<Job>>) {
+    let Some(mut job) = job else { return cx.refuse(to, id.unknown()) };
+    cx.scheduler.describe(&mut job, cx.now);
+    cx.reply(to, JobReply { job: *job });
 }
 
 pub fn on_tries(cx: &mut Context, to: ReplyTo, id: JobId, job: Option<Box<Job>>) {

@@ -76,6 +76,7 @@ fn client_id(token: usize) -> ClientId {
 /// The memory that a request is expected to take until it has its reply.
 fn expected(request: &Result<Request, Problem>) -> usize {
     match request {
+        Ok(Request::Show(show)) if show.reveals() => 1 << 20,
         Ok(Request::Show(_) | Request::Lease(_)) => 64 << 10,
         Ok(Request::List(_) | Request::Logs(_)) => 1 << 20,
         _ => 1 << 10,

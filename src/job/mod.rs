@@ -5,6 +5,7 @@ mod field;
 mod fill;
 mod filter;
 mod http;
+mod idempotency_key;
 mod nesting;
 mod parents;
 mod record;
@@ -28,6 +29,7 @@ pub use field::FieldValue;
 pub use fill::{Param, RESERVED, fill};
 pub use filter::{Action, Filter, Since, as_host};
 pub use http::{Body, HttpSpec, has_http_scheme, hide_secrets, origin};
+pub use idempotency_key::IdempotencyKey;
 pub use nesting::check_nesting;
 pub use record::{
     Grant, Holder, Hook, KeyHash, Lease, Links, Mark, Parent, Profile, Record, Report, RunOf, StoredOutput, Timing,
@@ -37,7 +39,7 @@ pub use secret::{
     SecretNeed, SecretState, SecretStates, SecretUse, SecretValue, SecretValues, check_secret_name, insert_secrets,
     signing_keys,
 };
-pub use sent::SentHead;
+pub use sent::{SentHead, webhook_id};
 pub use spec::{JobSpec, MAX_BODY, UniqueUntil};
 pub use umask::Umask;
 pub use view::{Attempt, Counts, Job, Receipt, Stream, WaitsFor};

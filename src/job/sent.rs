@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 
 use super::http::split;
-use super::{FieldValue, HttpSpec, Mark};
+use super::{FieldValue, HttpSpec, IdempotencyKey};
 
 /// All of a request's head that is the same for each attempt.
 pub struct SentHead {
@@ -26,14 +26,14 @@ fn basic_authentication(login: &str) -> String {
 }
 
 /// The value of `webhook-id`, if the call is signed.
-pub fn webhook_id(http: &HttpSpec, key: Mark) -> Option<String> {
+pub fn webhook_id(http: &HttpSpec, key: IdempotencyKey) -> Option<String> {
     http.sign.as_ref()?;
     let own = |name| http.header(name).filter(|value| FieldValue::of(value) != FieldValue::Omitted);
     Some(own("webhook-id").or(own("idempotency-key")).map_or_else(|| key.to_string(), str::to_owned))
 }
 
 impl SentHead {
-    pub fn of(http: &HttpSpec, key: Mark) -> Self {
+    pub fn of(http: &HttpSpec, key: IdempotencyKey) -> Self {
         let url = http.ascii_url();
         let (scheme, authority, rest) = split(&url);
         let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));

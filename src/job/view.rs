@@ -6,7 +6,10 @@ use std::ops::{AddAssign, Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use super::http::HIDDEN;
-use super::{Bytes, FieldValue, HttpSpec, JobId, JobSpec, Json, Kind, State, Umask, hide_secrets, origin};
+use super::{
+    Bytes, FieldValue, HttpSpec, IdempotencyKey, JobId, JobSpec, Json, Kind, SentHead, State, Umask, hide_secrets,
+    origin,
+};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::text::words;
@@ -76,6 +79,9 @@ pub struct Attempt {
     /// In a cluster, the node that ran it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The `webhook-id` of a signed call, by which its receiver knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook_id: Option<String>,
     /// What a task's worker gave back.
     #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Json>,
@@ -96,7 +102,7 @@ impl Attempt {
 /// Declares [`Job`], whose optional fields are written only when they are set.
 macro_rules! job {
     ($($(#[$meta:meta])* $key:ident: $type:ty,)+) => {
-        /// A job with its history. The values of `env` and `headers`, and a URL's secrets, are hidden.
+        /// A job with its history. The values of `env` and `headers`, and a URL's secrets, are hidden unless it is revealed.
         #[derive(Debug, Clone, Serialize, Deserialize)]
         #[non_exhaustive]
         pub struct Job {
@@ -139,7 +145,9 @@ job! {
     env: BTreeMap<String, String>,
     /// The size of the command's stdin, or of the call's body.
     input_bytes: usize,
-    /// The call, without its body.
+    /// What the command reads, if the job is revealed.
+    stdin: Bytes,
+    /// The call, without its body unless the job is revealed.
     http: HttpSpec,
     /// What a worker is given.
     #[serde(default, deserialize_with = "Json::present")]
@@ -247,6 +255,17 @@ impl Job {
 
     pub(crate) fn is_cancelling(&self) -> bool {
         self.cancelling == Some(true)
+    }
+
+    /// Puts back what [`new`](Self::new) has hidden, as it is sent. Named secrets stay names.
+    pub(crate) fn reveal(&mut self, spec: JobSpec, key: Option<IdempotencyKey>) {
+        let text = |(name, value): (String, Bytes)| (name, value.lossy().into_owned());
+        self.env = spec.env.map(|env| env.into_iter().map(text).collect());
+        self.stdin = spec.stdin;
+        if let Some((http, key)) = spec.http.zip(key) {
+            let SentHead { url, headers } = SentHead::of(&http, key);
+            self.http = Some(HttpSpec { url, headers, method: Some(http.method()), ..http });
+        }
     }
 
     /// The latest attempt that has ended.

@@ -43,7 +43,12 @@ fields! {
         ahead: Option<u32>,
         token: Option<String>,
     }
-    Show { id: JobId, }
+    Show {
+        id: JobId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reveal: Option<bool>,
+    }
+    OfJob { id: JobId, }
     Wait { id: JobId, timeout: Option<Span>, }
     /// The jobs that a request acts on: ids or a filter.
     #[derive(Default)]
@@ -163,7 +168,7 @@ requests! {
     Failures(Nothing) = "failures",
     Policies(Nothing) = "policies",
     Schedules(Nothing) = "schedules",
-    Tries(Show) = "tries",
+    Tries(OfJob) = "tries",
     Metrics(Nothing) = "metrics",
     Events(Nothing) = "events",
     Cancel(Box<Selection>) = "cancel",
@@ -313,7 +318,11 @@ impl Request {
     }
 
     pub fn show(id: JobId) -> Self {
-        Self::Show(Show { id })
+        Self::Show(Show { id, reveal: None })
+    }
+
+    pub fn reveal(id: JobId) -> Self {
+        Self::Show(Show { id, reveal: Some(true) })
     }
 
     pub fn wait(id: JobId, timeout: Option<Span>) -> Self {
@@ -354,6 +363,12 @@ impl From<Filter> for Selection {
 impl From<Vec<JobId>> for Selection {
     fn from(ids: Vec<JobId>) -> Self {
         Self { ids: Some(ids), ..Self::default() }
+    }
+}
+
+impl Show {
+    pub fn reveals(&self) -> bool {
+        self.reveal == Some(true)
     }
 }
 

@@ -85,6 +85,7 @@ impl Scheduler {
             message: report.message,
             note: retry.and_then(|retry| retry.note.clone()).or(report.note),
             node: self.jobs.due.pools.name(run.grant.holder),
+            webhook_id: None,
             result: report.result,
             truncated: report.truncated,
         };

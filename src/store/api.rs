@@ -71,6 +71,8 @@ pub enum Write {
 /// What the reader's thread answers. It sees every write before it, and may see later ones.
 pub enum Read {
     Job(JobId),
+    /// A job with nothing hidden but its named secrets.
+    Revealed(JobId),
     Page(Box<Scan>),
     /// How many jobs match, counted no further than the scan's limit and added to those `counted` so far.
     Count {

@@ -4,7 +4,7 @@
 
 use super::backend::{AsJson, Detail, Reader, Row, Select, Value, as_key, values};
 use super::error::Result;
-use crate::job::{JobId, JobSpec, Mark, Profile, State, Timing};
+use crate::job::{IdempotencyKey, JobId, JobSpec, Profile, State, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::time::{Instant, Timestamp};
@@ -17,7 +17,7 @@ pub const SECRET: &str = "secret";
 pub struct Operation {
     pub spec: Box<JobSpec>,
     /// The key that all attempts of a call carry.
-    pub nonce: Option<Mark>,
+    pub nonce: Option<IdempotencyKey>,
 }
 
 /// It covers the id too, so that no job runs the intact spec of another.

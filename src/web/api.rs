@@ -32,5 +32,11 @@ fn request(name: &str, fields: &[u8]) -> Result<Request, Refusal> {
     if fields.insert("request".to_owned(), name.into()).is_some() {
         return Err(Refusal::bad("the path names the request, so leave out the key 'request'"));
     }
-    Ok(Request::parse(Value::Object(fields).to_string().as_bytes())?)
+    match Request::parse(Value::Object(fields).to_string().as_bytes())? {
+        // The dashboard connects as an admin, but its link must not give away the tokens in jobs.
+        Request::Show(show) if show.reveals() => {
+            Err(Refusal::bad("the dashboard reveals no job; use `retryd show --reveal`"))
+        }
+        request => Ok(request),
+    }
 }

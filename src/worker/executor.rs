@@ -8,7 +8,7 @@ use super::secrets::SecretReader;
 use super::{Assignment, CannotStart, Done, Leftovers, OnDone, Pool, Setup, Stop, Work, lost};
 use crate::config::Config;
 use crate::engine::{Capacity, FromWorkers, ToWorkers};
-use crate::job::{JobId, JobSpec, Kind, Mark, Report, SecretNeed};
+use crate::job::{IdempotencyKey, JobId, JobSpec, Kind, Mark, Report, SecretNeed};
 use crate::outcome::Outcome;
 use crate::rules::{Addresses, Slots};
 use crate::scheduler::Start;
@@ -32,7 +32,7 @@ struct Attempt {
 /// All of a granted attempt but its operation.
 struct Granted {
     start: Start,
-    nonce: Option<Mark>,
+    nonce: Option<IdempotencyKey>,
     addresses: Vec<Addresses>,
 }
 

@@ -192,9 +192,16 @@ fn values_are_only_where_the_manual_says() {
     while shown.matches("\"finished\"").count() < 2 {
         shown += &events.read().to_string();
     }
-    for line in
-        ["show 1", "show 2 --json", "logs 1", "list --json", "status --json", "metrics", "secret list", "export -"]
-    {
+    for line in [
+        "show 1 --reveal",
+        "show 2 --reveal --json",
+        "logs 1",
+        "list --json",
+        "status --json",
+        "metrics",
+        "secret list",
+        "export -",
+    ] {
         shown += &site.run(&line.split(' ').collect::<Vec<_>>()).ok();
     }
     if !site.is_cluster() {

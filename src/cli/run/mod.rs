@@ -20,7 +20,7 @@ use super::job_flags::JobFlags;
 use super::{Context, Failure, Result, print};
 use crate::clock::Clock;
 use crate::config::{Config, SecretFiles};
-use crate::job::{JobSpec, Mark, Report, SecretNeed, SecretValues, State, Stream};
+use crate::job::{IdempotencyKey, JobSpec, Report, SecretNeed, SecretValues, State, Stream};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, PolicySpec};
 use crate::scheduler::{Change, FinalStates, Scheduler, Start, Tried};
@@ -209,7 +209,7 @@ impl Runner {
     }
 
     fn attempt(&self, start: &Start) -> std::result::Result<(Report, Ended<'_>), CannotStart> {
-        static KEY: std::sync::LazyLock<Mark> = std::sync::LazyLock::new(|| Mark(rand::random()));
+        static KEY: std::sync::LazyLock<IdempotencyKey> = std::sync::LazyLock::new(IdempotencyKey::random);
         let stop = self.signals.new_stop();
         let stdout = if self.is_live { Stdout::Live } else { Stdout::Held(Spool::default()) };
         let mut streams = Streams { replay: &self.replay, feed: None, stdout };

@@ -106,6 +106,7 @@ impl Engine {
             (Pending::Compact(to), Answer::Compacted(sizes)) => {
                 cx.step.replies.push((to, Line::of(sizes.map(|(before, after)| Compacted { before, after }))));
             }
+            (Pending::Revealed(to, id), Answer::Job(job)) => reads::on_revealed(cx, to, id, job),
             (Pending::Tries(to, id), Answer::Job(job)) => reads::on_tries(cx, to, id, job),
             (Pending::Download(to, copy, offset), _) => {
                 reads::in_background(cx, to, Background::Download { copy, offset })

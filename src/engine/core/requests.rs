@@ -40,6 +40,7 @@ impl Engine {
                     self.exclusive.push(ExclusiveOp::Submit(lookup));
                 }
             }
+            Request::Show(show) if show.reveals() => reads::reveal(cx, to, show.id),
             Request::Show(show) => self.waiters.show(cx, to, show.id),
             Request::Wait(wait) => self.waiters.wait(cx, to, wait.id, cx.now + wait.timeout.unwrap_or(Span::FOREVER)),
             Request::List(list) => reads::list(cx, to, &principal, *list)?,

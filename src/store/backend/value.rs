@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::job::{JobId, KeyHash, Mark, NodeId, State, Stream};
+use crate::job::{IdempotencyKey, JobId, KeyHash, Mark, NodeId, State, Stream};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::store::error::{Result, damaged};
@@ -187,6 +187,7 @@ texts! {
     Outcome: |it| it.to_string().into();
     KeyHash: |it| it.to_string().into();
     Mark: |it| it.to_string().into();
+    IdempotencyKey: |it| it.to_string().into();
 }
 
 impl ToValue for &str {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::output::Layouts;
-use crate::job::{Attempt, Grant, Job, JobId, JobSpec, Kind, State, Timing};
+use crate::job::{Attempt, FieldValue, Grant, Job, JobId, JobSpec, Kind, State, Timing, webhook_id};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::store::backend::{AsJson, Reader, Row, Select, Value};
@@ -68,6 +68,7 @@ fn read_attempt(row: &mut Row<'_>) -> Option<StoredAttempt> {
         note: row.try_take()?,
         node: row.try_take()?,
         truncated: row.try_take()?,
+        webhook_id: None,
         result: None,
     };
     let had_output = row.try_take()?;
@@ -120,6 +121,7 @@ impl StoredJob {
     pub fn into_view(self, anchor: Anchor) -> Job {
         let is_damaged = self.is_damaged();
         let state = self.state();
+        let webhook_id = self.operation.as_ref().and_then(shown_webhook_id);
         let mut job = match self.operation {
             Some(operation) => Job::new(self.id, self.submitted, *operation.spec),
             None => {
@@ -152,12 +154,21 @@ impl StoredJob {
             }
             Standing::Unreadable => {}
         }
+        for attempt in &mut job.attempts {
+            attempt.webhook_id.clone_from(&webhook_id);
+        }
         if is_damaged && job.cause != Some(Cause::Damaged) {
             job.cause.get_or_insert(Cause::Damaged);
             job.reason = Some(job.reason.map_or(DAMAGED.to_owned(), |reason| format!("{reason}; {DAMAGED}")));
         }
         job
     }
+}
+
+/// All attempts of a job send the same, so it is not stored with each.
+fn shown_webhook_id(operation: &Operation) -> Option<String> {
+    let id = webhook_id(operation.spec.http.as_ref()?, operation.nonce?)?;
+    FieldValue::of(&id).lines().first().map(|line| (*line).to_owned())
 }
 
 fn running_attempt(n: u32, grant: &Grant, layouts: &Layouts) -> Attempt {
@@ -169,6 +180,7 @@ fn running_attempt(n: u32, grant: &Grant, layouts: &Layouts) -> Attempt {
         message: None,
         note: None,
         node: None,
+        webhook_id: None,
         result: None,
         truncated: layouts.is_cut(n) == Some(true),
     }
@@ -230,4 +242,16 @@ pub fn views(reader: &mut dyn Reader, ids: &[JobId]) -> Result<Vec<Job>> {
     }
     let (jobs, anchor) = stored(reader, ids, false)?;
     Ok(jobs.into_iter().map(|job| job.into_view(anchor)).collect())
+}
+
+/// A job with its whole operation.
+pub fn revealed(reader: &mut dyn Reader, id: JobId) -> Result<Option<Job>> {
+    let (mut jobs, anchor) = stored(reader, &[id], false)?;
+    let Some(stored) = jobs.pop() else { return Ok(None) };
+    let operation = stored.operation.clone();
+    let mut job = stored.into_view(anchor);
+    if let Some(Operation { spec, nonce }) = operation {
+        job.reveal(*spec, nonce);
+    }
+    Ok(Some(job))
 }

@@ -48,6 +48,7 @@ pub fn answer_within_budget(
 pub fn answer(reader: &mut dyn Reader, read: &Read) -> Result<Answer> {
     Ok(match read {
         Read::Job(id) => Answer::Job(jobs::views(reader, &[*id])?.pop().map(Box::new)),
+        Read::Revealed(id) => Answer::Job(jobs::revealed(reader, *id)?.map(Box::new)),
         Read::Page(scan) => Answer::Page(scan::page(reader, scan)?),
         Read::Count { scan, counted } => scan::count(reader, scan, *counted)?,
         Read::Output { request, owner } => Answer::Output(output::answer(reader, request, *owner)?),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::job::{Attempt, Bytes, JobId, JobSpec, KeyHash, Mark, Stream};
+use crate::job::{Attempt, Bytes, IdempotencyKey, JobId, JobSpec, KeyHash, Mark, Stream};
 use crate::policy::Cause;
 use crate::rules::Definitions;
 use crate::scheduler::StoredState;
@@ -92,7 +92,7 @@ struct JobLine {
     #[serde(skip_serializing_if = "Option::is_none")]
     hook_of: Option<JobId>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    idempotency_key: Option<Mark>,
+    idempotency_key: Option<IdempotencyKey>,
     /// Each parent that it has not seen end as it needs, and whether any ending will do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     awaits: Vec<(JobId, bool)>,

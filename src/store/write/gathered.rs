@@ -10,7 +10,7 @@ use super::outputs::Outputs;
 use super::recent::RecentOperations;
 use super::tally::{Ended, Tallies};
 use crate::config::Config;
-use crate::job::{Attempt, JobId, Kind, Mark, Profile, Record, State, StoredOutput};
+use crate::job::{Attempt, IdempotencyKey, JobId, Kind, Profile, Record, State, StoredOutput};
 use crate::rules::Admitted;
 use crate::scheduler::{Body, Change, Ending};
 use crate::store::api::Token;
@@ -52,8 +52,8 @@ pub struct NewJob<'a> {
 }
 
 /// A call's key is random, so that no other installation, and no restored backup, ever sends the same.
-fn new_nonce(profile: &Profile) -> Option<Mark> {
-    (profile.kind == Kind::Http).then(|| Mark(rand::random()))
+fn new_nonce(profile: &Profile) -> Option<IdempotencyKey> {
+    (profile.kind == Kind::Http).then(IdempotencyKey::random)
 }
 
 impl Gathered {

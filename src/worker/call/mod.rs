@@ -23,7 +23,7 @@ use hyper::body::Incoming;
 
 use super::{CannotStart, Stop};
 use crate::config::Config;
-use crate::job::{HttpSpec, Mark, Report};
+use crate::job::{HttpSpec, IdempotencyKey, Report};
 use crate::outcome::Outcome;
 use crate::rules::Addresses;
 use crate::scheduler::Start;
@@ -42,7 +42,7 @@ pub struct Call {
     /// The target that the job names, if it names one.
     pub target: Option<String>,
     /// The same for all of a job's attempts.
-    pub nonce: Mark,
+    pub nonce: IdempotencyKey,
     /// The lists that must all allow the address that is dialled.
     pub addresses: Vec<Addresses>,
     pub stop: Arc<Stop>,

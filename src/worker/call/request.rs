@@ -6,11 +6,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use http::{HeaderValue, Request};
 use sha2::Sha256;
 
-use crate::job::{FieldValue, HttpSpec, Mark, SentHead, signing_keys};
+use crate::job::{FieldValue, HttpSpec, IdempotencyKey, SentHead, signing_keys};
 use crate::time::Timestamp;
 
 /// The call's secrets must have been filled in, so that `sign` holds the keys and not their name.
-pub fn build(spec: &HttpSpec, nonce: Mark) -> Result<Request<()>, String> {
+pub fn build(spec: &HttpSpec, nonce: IdempotencyKey) -> Result<Request<()>, String> {
     let SentHead { url, headers } = SentHead::of(spec, nonce);
     let mut head = Request::builder().method(spec.method().as_str()).uri(url);
     for (name, value) in &headers {

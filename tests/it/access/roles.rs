@@ -51,6 +51,7 @@ fn admins_requests(web: &Web) -> Vec<Value> {
         json!({"request": "pause", "queue": "default"}),
         json!({"request": "resume", "queue": "default"}),
         json!({"request": "probe", "target": "a"}),
+        json!({"request": "show", "id": 1, "reveal": true}),
         json!({"request": "secrets"}),
         json!({"request": "put_secret", "name": "a", "value": "b"}),
         json!({"request": "delete_secret", "name": "a"}),

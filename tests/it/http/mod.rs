@@ -8,6 +8,7 @@ mod in_flight;
 mod names;
 mod replies;
 mod requests;
+mod reveal;
 mod run;
 mod secrets;
 mod signing;

@@ -146,3 +146,13 @@ fn every_file_of_the_page_is_served() {
         }
     }
 }
+
+#[test]
+fn the_dashboard_reveals_no_job() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let id = site.submit(&["--env", "A=hush", "true"]);
+    let web = Dashboard::start(&site, &[]);
+    let answer = web.get(&api_path("show", &json!({"id": id, "reveal": true})));
+    assert!(answer.status == 400 && answer.body.contains("--reveal"), "{answer:?}");
+}
