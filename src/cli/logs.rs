@@ -22,6 +22,9 @@ pub struct Args {
     /// This attempt alone [default: the last]
     #[arg(long, short, value_name = "N")]
     attempt: Option<u32>,
+    /// Print only the body of a call's reply, exactly as it came
+    #[arg(long, conflicts_with = "json")]
+    body: bool,
     /// Print a JSON object for each attempt, with its stdout and stderr
     #[arg(long)]
     json: bool,
@@ -74,6 +77,7 @@ pub fn run(args: &Args, context: &Context) -> Result {
 }
 
 fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
+    let streams = if args.body { &[Stream::Body] } else { Stream::STORED };
     let mut offsets = [0; 2];
     let mut whole = Whole { attempt: n, ..Whole::default() };
     let mut bytes_cut = 0;
@@ -82,7 +86,7 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
     let mut was_running = true;
     while was_running {
         was_running = false;
-        for (stream, offset) in Stream::ALL.iter().zip(&mut offsets) {
+        for (stream, offset) in streams.iter().zip(&mut offsets) {
             let mut cuts = 0;
             loop {
                 let Output { cut, data, offset: next, running, gone, .. } = match client.logs(Logs {
@@ -106,9 +110,9 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
                 }
                 let mark = if cut > 0 { format!("\n[retryd: {cut} bytes cut]\n") } else { String::new() };
                 let out: &mut dyn Write = match (args.json, stream) {
-                    (true, Stream::Stdout) => &mut whole.stdout.0,
+                    (true, Stream::Stdout | Stream::Body) => &mut whole.stdout.0,
                     (true, Stream::Stderr) => &mut whole.stderr.0,
-                    (false, Stream::Stdout) => &mut io::stdout(),
+                    (false, Stream::Stdout | Stream::Body) => &mut io::stdout(),
                     (false, Stream::Stderr) => &mut io::stderr(),
                 };
                 out.write_all(mark.as_bytes()).and_then(|()| out.write_all(&data.0)).and_then(|()| out.flush())?;
@@ -131,7 +135,8 @@ fn print_attempt(client: &mut Client, args: &Args, n: u32) -> Result<Printed> {
     }
     let mut printed = Printed::Kept;
     if let Some(cause) = truncation(client, args.id, n, bytes_cut)? {
-        if cause.starts_with(Attempt::OUTPUT_LOST) {
+        // A program that reads a body must not take a part for the whole.
+        if args.body || cause.starts_with(Attempt::OUTPUT_LOST) {
             printed = Printed::Lost;
         }
         whole.truncated = true;
@@ -164,6 +169,9 @@ fn truncation(client: &mut Client, id: JobId, n: u32, bytes_cut: u64) -> Result<
     }
     if message == Attempt::OUTPUT_LEFT {
         causes.push(message.to_owned());
+    }
+    if message.ends_with(Attempt::REPLY_TOO_LONG) {
+        causes.push(Attempt::REPLY_TOO_LONG.to_owned());
     }
     if causes.is_empty() {
         return Ok(truncated.map(|_| "some of it was cut".to_owned()));

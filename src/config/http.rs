@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use hyper_util::client::proxy::matcher::Matcher;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
 use super::sections::authorities;
+use super::tls::read_identity;
 use crate::job::DEFAULT;
 use crate::policy::{List, keys};
 use crate::problem::Problem;
 use crate::rules::TargetSpec;
-use crate::text;
 use crate::time::Span;
 
 const MAX_RETRY_AFTER: Span = Span::from_secs(86_400);
+const MAX_REPLY: u64 = 8 << 20;
 
 keys! {
     pub struct HttpSpec {
@@ -25,6 +26,7 @@ keys! {
         pub proxy: String,
         pub no_proxy: List<String>,
         pub max_retry_after: Span,
+        pub max_reply: ByteSize,
     }
 }
 
@@ -34,6 +36,8 @@ pub struct Http {
     pub authorities: Vec<CertificateDer<'static>>,
     pub proxy: Option<Arc<Matcher>>,
     pub max_retry_after: Span,
+    /// How much of a reply's body the daemon reads and keeps.
+    pub max_reply: u64,
     /// The settings of `[target.default]`.
     pub default_tls: TargetTls,
     /// The other targets that have settings of their own, by name in lower case.
@@ -50,7 +54,16 @@ pub struct TargetTls {
 }
 
 impl Http {
-    pub(super) fn load(spec: HttpSpec, targets: &BTreeMap<String, TargetSpec>) -> Result<Self, Problem> {
+    pub(super) fn load(
+        spec: HttpSpec,
+        targets: &BTreeMap<String, TargetSpec>,
+        total_output: u64,
+    ) -> Result<Self, Problem> {
+        let max_reply = spec.max_reply.map_or(MAX_REPLY.min(total_output), |size| size.as_u64());
+        if max_reply > total_output {
+            let message = "max_reply is more than limits.total_output; lower it, or raise that";
+            return Err(Problem::invalid("max_reply", message).under("http"));
+        }
         let built_in = TargetTls { authorities: Vec::new(), identity: None, http2: true };
         let load =
             |name: &str, target, base| TargetTls::load(target, base).map_err(|it| it.under(name).under("target"));
@@ -70,6 +83,7 @@ impl Http {
             authorities: authorities.map_err(|problem| problem.under("http"))?.unwrap_or_default(),
             proxy: proxy(&spec).map_err(|problem| problem.under("http"))?,
             max_retry_after: spec.max_retry_after.unwrap_or(MAX_RETRY_AFTER),
+            max_reply,
             default_tls,
             target_tls,
         })
@@ -98,24 +112,7 @@ impl TargetTls {
 fn identity(cert_file: &Path, key_file: Option<&Path>) -> Result<CertifiedKey, Problem> {
     let certificate = ("cert_file", cert_file);
     let key = key_file.map_or(certificate, |path| ("key_file", path));
-    let wrong =
-        |(key, path): (&str, &Path), cause: &str| Problem::invalid(key, format!("{key} {}: {cause}", path.display()));
-    let read = |file: (&str, &Path)| text::read_file(file.1).map_err(|error| wrong(file, &error.to_string()));
-    let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or_else(|| wrong(certificate, "it must hold whole certificates, in PEM form"))?;
-    let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
-        .map_err(|_| wrong(key, "it holds no private key; key_file must name one in PEM form, with no passphrase"))?;
-    let secret =
-        rustls::crypto::ring::sign::any_supported_type(&secret).map_err(|error| wrong(key, &error.to_string()))?;
-    let identity = CertifiedKey::new(chain, secret);
-    // Any other error is for a certificate that only the server can judge, such as one of X.509 version 1.
-    match identity.keys_match() {
-        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
-            Err(wrong(key, "its key does not belong to the first certificate of cert_file"))
-        }
-        _ => Ok(identity),
-    }
+    read_identity(certificate, key).map_err(|message| Problem::invalid("cert_file", message))
 }
 
 fn proxy(spec: &HttpSpec) -> Result<Option<Arc<Matcher>>, Problem> {

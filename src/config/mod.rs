@@ -8,6 +8,7 @@ mod postgres;
 mod postgres_tls;
 mod sections;
 mod source;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub use places::{ConfigFile, Places, SERVICE_USER, SYSTEM_SOCKET};
 pub use postgres::{Postgres, Server};
 pub use postgres_tls::Tls;
 pub use sections::{Bounds, Retention, Signing};
+pub use tls::{Verifier, provider};
 
 const GRACE: Span = Span::from_secs(30);
 
@@ -101,7 +103,8 @@ impl Config {
         let sections: Sections = explain(Code::Invalid, merged)?;
         sections.check_targets()?;
         let slots = sections.workers.slots()?;
-        let http = Http::load(sections.http, &sections.target)?;
+        let bounds = Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?;
+        let http = Http::load(sections.http, &sections.target, bounds.total_output)?;
         let signing = sections.signing.into_iter().map(|(name, spec)| match Signing::load(spec.secret_file) {
             Ok(signing) => Ok((name, signing)),
             Err(problem) => Err(problem.under(name).under("signing")),
@@ -122,7 +125,7 @@ impl Config {
             grace: sections.workers.grace.unwrap_or(GRACE),
             allows_network_mount: sections.store.allow_network_mount.unwrap_or(false),
             retention: sections.store.into(),
-            bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
+            bounds,
             http,
             signing,
             admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,

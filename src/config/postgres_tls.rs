@@ -3,21 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
+use rustls::pki_types::CertificateDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, InconsistentKeys, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, RootCertStore};
 
 use super::connection_string::ConnectionString;
 use super::sections::certificates;
-use crate::text;
+use super::tls::{Verifier, provider, read_identity};
 
 const MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
 
@@ -38,30 +31,9 @@ struct Identity {
     key: PathBuf,
 }
 
-fn provider() -> CryptoProvider {
-    #[allow(deprecated, reason = "the provider with post-quantum key exchange takes minutes to build")]
-    rustls::crypto::ring::default_provider()
-}
-
 impl Identity {
     fn read(&self) -> Result<CertifiedKey, String> {
-        let wrong = |key: &str, path: &Path, cause: &str| format!("{key} {}: {cause}", path.display());
-        let read = |key, path| text::read_file(path).map_err(|error| wrong(key, path, &error.to_string()));
-        let chain = CertificateDer::pem_slice_iter(read("sslcert", &self.certificate)?.as_bytes())
-            .collect::<Result<Vec<_>, _>>()
-            .ok()
-            .filter(|chain| !chain.is_empty())
-            .ok_or_else(|| wrong("sslcert", &self.certificate, "it must hold whole certificates, in PEM form"))?;
-        let key = PrivateKeyDer::from_pem_slice(read("sslkey", &self.key)?.as_bytes())
-            .ok()
-            .and_then(|key| provider().key_provider.load_private_key(key).ok())
-            .ok_or_else(|| wrong("sslkey", &self.key, "it must hold a private key in PEM form, with no passphrase"))?;
-        let certified = CertifiedKey::new(chain, key);
-        // rustls cannot parse a version 1 certificate, which `openssl x509 -req` makes and the server accepts.
-        if certified.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
-            return Err(wrong("sslkey", &self.key, "it is not the key of sslcert"));
-        }
-        Ok(certified)
+        read_identity(("sslcert", &self.certificate), ("sslkey", &self.key))
     }
 }
 
@@ -115,20 +87,16 @@ impl Tls {
     pub fn client_config(tls: Option<&Self>) -> Result<ClientConfig, String> {
         let provider = Arc::new(provider());
         let versions: &[_] = if tls.is_none_or(|tls| tls.allows_tls12) { &[&TLS13, &TLS12] } else { &[&TLS13] };
-        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider)).with_protocol_versions(versions);
+        let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
         let builder = builder.map_err(|error| error.to_string())?;
         let mut roots = RootCertStore::empty();
         let Some(tls) = tls else { return Ok(builder.with_root_certificates(roots).with_no_client_auth()) };
-        match tls.authorities.as_slice() {
-            [] => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-            own => roots.add_parsable_certificates(own.iter().cloned()),
-        };
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
-            roots,
-            own: tls.authorities.clone(),
-            checks_name: tls.checks_name,
-            algorithms: provider.signature_verification_algorithms,
-        }));
+        if tls.authorities.is_empty() {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        let mut verifier = Verifier::new(roots, tls.authorities.clone());
+        verifier.checks_name = tls.checks_name;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &tls.identity {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.read()?))),
             None => builder.with_no_client_auth(),
@@ -137,59 +105,5 @@ impl Tls {
         // A server refuses `sslnegotiation=direct` without this.
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(config)
-    }
-}
-
-/// Checks a server as rustls does, but can leave out the name, and trusts a certificate that is itself in the CA file.
-#[derive(Debug)]
-struct Verifier {
-    roots: RootCertStore,
-    own: Vec<CertificateDer<'static>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all) {
-            // `openssl req -x509` marks a certificate as an authority's, which rustls refuses for a server.
-            // The dates are checked before that, and have errors of their own.
-            Err(Error::InvalidCertificate(CertificateError::Other(_))) if self.own.contains(certificate) => {}
-            checked => checked?,
-        }
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

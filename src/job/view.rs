@@ -48,7 +48,14 @@ words! {
         Stdout = "stdout",
         /// Standard error.
         Stderr = "stderr",
+        /// The body of an HTTP reply, exactly as it came.
+        Body = "body",
     }
+}
+
+impl Stream {
+    /// A body is not stored by itself: it is what follows the first blank line of a call's `stdout`.
+    pub(crate) const STORED: &[Self] = &[Self::Stdout, Self::Stderr];
 }
 
 /// One try of a job.
@@ -83,8 +90,10 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// The end of a stored reply whose body was cut.
+    /// What version 0.1.0 put after a body that it cut.
     pub(crate) const REPLY_CUT: &str = "\n[retryd: the rest of the body was not read]\n";
+    /// The end of the message of an attempt whose reply was cut at its limit.
+    pub(crate) const REPLY_TOO_LONG: &str = "the body was cut at http.max_reply";
     /// The message has this, and then the cause, if output could not be written.
     pub(crate) const OUTPUT_LOST: &str = "retryd could not store all of its output: ";
     /// The message of an attempt that has ended while processes could still print.

@@ -157,7 +157,7 @@ impl Logs {
     /// Removes a node's files, except those of these attempts.
     pub fn keep_only(&self, attempts: impl Iterator<Item = (JobId, u32)>) {
         let kept: Vec<_> =
-            attempts.flat_map(|(id, n)| Stream::ALL.iter().map(move |stream| self.path(id, n, *stream))).collect();
+            attempts.flat_map(|(id, n)| Stream::STORED.iter().map(move |stream| self.path(id, n, *stream))).collect();
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
         for path in files.filter(|path| !kept.contains(path)) {
             drop(fs::remove_file(path));
@@ -215,6 +215,17 @@ impl Logs {
         ring.write(data)
     }
 
+    /// Adds to a call's reply, of which `written` bytes are there. The file is not kept open, since thousands of
+    /// replies may be arriving at once.
+    pub fn append_reply(&self, id: JobId, n: u32, written: u64, data: &[u8]) -> io::Result<()> {
+        if written == 0 {
+            self.clear(id, n);
+            // A reply is cut at its end, so all of it is head.
+            Ring::with_parts(&self.path(id, n, Stream::Stdout), 1 << 59, 0)?;
+        }
+        self.put(id, n, Stream::Stdout, written, data)
+    }
+
     /// Gives nothing if there is no file that can be read.
     pub(super) fn layout(&self, id: JobId, n: u32, stream: Stream) -> Option<Layout> {
         let ring = Ring::open(&self.path(id, n, stream)).ok()??;
@@ -224,7 +235,7 @@ impl Logs {
 
     /// The room that an attempt's files take.
     pub fn size(&self, id: JobId, n: u32) -> StoredOutput {
-        let sizes = Stream::ALL.iter().filter_map(|stream| fs::metadata(self.path(id, n, *stream)).ok());
+        let sizes = Stream::STORED.iter().filter_map(|stream| fs::metadata(self.path(id, n, *stream)).ok());
         sizes
             .map(|file| file.len().next_multiple_of(BLOCK))
             .reduce(|a, b| a + b)
@@ -233,7 +244,7 @@ impl Logs {
 
     /// A new attempt needs this too: a crashed import or a deleted store leaves files under ids that are free.
     pub(super) fn clear(&self, id: JobId, n: u32) {
-        for stream in Stream::ALL {
+        for stream in Stream::STORED {
             drop(fs::remove_file(self.path(id, n, *stream)));
         }
     }
@@ -278,7 +289,7 @@ impl Recorder {
     /// While the command ran, each stream could use the whole limit. Now they share it.
     pub fn finish(self) -> StoredOutput {
         let kept = self.rings.each_ref().map(|ring| ring.as_ref().map_or(0, Ring::kept));
-        for (stream, ring) in Stream::ALL.iter().zip(&self.rings) {
+        for (stream, ring) in Stream::STORED.iter().zip(&self.rings) {
             let share = (self.limit / 2).max(self.limit.saturating_sub(kept[1 - *stream as usize]));
             if let Some(ring) = ring.as_ref().filter(|ring| ring.kept() > share && self.trouble.is_none()) {
                 let path = self.logs.path(self.id, self.n, *stream);
@@ -325,12 +336,12 @@ mod tests {
             let (logs, id) = (Logs::of(folder.path()), JobId(1));
             let (mut recorder, mut whole) = (logs.recorder(id, 1, limit), [Vec::new(), Vec::new()]);
             for (is_stderr, bytes) in writes {
-                recorder.write(Stream::ALL[usize::from(is_stderr)], &bytes);
+                recorder.write(Stream::STORED[usize::from(is_stderr)], &bytes);
                 whole[usize::from(is_stderr)].extend(bytes);
             }
             recorder.finish();
             let mut kept = 0;
-            for (stream, whole) in Stream::ALL.iter().zip(&whole) {
+            for (stream, whole) in Stream::STORED.iter().zip(&whole) {
                 let mut offset = 0;
                 while offset < whole.len() {
                     let Piece { cut, data } = logs.read(id, 1, *stream, offset as u64, 50).unwrap();

@@ -30,7 +30,7 @@ pub struct Host {
     socket: PathBuf,
     pid_folder: PathBuf,
     boot: String,
-    logs: Logs,
+    pub(super) logs: Logs,
     pub output_limit: u64,
 }
 
@@ -149,7 +149,7 @@ pub fn run(work: &Work, spec: &JobSpec, pid_file: &mut PidFile) -> Result<Report
         env: defaults.into_iter().chain(own).chain(ours).map(|(name, value)| (name.into(), value)).collect(),
         mark: start.grant.mark,
         stdin: spec.stdin.as_ref().map_or(Ok(Stdio::null()), |stdin| in_memory(&stdin.0))?,
-        capture: Stream::ALL,
+        capture: Stream::STORED,
         umask: spec.umask,
         own_group: true,
         timeout: start.timeout,

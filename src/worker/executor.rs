@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::call::{Call, CallThread};
+use super::call::{Call, CallThread, cut_off};
 use super::{Assignment, CannotStart, Done, Leftovers, OnDone, Pool, Setup, Stop, Work, lost};
 use crate::config::Config;
 use crate::engine::{Capacity, FromWorkers, ToWorkers};
@@ -138,7 +138,7 @@ impl Executor {
             if start.kind == Kind::Http {
                 // A call's connection ended with that daemon.
                 self.track(&start, Arc::default());
-                self.end(start.grant.mark, Some(lost()));
+                self.end(start.grant.mark, Some(cut_off(&self.setup.host.logs, &start, lost())));
             } else {
                 self.begin_command(start, Assignment::Reap(leftovers.leader(start.grant.mark)))?;
             }

@@ -36,7 +36,7 @@ impl Pipes {
         // An interrupted wait is treated as one with no output, since the caller loops.
         let _ = poll(&mut fds, wait.and_then(|wait| wait.try_into().ok()).as_ref());
         let mut events = fds.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
-        for &stream in Stream::ALL {
+        for &stream in Stream::STORED {
             if self.open[stream as usize].is_none() {
                 continue;
             }
@@ -64,7 +64,7 @@ impl Pipes {
         {
             self.pump(&[], Some(left), watcher);
         }
-        for &stream in Stream::ALL {
+        for &stream in Stream::STORED {
             let unread = self.open[stream as usize].as_ref().and_then(|pipe| ioctl_fionread(pipe).ok());
             if let Some(len @ 1..) = unread {
                 self.read(stream, len as usize, watcher);
@@ -82,7 +82,7 @@ impl Pipes {
 
     /// The pipes that some process can still write to.
     pub fn into_open(self) -> Vec<(Stream, File)> {
-        Stream::ALL.iter().zip(self.open).filter_map(|(stream, pipe)| Some((*stream, pipe?))).collect()
+        Stream::STORED.iter().zip(self.open).filter_map(|(stream, pipe)| Some((*stream, pipe?))).collect()
     }
 
     /// The pipe must be ready, or this blocks.

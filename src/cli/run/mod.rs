@@ -97,7 +97,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     let policy = rules.policy(&job.profile);
     let is_live = args.live || policy.max_attempts == Some(1) || output::is_live_by_default();
     let capture = match (policy.reads_output(), is_live) {
-        (true, _) => Stream::ALL,
+        (true, _) => Stream::STORED,
         (false, false) => &[Stream::Stdout],
         (false, true) => &[],
     };
@@ -349,7 +349,7 @@ struct Streams<'a> {
 }
 
 impl BodySink for Streams<'_> {
-    async fn write(&mut self, bytes: &[u8]) -> bool {
+    fn write(&mut self, bytes: &[u8]) -> bool {
         self.stdout.write(bytes)
     }
 }
@@ -361,7 +361,7 @@ impl Watcher for Streams<'_> {
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
         match stream {
-            Stream::Stdout => self.stdout.write(bytes),
+            Stream::Stdout | Stream::Body => self.stdout.write(bytes),
             Stream::Stderr => output::write_stderr(bytes),
         }
     }

@@ -50,7 +50,7 @@ fn part(edit: Edit) -> Part {
             "DELETE FROM edges WHERE parent = ANY (ARRAY (SELECT id FROM ended WHERE NOT has_succeeded)) AND any_end",
         ]),
         Edit::CheapenOutputs => part("settled", "id int8", &[
-            "UPDATE attempts SET rank = 0 WHERE id = ANY (ARRAY (TABLE settled)) AND rank != 0 AND coalesce(output_bytes, -1) >= 0",
+            "UPDATE attempts SET rank = 0 WHERE id = ANY (ARRAY (TABLE settled)) AND rank > 0 AND coalesce(output_bytes, -1) >= 0",
         ]),
         Edit::AddJob => part(
             "new_jobs",

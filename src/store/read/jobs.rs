@@ -34,7 +34,7 @@ pub struct StoredJob {
     pub owner: Option<u32>,
     pub hook_of: Option<JobId>,
     /// What it most likely is, for when its operation is damaged.
-    kind: Kind,
+    pub kind: Kind,
     /// With none, it is damaged.
     pub operation: Option<Operation>,
     pub standing: Standing,

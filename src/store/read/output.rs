@@ -1,9 +1,9 @@
-//! Reads an attempt's output: a call's reply from its row, or a command's streams piece by piece.
+//! Reads an attempt's output: a short reply from its row, and all else piece by piece.
 
 use std::collections::BTreeMap;
 
 use super::jobs::{self, Standing};
-use crate::job::{Bytes, JobId, Stream};
+use crate::job::{Attempt, Bytes, JobId, Kind, Stream};
 use crate::problem::{Code, Problem};
 use crate::protocol::{Logs, Output};
 use crate::store::backend::{Reader, Row, Select};
@@ -30,7 +30,7 @@ impl Layouts {
     }
 
     pub fn of(&self, n: u32) -> impl Iterator<Item = (Stream, Layout)> {
-        Stream::ALL.iter().filter_map(move |stream| Some((*stream, *self.0.get(&(n, *stream))?)))
+        Stream::STORED.iter().filter_map(move |stream| Some((*stream, *self.0.get(&(n, *stream))?)))
     }
 
     /// Whether a stream of the attempt has lost its middle. It gives nothing if none is kept.
@@ -57,6 +57,24 @@ pub fn reply(reader: &mut dyn Reader, id: JobId, n: u32) -> Result<Option<Vec<u8
         Ok(row.try_take())
     })?;
     Ok(replies.pop().flatten())
+}
+
+/// Where the body starts in a reply, given its first piece. The status line and the headers always fit in that.
+fn body_start(reply: &[u8]) -> usize {
+    reply.windows(2).position(|pair| pair == b"\n\n").map_or(reply.len(), |at| at + 2)
+}
+
+/// Part of a stream of a reply that is in its attempt's row.
+fn short_reply(reply: &[u8], stream: Stream, offset: u64) -> Piece {
+    let whole = match stream {
+        Stream::Stdout => reply,
+        Stream::Stderr => &[],
+        Stream::Body => {
+            let body = &reply[body_start(reply)..];
+            body.strip_suffix(Attempt::REPLY_CUT.as_bytes()).unwrap_or(body)
+        }
+    };
+    Piece { cut: 0, data: whole.get(offset as usize..).unwrap_or_default().to_vec() }
 }
 
 fn no_attempt(id: JobId, n: u32, latest: u32) -> Problem {
@@ -94,10 +112,16 @@ pub fn answer(
     let stream = request.stream.unwrap_or(Stream::Stdout);
     let from = request.offset.unwrap_or(0);
     let has_reply = ended.is_some_and(|it| it.has_reply);
-    let Piece { cut, data } = if has_reply && stream == Stream::Stdout {
-        let reply = reply(reader, id, n)?.unwrap_or_default();
-        Piece { cut: 0, data: reply.get(from as usize..).unwrap_or_default().to_vec() }
-    } else if has_reply || grant.is_some_and(|grant| grant.holder.is_some()) {
+    if stream == Stream::Body && job.kind != Kind::Http {
+        return Ok(Err(Problem::invalid("stream", format!("job {id} is not a call, so it has no reply's body"))));
+    }
+    let Piece { cut, data } = if has_reply {
+        short_reply(&reply(reader, id, n)?.unwrap_or_default(), stream, from)
+    } else if stream == Stream::Body && ended.is_some() {
+        let start = body_start(&piece(reader, id, n, Stream::Stdout, 0)?.data);
+        piece(reader, id, n, Stream::Stdout, from.saturating_add(start as u64))?
+    } else if stream == Stream::Body || grant.is_some_and(|grant| grant.holder.is_some()) {
+        // A body is given only once its attempt has ended.
         // While an attempt runs on a node, that has all of its output, and the database some at most.
         Piece::default()
     } else {

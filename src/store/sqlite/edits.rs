@@ -35,7 +35,7 @@ pub fn how(edit: Edit) -> How {
         Edit::DropGrant => Each(&["DELETE FROM grants WHERE id = ?1"]),
         Edit::MeetEdges => Each(&["DELETE FROM edges WHERE parent = ?1 AND (any_end OR ?2)"]),
         Edit::CheapenOutputs => {
-            Each(&["UPDATE attempts SET rank = 0 WHERE id = ?1 AND rank != 0 AND output_bytes IS NOT NULL"])
+            Each(&["UPDATE attempts SET rank = 0 WHERE id = ?1 AND rank > 0 AND output_bytes IS NOT NULL"])
         }
         Edit::AddJob => Insert(
             "INSERT OR FAIL INTO jobs

@@ -254,13 +254,13 @@ impl<'a> Importer<'a> {
             (None, [None, None]) => (!output.streams.is_empty()).then_some(StoredOutput::Files(bytes)),
             (None, streams) => Some(StoredOutput::Streams(Box::new(streams))),
         };
-        gathered.add_attempt(job.id, attempt, kept);
+        gathered.add_attempt(job.id, attempt, kept, None);
     }
 
     fn close_job(&mut self) -> Result<()> {
         let Some(job) = self.open.take() else { return Ok(()) };
         for attempt in job.attempts.into_values() {
-            self.db.gathered.add_attempt(job.id, attempt, Some(StoredOutput::Nothing));
+            self.db.gathered.add_attempt(job.id, attempt, Some(StoredOutput::Nothing), None);
         }
         match job.standing {
             LastRow::Final(ending) => self.db.apply(Change::Finished(ending))?,

@@ -22,6 +22,8 @@ pub struct NewAttempt {
     pub had_output: bool,
     /// The room that its output takes, if that is kept.
     pub output_bytes: Option<u64>,
+    /// Whether its output is the first to go when there is too much.
+    pub is_surplus: bool,
     pub reply: Option<Vec<u8>>,
 }
 
@@ -225,10 +227,12 @@ impl Changes {
     }
 
     fn put_attempts(&mut self) {
-        for ((id, n), NewAttempt { attempt, had_output, output_bytes, reply }) in std::mem::take(&mut self.attempts) {
+        for ((id, n), NewAttempt { attempt, had_output, output_bytes, is_surplus, reply }) in
+            std::mem::take(&mut self.attempts)
+        {
             // The output of a failure is worth more, until its job has succeeded or was cancelled.
             let is_settled = self.ends.get(&id).is_some_and(|ending| !State::from(ending.cause).is_given_up());
-            let rank = u32::from(attempt.outcome != Some(Outcome::Ok) && !is_settled);
+            let rank = if is_surplus { -1 } else { i32::from(attempt.outcome != Some(Outcome::Ok) && !is_settled) };
             let row = values![
                 id,
                 n,

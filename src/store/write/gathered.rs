@@ -118,9 +118,9 @@ impl Gathered {
     }
 
     /// With no `output`, the attempt had some that is no longer kept.
-    pub fn add_attempt(&mut self, id: JobId, attempt: Attempt, output: Option<StoredOutput>) {
+    pub fn add_attempt(&mut self, id: JobId, attempt: Attempt, output: Option<StoredOutput>, target: Option<&str>) {
         let is_gone = output.is_none();
-        let mut row = self.outputs.add(&mut self.changes, id, attempt, output.unwrap_or_default());
+        let mut row = self.outputs.add(&mut self.changes, id, attempt, output.unwrap_or_default(), target);
         row.had_output |= is_gone;
         self.tallies.output_bytes += row.output_bytes.unwrap_or(0);
         self.changes.add_attempt(id, row);
@@ -154,7 +154,9 @@ impl Gathered {
             Change::Moved { id, timing } => self.changes.move_timer(id, timing),
             Change::Started(start) => self.changes.start(start.id, start.n, start.grant),
             Change::Regranted { id, grant } => self.changes.regrant(id, grant),
-            Change::Tried(tried) => self.add_attempt(tried.id, tried.attempt, Some(tried.output)),
+            Change::Tried(tried) => {
+                self.add_attempt(tried.id, tried.attempt, Some(tried.output), tried.profile.target.as_deref())
+            }
             Change::Finished(ending) => self.changes.end(ending, self.has_edges),
             Change::CulpritChanged { id, culprit } => self.changes.set_culprit(id, culprit),
             Change::StateSet(memo) => {

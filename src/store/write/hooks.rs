@@ -7,7 +7,7 @@ use crate::policy::Cause;
 use crate::rules::{Failed, Template};
 use crate::store::backend::{Detail, Reader, Select};
 use crate::store::error::{Result, StoreError};
-use crate::store::rows::summaries;
+use crate::store::rows::{Summary, summaries};
 use crate::time::Timestamp;
 
 /// How much of a failed job's output its hook is given.
@@ -26,8 +26,7 @@ pub struct Hook {
 pub fn specs(reader: &mut dyn Reader, hooks: &[Hook]) -> Result<Vec<JobSpec>> {
     let ids: Vec<_> = hooks.iter().map(|hook| hook.failed).collect();
     let jobs = summaries(reader, &ids, Detail::Full)?;
-    let last_attempts: Vec<_> = jobs.iter().map(|job| (job.id, job.end.map_or(0, |end| end.attempts))).collect();
-    let words = last_words(reader, &last_attempts)?;
+    let words = last_words(reader, &jobs)?;
     let mut specs = Vec::with_capacity(hooks.len());
     for hook in hooks {
         let bare = Failed { id: hook.failed, ..Failed::default() };
@@ -49,15 +48,26 @@ pub fn specs(reader: &mut dyn Reader, hooks: &[Hook]) -> Result<Vec<JobSpec>> {
 }
 
 /// The end of each attempt's output, or else its message.
-fn last_words(reader: &mut dyn Reader, attempts: &[(JobId, u32)]) -> Result<Vec<String>> {
+fn last_words(reader: &mut dyn Reader, jobs: &[Summary]) -> Result<Vec<String>> {
     let mut selects = Vec::new();
     let mut owners = Vec::new();
-    for (nth, &(id, n)) in attempts.iter().enumerate().filter(|(_, (_, n))| *n > 0) {
+    for (nth, job) in jobs.iter().enumerate() {
+        let id = job.id;
+        let Some(n) = job.end.map(|end| end.attempts).filter(|n| *n > 0) else { continue };
         selects.push(Select::Output { id, n });
-        selects.extend(Stream::ALL.iter().map(|&stream| Select::Tail { id, n, stream, bytes: LAST_WORDS as u64 }));
+        if job.is_call {
+            selects.push(Select::Piece { id, n, stream: Stream::Stdout, offset: 0 });
+        } else {
+            selects.extend(Stream::STORED.iter().map(|&stream| Select::Tail {
+                id,
+                n,
+                stream,
+                bytes: LAST_WORDS as u64,
+            }));
+        }
         owners.resize(selects.len(), nth);
     }
-    let mut found = vec![(Vec::new(), String::new()); attempts.len()];
+    let mut found = vec![(Vec::new(), String::new()); jobs.len()];
     reader.select(&selects, &mut |nth, row| {
         let (output, message) = &mut found[owners[nth]];
         if let Select::Output { .. } = selects[nth] {
@@ -65,6 +75,9 @@ fn last_words(reader: &mut dyn Reader, attempts: &[(JobId, u32)]) -> Result<Vec<
             // The start of a reply says more than its end.
             output.extend(row.take_value().bytes().iter().take(LAST_WORDS));
             *message = row.try_take().unwrap_or_default();
+        } else if let Select::Piece { .. } = selects[nth] {
+            row.take_value();
+            output.extend(row.take_value().bytes().iter().take(LAST_WORDS));
         } else {
             output.extend(row.take_value().bytes());
             output.drain(..output.len().saturating_sub(LAST_WORDS));

@@ -6,6 +6,7 @@ mod hooks;
 mod outputs;
 mod recent;
 mod retention;
+mod shares;
 mod tally;
 
 use std::collections::BTreeMap;

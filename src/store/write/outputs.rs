@@ -1,6 +1,7 @@
 //! Keeps count of the output that is kept, and drops the least useful once there is too much.
 
 use super::changes::{Changes, NewAttempt};
+use super::shares::Shares;
 use super::tally::Tallies;
 use crate::job::{Attempt, Bytes, JobId, StoredOutput, Stream, Whole};
 use crate::outcome::Outcome;
@@ -18,6 +19,7 @@ const MOST_DROPPED: usize = 4096;
 
 pub struct Outputs {
     pub limit: u64,
+    shares: Shares,
     /// The attempts that later ones have pushed out of their jobs' histories.
     outdated: Vec<(JobId, u32)>,
     /// The latest output, which is never dropped to make room for itself, and how many have been added.
@@ -44,11 +46,18 @@ fn put_whole(changes: &mut Changes, id: JobId, n: u32, stream: Stream, whole: &W
 
 impl Outputs {
     pub fn new(limit: u64) -> Self {
-        Self { limit, outdated: Vec::new(), added: None }
+        Self { limit, shares: Shares::default(), outdated: Vec::new(), added: None }
     }
 
     /// Gives the attempt's row. Any streams that come with it are added to the changes.
-    pub fn add(&mut self, changes: &mut Changes, id: JobId, mut attempt: Attempt, output: StoredOutput) -> NewAttempt {
+    pub fn add(
+        &mut self,
+        changes: &mut Changes,
+        id: JobId,
+        mut attempt: Attempt,
+        output: StoredOutput,
+        target: Option<&str>,
+    ) -> NewAttempt {
         let n = attempt.n;
         self.outdated.extend(n.checked_sub(LAST_KEPT).filter(|old| *old > FIRST_KEPT).map(|old| (id, old)));
         let mut reply = None;
@@ -58,12 +67,12 @@ impl Outputs {
                 if matches!(attempt.outcome, Some(Outcome::Lost | Outcome::Cancelled)) {
                     changes.drop_pieces(id, n);
                 }
-                return NewAttempt { attempt, had_output: false, output_bytes: None, reply };
+                return NewAttempt { attempt, had_output: false, output_bytes: None, is_surplus: false, reply };
             }
             StoredOutput::Files(bytes) => bytes,
             StoredOutput::Streams(streams) => {
                 let mut bytes = ROW;
-                for (stream, whole) in Stream::ALL.iter().zip(streams.iter()) {
+                for (stream, whole) in Stream::STORED.iter().zip(streams.iter()) {
                     bytes += whole.as_ref().map_or(0, |whole| put_whole(changes, id, n, *stream, whole));
                 }
                 bytes
@@ -74,7 +83,9 @@ impl Outputs {
             }
         };
         self.added = Some(((id, n), self.added.map_or(1, |(_, count)| count + 1)));
-        NewAttempt { attempt, had_output: true, output_bytes: Some(output_bytes), reply }
+        let erring_target = target.filter(|_| matches!(attempt.outcome, Some(Outcome::Http(_))));
+        let is_surplus = !self.shares.admit(erring_target, output_bytes, self.limit);
+        NewAttempt { attempt, had_output: true, output_bytes: Some(output_bytes), is_surplus, reply }
     }
 
     /// The edits that drop the outdated attempts. The store must have all attempts so far.

@@ -32,6 +32,7 @@ use crate::time::Span;
 use pools::Pools;
 use request::Signer;
 
+pub(super) use recorder::cut_off;
 pub(super) use thread::CallThread;
 
 /// How often one attempt sends a request again that the server has not taken.
@@ -67,7 +68,7 @@ pub trait BodySink {
     fn head(&mut self, _text: Vec<u8>) {}
 
     /// Takes the next part of the body, and returns whether it wants more.
-    fn write(&mut self, bytes: &[u8]) -> impl Future<Output = bool>;
+    fn write(&mut self, bytes: &[u8]) -> bool;
 
     /// Hears that the body has broken off.
     fn broke_off(&mut self) {}
@@ -77,6 +78,7 @@ pub struct HttpClient {
     pools: Pools,
     signers: BTreeMap<String, Signer>,
     max_retry_after: Span,
+    max_reply: u64,
 }
 
 impl HttpClient {
@@ -85,6 +87,7 @@ impl HttpClient {
             pools: Pools::new(config.http.clone()),
             signers: config.signing.iter().map(|(name, signing)| (name.clone(), Signer::new(signing))).collect(),
             max_retry_after: config.http.max_retry_after,
+            max_reply: config.http.max_reply,
         }
     }
 

@@ -32,7 +32,7 @@ pub async fn read_body(
             excerpt.extend(start);
             room -= start.len();
         }
-        if !data.is_empty() && !sink.write(&data).await {
+        if !data.is_empty() && !sink.write(&data) {
             break;
         }
     }

@@ -9,7 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::Call;
-use super::recorder::ReplyRecorder;
+use super::recorder::{ReplyRecorder, cut_off};
 use crate::job::Report;
 use crate::worker::{CannotStart, Done, OnDone, Setup, panicked};
 
@@ -51,7 +51,10 @@ fn spawn(on_done: OnDone) -> io::Result<Inbox> {
             tokio::spawn(async move {
                 let (call, setup) = &*work;
                 let result = AssertUnwindSafe(carry_out(call, setup)).catch_unwind().await;
-                on_done(Done { start: call.start, result: result.unwrap_or_else(|_| Ok(panicked())) });
+                on_done(Done {
+                    start: call.start,
+                    result: result.unwrap_or_else(|_| Ok(cut_off(&setup.host.logs, &call.start, panicked()))),
+                });
             });
         }
     };
@@ -60,7 +63,7 @@ fn spawn(on_done: OnDone) -> io::Result<Inbox> {
 }
 
 async fn carry_out(call: &Call, setup: &Setup) -> Result<Report, CannotStart> {
-    let mut recorder = ReplyRecorder::default();
+    let mut recorder = ReplyRecorder::new(&setup.host.logs, &call.start, setup.http_client.max_reply);
     let report = setup.http_client.call(call, &mut recorder).await?;
     Ok(recorder.finish(report))
 }

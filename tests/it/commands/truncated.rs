@@ -24,7 +24,7 @@ fn assert_told(site: &Site, id: u64, is_truncated: bool) {
 
 #[test]
 fn output_and_replies_that_were_cut_are_marked_also_after_an_import() {
-    let site = Site::new(LIMITED);
+    let site = Site::new(&format!("{LIMITED}\n[http]\nmax_reply = '64KiB'"));
     let _daemon = site.serve();
     let web = Web::new(|call| Reply::new(200).body(&"x".repeat(call.path[1..].parse().unwrap())));
     let command = |script| shell(script, json!({}));

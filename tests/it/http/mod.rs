@@ -1,6 +1,7 @@
 //! HTTP calls, against servers on loopback.
 
 mod addresses;
+mod bodies;
 mod connections;
 mod http2;
 mod in_flight;

@@ -120,8 +120,10 @@ fn an_endless_body_is_cut() {
         let web = endless(head, chunk.clone(), Duration::ZERO);
         let id = site.link().submit(once(&web.url("/")));
         assert_eq!(outcomes(&site.wait(id)), [outcome]);
-        let kept = logs(&site, id);
-        assert!(kept.len() < 65 << 10 && kept.ends_with("was not read]\n"), "{} bytes", kept.len());
+        assert_eq!(site.show(id)["attempts"][0]["truncated"], true);
+        let kept = site.run(&["logs", "--body", &id.to_string()]);
+        assert_eq!(kept.raw.len(), 8 << 20);
+        assert!(kept.fails(1).contains("cut at http.max_reply"));
     }
     assert!(daemon.figure("VmHWM") < 128 << 10);
 }

@@ -221,7 +221,7 @@ fn a_target_has_its_own_authority_and_client_certificate() {
     site.write("ca.pem", &server.authority);
     site.write("client.pem", client.cert.pem());
     site.write("client.key", own.signing_key.serialize_pem());
-    assert!(site.run(&["check"]).stderr.contains("does not belong"));
+    assert!(site.run(&["check"]).stderr.contains("is not the key of cert_file"));
     site.write("client.key", client.signing_key.serialize_pem());
     let _daemon = site.serve();
     let cases = [("unlisted", "ok", ""), ("anonymous", "tls", "cert_file"), ("wary", "tls", "not trusted")];
