@@ -9,6 +9,7 @@ mod postgres_tls;
 mod secrets;
 mod sections;
 mod source;
+mod tls;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use postgres::{Postgres, Server};
 pub use postgres_tls::Tls;
 pub use secrets::SecretFiles;
 pub use sections::{Bounds, Retention};
+pub use tls::{Verifier, provider};
 
 const GRACE: Span = Span::from_secs(30);
 
@@ -102,7 +104,8 @@ impl Config {
         let sections: Sections = explain(Code::Invalid, merged)?;
         sections.check_targets()?;
         let slots = sections.workers.slots()?;
-        let http = Http::load(sections.http, &sections.target)?;
+        let bounds = Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?;
+        let http = Http::load(sections.http, &sections.target, bounds.total_output)?;
         let secrets = SecretFiles::load(sections.secret, sections.signing)?;
         let postgres = sections.store.postgres().map_err(|problem| problem.under("store"))?;
         let rules = RulesSpec {
@@ -119,7 +122,7 @@ impl Config {
             grace: sections.workers.grace.unwrap_or(GRACE),
             allows_network_mount: sections.store.allow_network_mount.unwrap_or(false),
             retention: sections.store.into(),
-            bounds: Bounds::check(&sections.limits).map_err(|problem| problem.under("limits"))?,
+            bounds,
             http,
             secrets,
             admins: Users::look_up("admins", &admins).map_err(|problem| problem.under("access"))?,

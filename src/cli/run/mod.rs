@@ -114,7 +114,7 @@ pub fn run(args: Args, context: &Context) -> Result {
     let output_file = args.output.filter(|path| path != "-").map(OutputFile::replace_stdout).transpose()?;
     let is_live = is_live && !printing.fail && output_file.is_none();
     let capture = match (policy.reads_output(), is_live) {
-        (true, _) => Stream::ALL,
+        (true, _) => Stream::STORED,
         (false, false) => &[Stream::Stdout],
         (false, true) => &[],
     };
@@ -379,7 +379,7 @@ struct Streams<'a> {
 }
 
 impl BodySink for Streams<'_> {
-    async fn write(&mut self, bytes: &[u8]) -> bool {
+    fn write(&mut self, bytes: &[u8]) -> bool {
         self.stdout.write(bytes)
     }
 }
@@ -391,7 +391,7 @@ impl Watcher for Streams<'_> {
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) -> bool {
         match stream {
-            Stream::Stdout => self.stdout.write(bytes),
+            Stream::Stdout | Stream::Body => self.stdout.write(bytes),
             Stream::Stderr => output::write_stderr(bytes),
         }
     }

@@ -30,6 +30,7 @@ use crate::scheduler::Start;
 use crate::time::Span;
 use pools::Pools;
 
+pub(super) use recorder::cut_off;
 pub(super) use thread::CallThread;
 
 /// How often one attempt sends a request again that the server has not taken.
@@ -65,7 +66,7 @@ pub trait BodySink {
     fn head(&mut self, _text: Vec<u8>) {}
 
     /// Takes the next part of the body, and returns whether it wants more.
-    fn write(&mut self, bytes: &[u8]) -> impl Future<Output = bool>;
+    fn write(&mut self, bytes: &[u8]) -> bool;
 
     /// Hears that the body has broken off.
     fn broke_off(&mut self) {}
@@ -74,11 +75,16 @@ pub trait BodySink {
 pub struct HttpClient {
     pools: Pools,
     max_retry_after: Span,
+    max_reply: u64,
 }
 
 impl HttpClient {
     pub fn new(config: &Config) -> Self {
-        Self { pools: Pools::new(config.http.clone()), max_retry_after: config.http.max_retry_after }
+        Self {
+            pools: Pools::new(config.http.clone()),
+            max_retry_after: config.http.max_retry_after,
+            max_reply: config.http.max_reply,
+        }
     }
 
     /// Makes the call on this thread, and keeps no connection.
