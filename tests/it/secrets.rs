@@ -97,7 +97,7 @@ fn one_of_200_files_is_gone_and_only_its_jobs_wait() {
         site.write(&format!("keys/{n}"), "whsec_AAAA\n");
     }
     let web = Web::new(|_| Reply::new(200));
-    assert!(site.run(&["check"]).stderr.contains("keys/1"));
+    assert!(site.run(&["check"]).ok().contains("keys/1"));
     let _daemon = site.serve();
     let ids = site.link().submit_all((0..200).map(|n| json!({"http": {"url": web.url("/"), "sign": format!("c{n}")}})));
     for id in &ids[2..] {
@@ -109,6 +109,22 @@ fn one_of_200_files_is_gone_and_only_its_jobs_wait() {
         site.write(&format!("keys/{n}"), "whsec_AAAA\n");
         assert_eq!(outcomes(&site.wait(*id)), ["ok"]);
     }
+}
+
+#[test]
+fn a_signed_job_that_was_stored_without_its_secrets_listed_waits_too() {
+    let site = Site::on_its_own("");
+    let web = Web::new(|_| Reply::new(200));
+    let daemon = site.serve();
+    let id = site.submit(&["--sign", "shop", &web.url("/")]);
+    daemon.stop();
+    let store = rusqlite::Connection::open(site.path("state/retryd.db")).unwrap();
+    assert_eq!(store.execute("UPDATE timers SET profile = json_remove(profile, '$.secrets')", []), Ok(1));
+    drop(store);
+    let _daemon = site.serve();
+    lacking(&site, id, "'shop'");
+    set(&site, "shop", "whsec_AAAA");
+    assert_eq!(outcomes(&site.wait(id)), ["ok"]);
 }
 
 #[test]
