@@ -102,11 +102,14 @@ fn blocks(language: &str) -> Vec<Block> {
 /// A site for `config`, with stand-ins for the users and files that it names.
 fn site_with_stand_ins(config: &str) -> Site {
     let users = Regex::new(r#"\b(admins|allow) *= *(\[[^\]]*\]|"[^"]*")"#).unwrap();
-    let paths = Regex::new(r#"\b(secret_file|password_file|ca_file) *= *"[^"]*""#).unwrap();
+    let paths = Regex::new(r#"\b(secret_file|password_file|ca_file|cert_file|key_file) *= *"[^"]*""#).unwrap();
     let site = Site::on_its_own(&paths.replace_all(&users.replace_all(config, r#"$1 = ["0"]"#), r#"$1 = "$1""#));
     site.write("secret_file", "whsec_c3RhbmQtaW4=\n");
     site.write("password_file", "stand-in");
-    site.write("ca_file", rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap().cert.pem());
+    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    site.write("ca_file", own.cert.pem());
+    site.write("cert_file", own.cert.pem());
+    site.write("key_file", own.signing_key.serialize_pem());
     site
 }
 
