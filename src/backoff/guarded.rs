@@ -15,6 +15,7 @@ pub struct Guarded {
     inner: Arc<dyn Backoff>,
     /// Calls that have not returned. While one hangs no other is made, so threads cannot pile up.
     unreturned: Arc<AtomicUsize>,
+    time_limit: Duration,
 }
 
 struct Call(Arc<AtomicUsize>);
@@ -27,7 +28,7 @@ impl Drop for Call {
 
 impl Guarded {
     pub fn new(inner: impl Backoff + 'static) -> Self {
-        Self { inner: Arc::new(inner), unreturned: Arc::default() }
+        Self { inner: Arc::new(inner), unreturned: Arc::default(), time_limit: TIME_LIMIT }
     }
 }
 
@@ -48,9 +49,9 @@ impl Backoff for Guarded {
             // The receiver is gone if the call has timed out.
             answer.send(wait).ok();
         })?;
-        match answered.recv_timeout(TIME_LIMIT) {
+        match answered.recv_timeout(self.time_limit) {
             Ok(wait) => wait,
-            Err(RecvTimeoutError::Timeout) => Err(format!("it ran for more than {TIME_LIMIT:?}").into()),
+            Err(RecvTimeoutError::Timeout) => Err(format!("it ran for more than {:?}", self.time_limit).into()),
             Err(RecvTimeoutError::Disconnected) => Err("it panicked".into()),
         }
     }
@@ -63,7 +64,9 @@ mod tests {
 
     #[test]
     fn a_panic_is_an_error_for_that_call_alone() {
-        let guarded = Guarded::new(|n: u32, _: &BackoffBase| Ok(f64::from(6 / (n - 1))));
+        let mut guarded = Guarded::new(|n: u32, _: &BackoffBase| Ok(f64::from(6 / (n - 1))));
+        // Printing the panic's backtrace can take longer than the usual limit.
+        guarded.time_limit = Duration::from_secs(60);
         let base = BackoffBase::new(Span::ZERO);
         assert_eq!(guarded.wait(1, &base).unwrap_err().to_string(), "it panicked");
         assert_eq!(guarded.wait(3, &base).unwrap(), 3.0);

@@ -37,10 +37,10 @@ pub struct FilterFlags {
     #[arg(long, value_name = "WHEN", value_parser = since)]
     since: Option<Since>,
     /// Jobs that ended, or are unfinished and were submitted, before this; written as for --since
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    #[arg(long, value_name = "WHEN", value_parser = until)]
     until: Option<Since>,
     /// The same, for an age such as 30d
-    #[arg(long, value_name = "DURATION", conflicts_with = "until")]
+    #[arg(long, value_name = "DURATION", conflicts_with = "until", value_parser = age)]
     older_than: Option<Span>,
     /// Jobs for this tenant
     #[arg(long, value_name = "NAME")]
@@ -180,9 +180,31 @@ fn since(text: &str) -> std::result::Result<Since, String> {
     })
 }
 
+/// A bare number may be meant as days or as a year. Read as seconds, it would have `remove` take nearly every job.
+fn with_unit(text: &str) -> std::result::Result<&str, String> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number != 0.0 => Err("a bare number is ambiguous; give a unit, as in 30d or 30s".to_owned()),
+        _ => Ok(text),
+    }
+}
+
+fn until(text: &str) -> std::result::Result<Since, String> {
+    since(with_unit(text).map_err(|error| format!("{error}, or a date such as 2027-01-05"))?)
+}
+
+fn age(text: &str) -> std::result::Result<Span, String> {
+    with_unit(text)?.parse::<Span>().map_err(|error| error.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_upper_bound_on_time_needs_a_unit() {
+        assert!(until("2026").is_err() && age("30").is_err() && until("2026-01-01").is_ok());
+        assert_eq!(age("30s"), Ok(Span::from_secs(30)));
+    }
 
     #[test]
     fn a_time_of_day_is_the_next_for_at_and_the_last_for_since() {

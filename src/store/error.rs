@@ -10,6 +10,8 @@ pub enum StoreError {
     /// PostgreSQL will not have us, and waiting does not help.
     #[error("{0}")]
     Refused(String),
+    #[error("it is damaged ({0}); restore a backup, or move the folder away to start with no jobs")]
+    Damaged(String),
     #[error("{0}")]
     Other(String),
 }
@@ -23,5 +25,5 @@ impl From<io::Error> for StoreError {
 }
 
 pub fn damaged(how: &str) -> StoreError {
-    StoreError::Other(format!("it is damaged ({how}); restore a backup, or move the folder away to start with no jobs"))
+    StoreError::Damaged(how.to_owned())
 }

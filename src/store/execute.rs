@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::api::{Answer, Batch, Op, Query, QueryId, StoreEvent, Write};
-use super::backend::Detail;
-use super::error::Result;
+use super::backend::{Detail, Reader};
+use super::error::{Result, StoreError};
 use super::load::load;
 use super::read::{self, READ_BUDGET, jobs::views};
 use super::rows::{Operation, count_within, operations, summaries};
@@ -101,7 +101,18 @@ impl Queries {
         if self.final_jobs.is_empty() {
             return Ok(());
         }
-        let reader = db.reader()?;
+        match self.read_final_jobs(db.reader()?) {
+            // Any other error may be that of a write which went out with the read.
+            Err(error @ StoreError::Damaged(_)) => {
+                let failed = |(id, _)| (id, Answer::Failed(read::failure(&error)));
+                self.answers.extend(self.final_jobs.drain(..).map(failed));
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn read_final_jobs(&mut self, reader: &mut dyn Reader) -> Result<()> {
         let mut ids: Vec<_> = self.final_jobs.iter().map(|(_, job)| *job).collect();
         let mut left_out = Vec::new();
         if self.bytes >= READ_BUDGET {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::api::{Load, Loaded, Token};
+use super::api::{Load, Loaded};
 use super::backend::{AsJson, Detail, Edit, Reader, Row, Select, values};
 use super::dedup::Recorded;
 use super::error::Result;
-use super::rows::{operations, read_timing, summaries, while_running};
+use super::rows::{kept_keys, memos, operations, read_timing, summaries, tokens, while_running};
 use super::write::Db;
 use crate::job::{Grant, JobId, JobSpec, Parent, Profile, Record, RunOf, Timing};
 use crate::scheduler::{Scheduler, StoredState};
@@ -23,13 +23,11 @@ pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loa
     let reader = db.reader()?;
 
     let unnamed_runs = restore_memos(reader, &mut scheduler, now)?;
-    reader.each(Select::Keys, |row| {
-        let (key, id, until) = (row.take()?, row.take()?, row.take()?);
+    for (key, id, until) in kept_keys(reader)? {
         if until > now {
             scheduler.restore_key(key, id, until);
         }
-        Ok(())
-    })?;
+    }
     let mut jobs = Unfinished::read(reader, unnamed_runs)?;
     let has_edges = !jobs.parents.is_empty();
     let damaged = jobs.restore(reader, &mut scheduler, now)?;
@@ -37,7 +35,7 @@ pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loa
     for id in damaged {
         scheduler.set_aside(id, now);
     }
-    let mut tokens = reader.all(Select::Tokens, |row| Ok((row.take::<Instant>()?, row.take::<AsJson<Token>>()?.0)))?;
+    let mut tokens = tokens(reader)?;
     tokens.retain(|(until, _)| *until > now);
 
     db.gathered.has_edges = has_edges;
@@ -52,7 +50,7 @@ pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loa
 /// such job that is unfinished, and of the unfinished ones before it with the very same spec.
 fn restore_memos(reader: &mut dyn Reader, scheduler: &mut Scheduler, now: Instant) -> Result<HashMap<JobId, String>> {
     let mut last_jobs = Vec::new();
-    for AsJson(memo) in reader.all(Select::Memos, |row| row.take())? {
+    for memo in memos(reader)? {
         if let StoredState::Schedule { name, mark: Some(mark) } = &memo {
             last_jobs.extend(mark.last_job.map(|id| (id, name.clone())));
         }

@@ -2,11 +2,13 @@
 //!
 //! A job's rows may be damaged, and that must not fail the read of any other. So only its id has to be readable.
 
+use super::api::Token;
 use super::backend::{AsJson, Detail, Reader, Row, Select, Value, as_key, values};
 use super::error::Result;
-use crate::job::{JobId, JobSpec, Mark, Profile, State, Timing};
+use crate::job::{JobId, JobSpec, KeyHash, Mark, Profile, State, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
+use crate::scheduler::StoredState;
 use crate::time::{Instant, Timestamp};
 
 /// What an attempt is to do.
@@ -191,4 +193,19 @@ pub fn count_within(jobs: &[Summary], size: fn(&Summary) -> usize, bytes: usize)
 /// The highest id that the store has ever held.
 pub fn last_id(reader: &mut dyn Reader) -> Result<JobId> {
     Ok(reader.one(Select::LastJob)?.max(reader.meta("last_id")?).unwrap_or_default())
+}
+
+/// The state of each queue, target and schedule.
+pub fn memos(reader: &mut dyn Reader) -> Result<Vec<StoredState>> {
+    reader.readable(Select::Memos, "the state of a queue, target or schedule", |row| Ok(row.take::<AsJson<_>>()?.0))
+}
+
+/// The keys that outlive their jobs, each with its job and its end.
+pub fn kept_keys(reader: &mut dyn Reader) -> Result<Vec<(KeyHash, JobId, Instant)>> {
+    reader.readable(Select::Keys, "a finished job's unique key", |row| Ok((row.take()?, row.take()?, row.take()?)))
+}
+
+/// The submit tokens, oldest first, each with its end.
+pub fn tokens(reader: &mut dyn Reader) -> Result<Vec<(Instant, Token)>> {
+    reader.readable(Select::Tokens, "a submit token", |row| Ok((row.take()?, row.take::<AsJson<_>>()?.0)))
 }

@@ -93,10 +93,9 @@ impl SideConnection {
 
     fn answer(&mut self, read: &Read) -> Answer {
         // The server may have closed a connection that was idle, so a first failure says little.
-        self.try_answer(read).or_else(|_| self.try_answer(read)).unwrap_or_else(|error| {
-            log::warn!("a read of the store has failed: {error}");
-            Answer::Failed(Problem::new(Code::Internal, format!("cannot read the store: {error}")))
-        })
+        self.try_answer(read)
+            .or_else(|_| self.try_answer(read))
+            .unwrap_or_else(|error| Answer::Failed(read::failure(&error)))
     }
 
     fn end_round(&mut self) {

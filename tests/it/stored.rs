@@ -160,6 +160,17 @@ fn a_store_that_has_had_jobs_takes_others_only_under_new_ids() {
 }
 
 #[test]
+fn an_import_leaves_the_stores_own_submit_tokens_alone() {
+    let (old, new) = (Site::new(""), Site::new(""));
+    let _daemons = (old.serve(), new.serve());
+    let submit = |site: &Site, task| site.link().ok(json!({"request": "submit", "job": {"task": task}, "token": "t"}));
+    submit(&old, "theirs");
+    let id = submit(&new, "ours")["id"].take();
+    import(&new, &["--renumber"], export(&old)).ok();
+    assert_eq!(submit(&new, "ours")["id"], id);
+}
+
+#[test]
 fn an_import_lifts_no_pause_and_shortens_no_key() {
     let config = "queue.slow = { rate = '1000/s' }";
     let (old, new) = (Site::new(config), Site::new(config));

@@ -42,7 +42,7 @@ pub fn operation(job: &Job) -> String {
         (Some(command), ..) => command.iter().map(quote).collect::<Vec<_>>().join(" "),
         (_, Some(http), _) => format!("{} {}", http.method(), http.url),
         (.., Some(task)) => task.as_str().to_owned(),
-        _ => format!("template {}", job.template.as_deref().unwrap_or_default()),
+        _ => job.template.as_ref().map_or_else(|| "(damaged)".to_owned(), |name| format!("template {name}")),
     }
 }
 

@@ -44,6 +44,24 @@ impl dyn Reader + '_ {
         Ok(all)
     }
 
+    /// As [`all`](Self::all), for rows that the jobs can do without. One that cannot be read is logged and left out.
+    pub fn readable<T>(
+        &mut self,
+        select: Select<'_>,
+        what: &str,
+        mut read: impl FnMut(&mut Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.each(select, |row| {
+            match read(row) {
+                Ok(value) => all.push(value),
+                Err(_) => log::error!("{what} in the store is damaged, and is left out"),
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
     /// The first column, of a select that has one row at most.
     pub fn one<T: value::FromValue>(&mut self, select: Select<'_>) -> Result<Option<T>> {
         Ok(self.all(select, |row| row.take::<Option<T>>())?.pop().flatten())

@@ -80,6 +80,8 @@ pub enum Select<'a> {
     /// The unfinished jobs up to this one that have no owner and the very same spec: id.
     Twins(JobId),
 
+    /// The id of the job that follows `nth` others among those with a name from `from` and below `to`.
+    NthName { from: &'a str, to: &'a str, nth: usize },
     /// A summary of each of the first jobs of the index, in order.
     Scan { index: Index<'a>, range: Range, limit: usize, detail: Detail },
     /// A summary of each of these jobs, in any order.
@@ -126,6 +128,7 @@ impl Select<'_> {
             Self::Meta(key) => values![key].into(),
             Self::Failures(limit) | Self::CheapestOutputs(limit) => values![limit].into(),
             Self::Timers { after, limit } => values![after, limit].into(),
+            Self::NthName { from, to, nth } => values![from, to, nth].into(),
             Self::Twins(id) => values![id].into(),
             Self::Scan { index, range, limit, .. } => {
                 let mut params = Vec::from(values![range.low, range.high, limit]);

@@ -90,12 +90,13 @@ fn part(edit: Edit) -> Part {
         Edit::Regrant => part("regrants", "id int8, granted text", &[
             "UPDATE grants AS t SET granted = r.granted FROM regrants AS r WHERE t.id = ANY (ARRAY[r.id])",
         ]),
+        // Only a damaged timer can repeat an attempt's number, and that must not fail the commit.
         Edit::AddAttempt => part(
             "new_attempts",
             "id int8, n int8, started int8, ended int8, outcome text, truncated bool, had_output bool, output_bytes int8,
              rank int8, node text, message text, note text, reply bytea, result text",
             &["INSERT INTO attempts (id, n, started, ended, outcome, truncated, had_output, output_bytes, rank, node,
-                   message, note, reply, result) TABLE new_attempts"],
+                   message, note, reply, result) TABLE new_attempts ON CONFLICT DO NOTHING"],
         ),
         Edit::AddEnd => part("new_ends", "id int8, given_up bool, cause text, at int8, attempts int8, culprit int8", &[
             "INSERT INTO ends (id, given_up, cause, at, attempts, culprit) TABLE new_ends",

@@ -78,6 +78,7 @@ pub fn statement(select: Select<'_>) -> Cow<'static, str> {
             "SELECT id, profile, priority, born, next_event, horizon, previous, attempts, spent, at, links
              FROM timers WHERE id > $1 ORDER BY id LIMIT $2"
         }
+        Select::NthName { .. } => "SELECT id FROM jobs WHERE name >= $1 AND name < $2 ORDER BY name LIMIT 1 OFFSET $3",
         Select::Twins(_) => {
             "SELECT id FROM timers WHERE id <= $1
              AND (SELECT spec FROM jobs WHERE id = timers.id AND owner IS NULL) = (SELECT spec FROM jobs WHERE id = $1)"

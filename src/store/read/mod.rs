@@ -8,9 +8,10 @@ mod selection;
 
 use super::api::{Answer, Query, QueryId, Read};
 use super::backend::{Detail, Reader, Select};
-use super::error::Result;
+use super::error::{Result, StoreError};
 use super::rows::summaries;
 use crate::job::{Job, JobId};
+use crate::problem::{Code, Problem};
 use crate::protocol::FailureGroup;
 use crate::scheduler::FinalStates;
 
@@ -81,4 +82,10 @@ fn failures(reader: &mut dyn Reader) -> Result<Vec<FailureGroup>> {
             latest: row.take()?,
         })
     })
+}
+
+/// Logs a failed read, and gives the refusal for the client that asked.
+pub fn failure(error: &StoreError) -> Problem {
+    log::warn!("a read of the store has failed: {error}");
+    Problem::new(Code::Internal, format!("cannot read the store: {error}"))
 }

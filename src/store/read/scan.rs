@@ -17,6 +17,8 @@ const FIRST_STRETCH: usize = 100;
 const LATER_STRETCHES: [usize; 2] = [BLOCK as usize; 2];
 /// How many jobs a count looks at before other reads get their turn.
 const COUNT_STRETCH: usize = 4096;
+/// The index of names has to sort all that have a prefix, so it is used only for a prefix of at most this many.
+const MOST_NAMES: usize = 4096;
 /// A page ends once it holds about this many bytes.
 const PAGE_BYTES: usize = 512 << 10;
 
@@ -179,18 +181,24 @@ impl Scan {
         let mut found = Matches { ids: Vec::new(), cursor: self.cursor };
         let mut index = self.narrow_index().unwrap_or(self.broad_index());
         let names = self.filter.name.as_deref().and_then(name_bounds).filter(|_| self.narrow_index().is_none());
+        let mut has_counted_names = false;
         for length in lengths {
             let before = found.ids.len();
             self.stretch(reader, index, *length, &mut found)?;
             if found.cursor.is_none() || found.ids.len() >= self.limit {
-                break;
+                return Ok(found);
             }
-            // The index of names has to sort all that have the prefix, which pays only where they are sparse.
             if let Some((from, to)) = &names
                 && (found.ids.len() - before) * 4 < *length
+                && !std::mem::replace(&mut has_counted_names, true)
+                && reader.one::<JobId>(Select::NthName { from, to, nth: MOST_NAMES })?.is_none()
             {
                 index = Index::Names(from, to);
             }
+        }
+        // The cursor must be one of this user's own jobs, or it would tell which of the others' have a label.
+        if let Some(owner) = self.owner {
+            self.stretch(reader, Index::Owner(owner), FIRST_STRETCH, &mut found)?;
         }
         Ok(found)
     }

@@ -75,7 +75,7 @@ impl Files {
             reader.execute_batch("ROLLBACK")?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        Err(StoreError::Other("the store was busy; try again".to_owned()))
+        Err(StoreError::Other("the store is busy, as during an export; try again when that has ended".to_owned()))
     }
 }
 

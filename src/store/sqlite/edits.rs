@@ -49,8 +49,9 @@ pub fn how(edit: Edit) -> How {
         Edit::RedefineTimer => Each(&["UPDATE timers SET profile = ?2, priority = ?3, links = ?4 WHERE id = ?1"]),
         Edit::PutGrant => Insert("INSERT OR REPLACE INTO grants (id, n, granted)"),
         Edit::Regrant => Each(&["UPDATE grants SET granted = ?2 WHERE id = ?1"]),
+        // Only a damaged timer can repeat an attempt's number, and that must not fail the commit.
         Edit::AddAttempt => Insert(
-            "INSERT OR FAIL INTO attempts
+            "INSERT OR IGNORE INTO attempts
              (id, n, started, ended, outcome, truncated, had_output, output_bytes, rank, node, message, note, reply, result)",
         ),
         Edit::AddEnd => Insert("INSERT OR FAIL INTO ends (id, given_up, cause, at, attempts, culprit)"),

@@ -25,7 +25,7 @@ use crate::time::Instant;
 use backup::Files;
 use edits::How;
 use file::{PAGE, failed_sync};
-use session::{Session, bind, count};
+use session::{Session, bind, count, is_bad_index};
 use upkeep::Upkeep;
 
 pub use file::{file, log_file};
@@ -103,7 +103,18 @@ impl Writer {
     }
 
     fn run(&self, text: &str, params: &[Value<'_>]) -> Result<()> {
-        bind(&self.session.sql, text, params)?.raw_execute()?;
+        let execute = || Ok::<_, StoreError>(bind(&self.session.sql, text, params)?.raw_execute());
+        match execute()? {
+            // An index has nothing that its table lacks. Left as it is, it would stop the daemon at every start.
+            Err(error) if is_bad_index(&error) => {
+                log::error!(
+                    "an index of the store does not match its table, so all are being built again; check the disk"
+                );
+                self.session.sql.execute_batch("REINDEX")?;
+                execute()??
+            }
+            result => result?,
+        };
         Ok(())
     }
 

@@ -69,6 +69,9 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
             "SELECT id, profile, priority, born, next_event, horizon, previous, attempts, spent, at, links
              FROM timers WHERE id > ?1 ORDER BY id LIMIT ?2"
         }
+        Select::NthName { .. } => {
+            "SELECT id FROM jobs INDEXED BY jobs_by_name WHERE name >= ?1 AND name < ?2 LIMIT 1 OFFSET ?3"
+        }
         Select::Twins(_) => {
             "SELECT timers.id FROM timers CROSS JOIN jobs ON jobs.id = timers.id
              WHERE timers.id <= ?1 AND owner IS NULL AND spec = (SELECT spec FROM jobs WHERE id = ?1)"

@@ -31,6 +31,10 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
+pub fn is_bad_index(error: &rusqlite::Error) -> bool {
+    error.sqlite_error().is_some_and(|error| error.extended_code.get() == ffi::SQLITE_CORRUPT_INDEX)
+}
+
 impl ToSql for Value<'_> {
     fn to_sql(&self, to: Assign<'_>) -> rusqlite::Result<()> {
         match self {

@@ -3,6 +3,7 @@ use super::*;
 on_both! {
     the_first_page_has_a_rare_job_however_many_others_there_are,
     pages_have_every_match_once_in_either_order,
+    a_cursor_never_names_another_users_job,
 }
 
 fn page(rig: &mut Rig, scan: Scan) -> (Vec<JobId>, Option<JobId>) {
@@ -62,4 +63,13 @@ fn pages_have_every_match_once_in_either_order(mut rig: Rig) {
             assert_eq!(all.len() as u64, count, "{filter}");
         }
     }
+}
+
+fn a_cursor_never_names_another_users_job(mut rig: Rig) {
+    for _ in 0..3000 {
+        rig.submit(json!({"tenant": "theirs"}));
+    }
+    rig.commit();
+    let scan = Scan { owner: Some(7), ..rig.scan(&json!({"tenant": "theirs"}), 100) };
+    assert_eq!(page(&mut rig, scan), (vec![], None));
 }

@@ -17,6 +17,8 @@ use crate::store::output::{Layout, PIECE};
 use crate::text::{shorten, steers};
 
 const MAX_LINE: u64 = 256 << 20;
+/// Format 1 has all of an attempt's output in one line, where a byte can take six.
+const MAX_LINE_OF_FORMAT_1: u64 = 16 << 30;
 /// Far more than any store reaches, and far from overflow when ids or counts are added up.
 const MAX_ID: JobId = JobId(1 << 53);
 const NEWER: &str = "a newer retryd wrote this export; upgrade retryd";
@@ -27,14 +29,20 @@ type Checked<T = ()> = Result<T, String>;
 pub(super) fn lines(mut file: &File, mut take: impl FnMut(Line) -> Checked) -> Checked {
     file.rewind().map_err(|error| error.to_string())?;
     let (mut reader, mut text) = (BufReader::new(file), Vec::new());
+    let mut limit = MAX_LINE;
     for number in 1_u64.. {
         text.clear();
-        let len = reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut text).map_err(|error| error.to_string())?;
+        let len = reader.by_ref().take(limit).read_until(b'\n', &mut text).map_err(|error| error.to_string())?;
         let read = match len as u64 {
             0 => break,
-            MAX_LINE => Err("a line is limited to 256 MiB".to_owned()),
+            len if len == limit => Err(format!("a line is limited to {} MiB", limit >> 20)),
             _ if text.trim_ascii().is_empty() => Ok(()),
-            _ => serde_json::from_slice(&text).map_err(|error| unreadable(&text, &error)).and_then(&mut take),
+            _ => serde_json::from_slice(&text).map_err(|error| unreadable(&text, &error)).and_then(|line| {
+                if matches!(&line, Line::Retryd(header) if header.format == 1) {
+                    limit = MAX_LINE_OF_FORMAT_1;
+                }
+                take(line)
+            }),
         };
         read.map_err(|cause| format!("line {number}: {cause}"))?;
     }

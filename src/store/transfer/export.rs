@@ -7,12 +7,12 @@ use std::path::Path;
 
 use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, PieceLine, Running, Standing};
 use crate::job::{Bytes, Grant, JobId, Stream, Timing};
-use crate::store::backend::{AsJson, Connector, Detail, Index, Range, Reader, Select};
+use crate::store::backend::{Connector, Detail, Index, Range, Reader, Select};
 use crate::store::error::Result;
 use crate::store::output::{Layout, PIECE};
 use crate::store::read::jobs::{self, StoredJob};
 use crate::store::read::{READ_BUDGET, output};
-use crate::store::rows::{Summary, count_within, last_id};
+use crate::store::rows::{Summary, count_within, kept_keys, last_id, memos, tokens};
 use crate::time::{Anchor, Instant, Timestamp};
 
 const JOBS_AT_ONCE: usize = 1024;
@@ -53,14 +53,15 @@ impl Exporter<'_> {
         )?;
         self.write_jobs()?;
         let out = &mut self.out;
-        self.reader.each(Select::Memos, |row| put(out, &Line::Memo(row.take::<AsJson<_>>()?.0)))?;
-        self.reader.each(Select::Keys, |row| {
-            put(out, &Line::Key { key: row.take()?, id: row.take()?, until: anchor.wall(row.take()?) })
-        })?;
-        self.reader.each(Select::Tokens, |row| {
-            let until = anchor.wall(row.take()?);
-            put(out, &Line::Token { token: row.take::<AsJson<_>>()?.0, until })
-        })?;
+        for memo in memos(self.reader)? {
+            put(out, &Line::Memo(memo))?;
+        }
+        for (key, id, until) in kept_keys(self.reader)? {
+            put(out, &Line::Key { key, id, until: anchor.wall(until) })?;
+        }
+        for (until, token) in tokens(self.reader)? {
+            put(out, &Line::Token { token, until: anchor.wall(until) })?;
+        }
         put(out, &Line::End { jobs: self.jobs })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::check::lines;
 use super::{Import, JobLine, Line, OutputLine, Running, Standing};
@@ -13,7 +13,7 @@ use crate::scheduler::{Change, Ending, StoredState};
 use crate::store::api::Load;
 use crate::store::backend::{AsJson, Select};
 use crate::store::error::{Result, StoreError};
-use crate::store::rows::Operation;
+use crate::store::rows::{Operation, kept_keys, memos, tokens};
 use crate::store::write::{Db, NewJob, ROW, begin_stream};
 use crate::time::{Anchor, Instant, Timestamp};
 
@@ -75,6 +75,8 @@ struct Importer<'a> {
     now: Instant,
     own_memos: HashMap<String, StoredState>,
     own_keys: HashMap<KeyHash, Instant>,
+    /// The submit tokens that this store still honours. They keep their meaning.
+    own_tokens: HashSet<KeyHash>,
     open: Option<OpenJob>,
 }
 
@@ -82,20 +84,19 @@ impl<'a> Importer<'a> {
     fn new(db: &'a mut Db, import: &'a Import, load: &Load) -> Result<Self> {
         let reader = db.reader()?;
         let anchor = reader.meta("anchor")?.unwrap_or(load.anchor);
-        let memos = reader.all(Select::Memos, |row| row.take::<AsJson<StoredState>>())?;
-        let keys = reader.all(Select::Keys, |row| {
-            let key = row.take()?;
-            row.take_value();
-            Ok((key, row.take()?))
-        })?;
+        let own_memos = memos(reader)?.into_iter().map(|memo| (memo.key(), memo)).collect();
+        let own_keys = kept_keys(reader)?.into_iter().map(|(key, _, until)| (key, until)).collect();
+        let live_tokens = tokens(reader)?.into_iter().filter(|(until, _)| load.now < *until);
+        let own_tokens = live_tokens.map(|(_, token)| token.key).collect();
         Ok(Self {
             offset: db.gathered.last_id,
             db,
             import,
             anchor,
             now: load.now,
-            own_memos: memos.into_iter().map(|AsJson(memo)| (memo.key(), memo)).collect(),
-            own_keys: keys.into_iter().collect(),
+            own_memos,
+            own_keys,
+            own_tokens,
             open: None,
         })
     }
@@ -127,6 +128,7 @@ impl<'a> Importer<'a> {
                     self.db.apply(Change::KeyKept { key, id: self.moved(id), until, now: self.now })?;
                 }
             }
+            Line::Token { token, .. } if self.own_tokens.contains(&token.key) => {}
             Line::Token { mut token, until } => {
                 for (id, _) in &mut token.ids {
                     *id = self.moved(*id);

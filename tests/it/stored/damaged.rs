@@ -58,6 +58,25 @@ fn a_command_with_a_flipped_bit_is_never_run() {
 }
 
 #[test]
+fn a_flipped_bit_in_a_name_or_in_its_index_does_not_stop_the_daemon() {
+    for nth in 0..2 {
+        let site = holding(|_| vec![json!({"task": 1, "name": "MARKER"}), json!({"task": 2, "name": "other"})]);
+        // PostgreSQL looks after its own indexes.
+        if !site.is_cluster() {
+            let mut file = fs::read(site.path("state/retryd.db")).unwrap();
+            let is_bare_name = |at: &usize| file[*at..].starts_with(b"MARKER") && file[at - 1] != b'"';
+            let at = (1..file.len()).filter(is_bare_name).nth(nth).unwrap();
+            file[at + 5] ^= 1;
+            site.write("state/retryd.db", file);
+        }
+        let _daemon = site.serve();
+        site.link().ok(json!({"request": "cancel", "ids": [1]}));
+        site.link().ok(json!({"request": "remove", "ids": [1]}));
+        assert_eq!(site.run(&["count", "--name", "other"]).ok(), "1\n");
+    }
+}
+
+#[test]
 fn a_task_with_a_flipped_bit_is_never_leased() {
     let site = holding(|_| vec![json!({"task": "a"}), json!({"task": "MARKER"}), json!({"task": "b"})]);
     flip(&site);
@@ -102,4 +121,32 @@ fn a_job_with_a_row_that_cannot_be_read_stops_nothing() {
     }
     assert_eq!(site.link().status()["counts"]["waiting"], 2);
     site.run(&["remove", "1", "3", "4"]).ok();
+}
+
+#[test]
+fn an_unreadable_token_or_queue_state_is_left_out() {
+    let site = Site::new("queue.q = {}");
+    let daemon = site.serve();
+    site.run(&["pause", "q"]).ok();
+    site.link().ok(json!({"request": "submit", "job": {"task": 1}, "token": "t"}));
+    daemon.stop();
+    site.sql("UPDATE tokens SET token = 'z'; UPDATE memos SET memo = 'z'");
+    let _daemon = site.serve();
+    assert_eq!(site.show(1)["task"], 1);
+    assert!(export(&site).contains(r#""task":1"#));
+}
+
+#[test]
+fn a_timer_that_repeats_an_attempts_number_does_not_stop_the_daemon() {
+    let site = Site::new("");
+    let daemon = site.serve();
+    let ready = site.path("ready");
+    let id = site.submit(&["--sleep", "1h", "--", "test", "-e", ready.to_str().unwrap()]);
+    site.when(id, |job| job["state"] == "waiting" && outcomes(job).len() == 1);
+    daemon.stop();
+    site.sql("UPDATE timers SET attempts = 0, spent = 0");
+    let _daemon = site.serve();
+    site.write("ready", "");
+    site.run(&["retry", "1"]).ok();
+    assert_eq!(site.wait(id)["state"], "succeeded");
 }
