@@ -22,8 +22,8 @@ fn a_removed_job_is_in_no_backup_and_soon_in_no_file() {
     let _daemon = site.serve();
     let mut link = site.link();
     let job = |n: usize| {
-        let word = if n % 3 == 0 { "public" } else { "SECRET" };
-        let body = word.repeat(1 + n * 7919 % if n % 50 == 0 { 2000 } else { 90 });
+        let word = if n.is_multiple_of(3) { "public" } else { "SECRET" };
+        let body = word.repeat(1 + n * 7919 % if n.is_multiple_of(50) { 2000 } else { 90 });
         let http = json!({"url": "http://127.0.0.1:9/", "headers": {"Authorization": word}, "body": body});
         json!({"http": http, "name": format!("{}-{word}", n * 7919 % 1000), "delay": "1h"})
     };
