@@ -60,7 +60,7 @@ fn dependents_fail_no_faster_than_the_store_commits() {
     rig.call(json!({"request": "submit", "jobs": vec![json!({"task": 2, "after": 1}); 12_000]}));
     rig.send(1, json!({"request": "cancel", "ids": [1]}));
     while !rig.engine.scheduler().has_unsettled_dependents() {
-        assert!(rig.commit());
+        assert!(rig.read() || rig.commit());
     }
     for _ in 0..10 {
         rig.pass(Span::ZERO);
