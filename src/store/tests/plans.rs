@@ -20,6 +20,7 @@ pub fn may_scan(select: Select<'_>) -> bool {
         Meta(_) | LastJob | LastToken | Timers { .. } | Scan { .. } | Summaries(..) | Block { .. } => false,
         Expired { .. } | NextEnd { .. } | Operations { .. } | Jobs(_) | Attempts { .. } | Parents { .. } => false,
         Dependents(_) | Output { .. } | CheapestOutputs(_) | Extents(_) | Piece { .. } | Tail { .. } => false,
+        NthName { .. } => false,
     }
 }
 
@@ -43,6 +44,7 @@ pub fn samples() -> Vec<Select<'static>> {
     all.extend([Operations { ids, bytes: 1 << 20 }, Attempts { ids, all_results: false }, Output { id, n: 1 }]);
     all.extend([Parents { children: ids, limit }, CheapestOutputs(limit), Summaries(ids, Detail::Full)]);
     all.extend([Piece { id, n: 1, stream, offset: 0 }, Tail { id, n: 1, stream, bytes: 9 }]);
+    all.push(NthName { from: "job-1", to: "job-2", nth: limit });
     for given_up in [false, true] {
         all.extend([Expired { given_up, by: late, holds_after: early, limit }, NextEnd { given_up, after: early }]);
     }
