@@ -10,7 +10,7 @@ use crate::time::Timestamp;
 pub const JOBS: u64 = 12_000;
 const IDS: &[JobId] = &[JobId(1), JobId(2), JobId(4001), JobId(4002), JobId(11_001), JobId(11_002)];
 /// When you add a kind of select, raise this and add a sample.
-const KINDS: usize = 29;
+const KINDS: usize = 30;
 
 /// Whether its answer is a whole table, which is read at a start or is small.
 pub fn may_scan(select: Select<'_>) -> bool {
