@@ -27,7 +27,7 @@ fn wait(value: &str, now: SystemTime) -> Option<Span> {
     }
     match httpdate::parse_http_date(value) {
         Ok(date) => Some(date.duration_since(now).unwrap_or_default().into()),
-        Err(_) => value.parse().ok(),
+        Err(_) => value.parse().ok().filter(|_| value.ends_with(char::is_alphabetic)),
     }
 }
 
