@@ -130,7 +130,9 @@ fn part(edit: Edit) -> Part {
              ON CONFLICT (kind, name) DO UPDATE SET definition = excluded.definition",
         ]),
         Edit::DropDefinition => part("gone_definitions", "kind text, name text", &[
-            "DELETE FROM definitions AS t USING gone_definitions AS r WHERE t.kind = r.kind AND t.name = r.name",
+            "DELETE FROM definitions AS t USING gone_definitions AS r
+             WHERE t.kind = ANY (ARRAY (SELECT kind FROM gone_definitions))
+               AND t.name = ANY (ARRAY (SELECT name FROM gone_definitions)) AND (t.kind, t.name) = (r.kind, r.name)",
         ]),
         Edit::PutMeta => part("new_meta", "key text, value text", &[
             "INSERT INTO meta AS t TABLE new_meta
