@@ -327,6 +327,7 @@ impl Job {
             }
         }
         for attempt in &mut self.attempts {
+            attempt.webhook_id = None;
             // These messages are retryd's own, and name the program, the directory or a part of the URL.
             let is_revealing = matches!(
                 attempt.outcome,

@@ -124,6 +124,15 @@ impl Policy {
         self.rules.iter().any(|rule| rule.output.is_some())
     }
 
+    /// Whether this outcome is retried while attempts are left, whatever the attempt's output.
+    pub fn always_retries(&self, outcome: &Outcome) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.outcomes.as_ref().is_none_or(|it| any(it, outcome)));
+        let is_listed = self.retry_on.as_ref().map_or(outcome.is_retried_by_default(), |it| any(it, outcome));
+        !any(&self.stop_on, outcome)
+            && !rules.clone().any(|rule| rule.stop)
+            && (is_listed || rules.any(|rule| rule.output.is_none()))
+    }
+
     pub fn judge(&self, failure: &Failure<'_>) -> Verdict {
         let outcome = failure.outcome;
         let rule = self.rules.iter().find(|rule| {

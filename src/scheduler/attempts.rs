@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::due::HealthSignal;
 use super::relations::Step;
 use super::{Body, Change, Ending, Scheduler, Start, Tried};
-use crate::job::{Attempt, Grant, JobId, Lease, Mark, Report, State};
+use crate::job::{Attempt, Grant, JobId, Kind, Lease, Mark, Report, State};
 use crate::outcome::Outcome;
 use crate::policy::{Cause, Failure, Retry, Verdict};
 use crate::rules::{Admitted, Failed, Missed, Overlap};
@@ -20,7 +20,8 @@ impl Scheduler {
         let shared = self.jobs.shared(id);
         let kind = shared.profile.kind;
         let timeout = self.rules.timeout(&shared.profile);
-        let is_last = shared.policy.max_attempts.is_some_and(|limit| self.jobs.table[id].spent >= limit - 1);
+        let is_last = shared.policy.max_attempts.is_some_and(|limit| self.jobs.table[id].spent >= limit - 1)
+            || (kind == Kind::Http && !shared.policy.always_retries(&Outcome::Connect));
         let lease = lease.map(|duration| Lease {
             duration,
             until: now + duration,

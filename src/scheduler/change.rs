@@ -81,7 +81,7 @@ pub struct Start {
     pub timeout: Option<Span>,
     /// How long the job had been due.
     pub late: Span,
-    /// Whether the policy's `max_attempts` allows none after this one.
+    /// Whether no attempt would follow if this one lost its connection.
     pub is_last: bool,
 }
 

@@ -108,7 +108,8 @@ impl Ring {
             let (at, room) = self.place(self.total);
             let (now, later) = bytes.split_at(room.min(bytes.len() as u64) as usize);
             written = self.file.write_all_at(now, at);
-            (self.total, bytes) = (self.total + now.len() as u64, later);
+            self.total += now.len() as u64;
+            bytes = later;
         }
         if wraps {
             written = written.and_then(|()| self.file.write_all_at(&self.total.to_le_bytes(), 16));
@@ -196,7 +197,8 @@ impl Logs {
         let (mut offset, mut whole) = (0, Whole::default());
         while offset < ring.total {
             let piece = ring.read(offset, 1 << 20)?;
-            (offset, whole.cut) = (offset + piece.cut + piece.data.len() as u64, whole.cut + piece.cut);
+            offset += piece.cut + piece.data.len() as u64;
+            whole.cut += piece.cut;
             if whole.cut == 0 { &mut whole.head } else { &mut whole.tail }.0.extend(piece.data);
         }
         Ok(Some(whole))
@@ -328,30 +330,31 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::cases(64))]
+            #![proptest_config(crate::tests::cases(64))]
 
-        #[test]
-        fn head_and_tail_are_exact_and_within_the_limit(limit in 4..200_u64, writes in prop::collection::vec((any::<bool>(), prop::collection::vec(any::<u8>(), 1..90)), 0..8)) {
-            let folder = tempfile::tempdir().unwrap();
-            let (logs, id) = (Logs::of(folder.path()), JobId(1));
-            let (mut recorder, mut whole) = (logs.recorder(id, 1, limit), [Vec::new(), Vec::new()]);
-            for (is_stderr, bytes) in writes {
-                recorder.write(Stream::STORED[usize::from(is_stderr)], &bytes);
-                whole[usize::from(is_stderr)].extend(bytes);
-            }
-            recorder.finish();
-            let mut kept = 0;
-            for (stream, whole) in Stream::STORED.iter().zip(&whole) {
-                let mut offset = 0;
-                while offset < whole.len() {
-                    let Piece { cut, data } = logs.read(id, 1, *stream, offset as u64, 50).unwrap();
-                    prop_assert!(!data.is_empty() && (offset > 0 || cut == 0));
-                    prop_assert!(whole[offset + cut as usize..].starts_with(&data));
-                    (offset, kept) = (offset + cut as usize + data.len(), kept + data.len());
+            #[test]
+            fn head_and_tail_are_exact_and_within_the_limit(limit in 4..200_u64, writes in prop::collection::vec((any::<bool>(), prop::collection::vec(any::<u8>(), 1..90)), 0..8)) {
+                let folder = tempfile::tempdir().unwrap();
+                let (logs, id) = (Logs::of(folder.path()), JobId(1));
+                let (mut recorder, mut whole) = (logs.recorder(id, 1, limit), [Vec::new(), Vec::new()]);
+                for (is_stderr, bytes) in writes {
+                    recorder.write(Stream::STORED[usize::from(is_stderr)], &bytes);
+                    whole[usize::from(is_stderr)].extend(bytes);
                 }
+                recorder.finish();
+                let mut kept = 0;
+                for (stream, whole) in Stream::STORED.iter().zip(&whole) {
+                    let mut offset = 0;
+                    while offset < whole.len() {
+                        let Piece { cut, data } = logs.read(id, 1, *stream, offset as u64, 50).unwrap();
+                        prop_assert!(!data.is_empty() && (offset > 0 || cut == 0));
+                        prop_assert!(whole[offset + cut as usize..].starts_with(&data));
+                        offset += cut as usize + data.len();
+    kept += data.len();
+                    }
+                }
+                let total = whole[0].len() + whole[1].len();
+                prop_assert!(kept <= limit as usize && kept >= total.min(limit as usize - 1));
             }
-            let total = whole[0].len() + whole[1].len();
-            prop_assert!(kept <= limit as usize && kept >= total.min(limit as usize - 1));
         }
-    }
 }

@@ -45,6 +45,20 @@ fn is_url(word: &OsStr) -> bool {
 /// Whether a word is data for curl's `--json`, and not the name of a program.
 fn is_json_data(word: &OsStr) -> bool {
     matches!(word.as_bytes().trim_ascii_start(), [b'{' | b'@' | b'"', ..] | [b'[', _, ..]) && word != "[["
+        || word.to_str().is_some_and(|word| word == "null" || word.parse::<serde_json::Number>().is_ok())
+}
+
+/// Whether a word is one of curl's flags that can hold a credential.
+fn can_hold_credential(word: &OsString) -> bool {
+    ["-H", "--header", "-u", "--user", "-d", "--data", "-F", "--form"].iter().any(|flag| word == flag)
+}
+
+/// Whether a word that stands where a program should is a URL with no scheme, as curl takes it.
+fn lacks_scheme(word: &str) -> bool {
+    let host = word.trim_start().split('/').next().unwrap_or_default();
+    let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let is_dotted = word.contains('/') && host.trim_matches('.').contains('.');
+    (has_port || is_dotted || matches!(host, "localhost" | "http:" | "https:")) && !std::path::Path::new(host).exists()
 }
 
 /// Whether a word is a format for curl's `-w`, and not the name of a program.
@@ -127,7 +141,8 @@ fn subcommand_index(cli: &Command, words: &[OsString]) -> Option<usize> {
 /// Puts `--url` before a bare URL, and gives curl's `--json` its other name. Refuses a call with a flag that would not
 /// do what it does in curl. Any other line is returned as it is.
 pub fn rewrite_curl_line(cli: fn() -> Command, mut words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let may_be_call = words.iter().any(|word| is_url(word) || word.as_bytes().starts_with(b"--url"));
+    let may_be_call =
+        words.iter().any(|word| is_url(word) || word.as_bytes().starts_with(b"--url") || can_hold_credential(word));
     if !may_be_call {
         return Ok(words);
     }
@@ -160,6 +175,8 @@ pub fn rewrite_curl_line(cli: fn() -> Command, mut words: Vec<OsString>) -> Resu
             continue;
         } else if word.starts_with('-') && word != "--" && word != "-" {
             at += usize::from(scan.note_word(&command, &word, &next.to_string_lossy()));
+        } else if lacks_scheme(&word) && words[at..].iter().any(can_hold_credential) {
+            return Err(Failure::usage("begin a URL with http:// or https://, or put -- before a program"));
         } else if word == "--" || !(scan.has_unknown_flag || is_write_out(&word)) {
             break;
         }

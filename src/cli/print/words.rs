@@ -52,12 +52,11 @@ pub fn last_error(job: &Job) -> Option<String> {
     let Some((outcome, message)) = last.and_then(|attempt| Some((attempt.outcome.as_ref()?, &attempt.message))) else {
         return job.reason.clone().filter(|_| job.state.is_given_up());
     };
-    // A traceback has its error in the last line.
-    let message = message.as_ref().and_then(|message| message.trim_end().lines().next_back()).map(str::trim_start);
     match (outcome, message) {
         (Outcome::Ok | Outcome::Cancelled, _) => None,
         (Outcome::Exit(_) | Outcome::Signal(_) | Outcome::Http(_) | Outcome::Error(_), Some(message)) => {
-            Some(format!("{outcome} {message}"))
+            // A traceback has its error in the last line.
+            Some(format!("{outcome} {}", message.trim_end().lines().next_back().unwrap_or_default().trim_start()))
         }
         (_, Some(message)) => Some(format!("{outcome}: {message}")),
         (_, None) => Some(outcome.to_string()),

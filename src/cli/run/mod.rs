@@ -172,6 +172,7 @@ impl Runner {
                     Change::Started(start) => {
                         self.settle(ended.take(), true)?;
                         let (report, rest) = self.attempt(&start).map_err(|CannotStart(cause)| {
+                            drop(self.output_file.as_ref().map(|file| file.finish(false)));
                             Failure::Refused(format!("cannot start the attempt: {cause}"))
                         })?;
                         ended = Some(rest);

@@ -172,7 +172,8 @@ impl Checker {
                 self.held += 1;
             }
         }
-        (self.last, self.jobs) = (job.id, self.jobs + 1);
+        self.last = job.id;
+        self.jobs += 1;
         self.attempts = job.attempts.iter().map(|attempt| attempt.n).collect();
         Ok(())
     }

@@ -18,6 +18,8 @@ use crate::worker::descriptors::leave_room;
 
 /// How long one address is tried alone before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Each holds a descriptor, so an address is given up once so many later ones have had their turn.
+const MAX_PENDING: u32 = 4;
 const MAX_ADDRESSES: usize = 16;
 
 pub async fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
@@ -25,7 +27,10 @@ pub async fn dial(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let mut pending = FuturesUnordered::new();
     let mut last_error = io::ErrorKind::AddrNotAvailable.into();
     loop {
-        pending.extend(untried.next().map(connect));
+        if let Some(address) = untried.next() {
+            let limit = if untried.len() < MAX_PENDING as usize { Duration::MAX } else { HEAD_START * MAX_PENDING };
+            pending.push(async move { tokio::time::timeout(limit, connect(address)).await? });
+        }
         tokio::select! {
             biased;
             ended = pending.next() => match ended {

@@ -70,8 +70,12 @@ fn is_usable(look_up: &LookUp) -> bool {
 }
 
 async fn start(host: String, sender: watch::Sender<Option<Answer>>) {
-    let answer = move |addresses| drop(sender.send(Some(Answer { addresses, at: Instant::now() })));
     let permit = THREADS.acquire().await;
+    // The map holds one receiver. With no other, every call for this name has ended meanwhile.
+    if sender.receiver_count() <= 1 {
+        return;
+    }
+    let answer = move |addresses| drop(sender.send(Some(Answer { addresses, at: Instant::now() })));
     let from_thread = answer.clone();
     let spawned = std::thread::Builder::new().name("look-up".to_owned()).spawn(move || {
         from_thread(look_up(&host));

@@ -79,10 +79,10 @@ fn calls_with_one_attempt_all_arrive_once_at_a_server_that_closes_unannounced() 
     let site = Site::new("");
     let _daemon = site.serve();
     let mut link = site.link();
-    for method in ["POST", "GET"] {
+    let once = json!({"max_attempts": 1});
+    for (method, retry) in [("POST", &once), ("GET", &once), ("POST", &json!({"retry_on": ["http:5xx"]}))] {
         let (web, heard) = closing();
-        let job =
-            |n| json!({"http": {"url": web.url(&format!("/{n}")), "method": method}, "retry": {"max_attempts": 1}});
+        let job = |n| json!({"http": {"url": web.url(&format!("/{n}")), "method": method}, "retry": retry});
         for id in link.submit_all((0..1000).map(job)) {
             let job = link.wait(id);
             assert_eq!(outcomes(&job), ["ok"], "{job}");

@@ -157,6 +157,14 @@ fn a_bare_url_is_a_call_and_its_token_is_not_listed() {
 }
 
 #[test]
+fn a_url_with_no_scheme_is_not_queued_as_a_program() {
+    let bench = Bench::new();
+    for url in ["127.0.0.1:9/a", "localhost/a", "own.invalid/a"] {
+        assert!(bench.sh(&format!("retryd submit {url} -H 'Authorization: hush'")).fails(2).contains("http://"));
+    }
+}
+
+#[test]
 fn a_url_among_a_commands_arguments_stays_there() {
     let bench = Bench::new();
     let url = bench.web.url("");
