@@ -21,8 +21,8 @@ CREATE TABLE jobs (
     checksum INTEGER NOT NULL,
     spec TEXT NOT NULL
 );
--- A job pays only for the indexes of the labels that it has.
-CREATE INDEX jobs_by_queue ON jobs (queue);
+-- A job pays only for the indexes of the labels that it has. The default queue counts as none.
+CREATE INDEX jobs_by_queue ON jobs (queue) WHERE queue != 'default';
 CREATE INDEX jobs_by_name ON jobs (name) WHERE name IS NOT NULL;
 CREATE INDEX jobs_by_tenant ON jobs (tenant) WHERE tenant IS NOT NULL;
 CREATE INDEX jobs_by_target ON jobs (target) WHERE target IS NOT NULL;

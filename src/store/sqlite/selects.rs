@@ -28,11 +28,11 @@ fn order(range: Range) -> &'static str {
 fn scan(index: Index<'_>, range: Range, detail: Detail) -> String {
     let by = |column: &str| format!("jobs INDEXED BY jobs_by_{column} WHERE {column} = ?4 AND");
     let source = match index {
-        Index::All => "jobs WHERE".to_owned(),
+        Index::All | Index::Label(Label::Queue, "default") => "jobs WHERE".to_owned(),
         Index::Unfinished => "timers WHERE".to_owned(),
         Index::Final => "ends NOT INDEXED WHERE".to_owned(),
         Index::GivenUp => "ends INDEXED BY ends_given_up WHERE given_up AND".to_owned(),
-        Index::Label(Label::Queue, _) => by("queue"),
+        Index::Label(Label::Queue, _) => by("queue") + " queue != 'default' AND",
         Index::Label(Label::Name, _) => by("name"),
         Index::Label(Label::Tenant, _) => by("tenant"),
         Index::Label(Label::Target, _) => by("target"),

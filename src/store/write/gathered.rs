@@ -1,6 +1,7 @@
 //! The writes that have yet to reach the backend, and what the writer has to remember to make rows of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
@@ -19,7 +20,7 @@ use crate::store::dedup::Ledger;
 use crate::store::error::Result;
 use crate::store::read::READ_BUDGET;
 use crate::store::rows::{self, Operation, Summary, labels, summaries};
-use crate::time::{Instant, Timestamp};
+use crate::time::{Instant, Span, Timestamp};
 
 /// Old tokens go in bunches, so that most commits write one page for a token and not two.
 const TOKENS_PER_SWEEP: i64 = 64;
@@ -38,6 +39,8 @@ pub struct Gathered {
     hooks: Vec<Hook>,
     redefined: BTreeMap<JobId, Box<Admitted>>,
     last_token: i64,
+    /// A block, and times that its row is known to span. Most submits fall within them, and write no such row.
+    spanned: Option<(u64, RangeInclusive<Timestamp>)>,
     /// The time as of the latest `unique` key that was kept.
     keys_now: Instant,
 }
@@ -68,6 +71,7 @@ impl Gathered {
             outputs: Outputs::new(output_limit),
             hooks: Vec::new(),
             redefined: BTreeMap::new(),
+            spanned: None,
             last_token: reader.one(Select::LastToken)?.unwrap_or(0),
             keys_now: Instant::ZERO,
         })
@@ -88,7 +92,12 @@ impl Gathered {
         let bytes = columns.iter().map(|value| value.bytes().len()).sum();
         let row = values![id, at, profile.owner, hook_of].into_iter().chain(labels(&operation.spec, profile));
         self.changes.edits.push(Edit::AddJob, row.chain(columns));
-        self.changes.note_time(id, at);
+        if !self.spanned.as_ref().is_some_and(|(block, times)| *block == id.0 / BLOCK && times.contains(&at)) {
+            let later = at + Span::from_secs(1);
+            self.changes.note_time(id, at);
+            self.changes.note_time(id, later);
+            self.spanned = Some((id.0 / BLOCK, at..=later));
+        }
         self.last_id = self.last_id.max(id);
         bytes
     }
@@ -175,6 +184,8 @@ impl Gathered {
     /// Takes out the final ones among `jobs`, whose summaries have to be in full detail.
     pub fn remove(&mut self, jobs: &[Summary]) {
         let Changes { edits, sweeps, .. } = &mut self.changes;
+        // The row of a block goes with its last job.
+        self.spanned.take_if(|(block, _)| jobs.iter().any(|job| job.id.0 / BLOCK == *block));
         let mut blocks = BTreeSet::new();
         for job in jobs.iter().filter(|job| job.end.is_some()) {
             self.recent.take(job.id);
