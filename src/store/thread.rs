@@ -4,7 +4,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
@@ -15,8 +15,6 @@ use super::execute::commit;
 use super::read;
 use super::write::Db;
 use crate::problem::{Code, Problem};
-
-const SPIN: Duration = Duration::from_micros(150);
 
 type Reads = Vec<(QueryId, Read)>;
 
@@ -105,22 +103,14 @@ impl SideConnection {
 
 fn serve(mut db: Db, inbox: &Receiver<Batch>, tell: &impl Fn(Result<StoreEvent>)) -> Result<()> {
     let mut epoch = 0;
-    let mut is_busy = false;
     loop {
         if db.backend.next_upkeep().is_some_and(|at| at <= Instant::now()) {
             upkeep(&mut db, tell)?;
-        }
-        // Waking a thread takes a tenth as long as a commit. So while batches follow each other closely,
-        // this one stays awake for the next.
-        let idle_since = Instant::now();
-        while is_busy && inbox.is_empty() && idle_since.elapsed() < SPIN {
-            std::thread::yield_now();
         }
         let received = match db.backend.next_upkeep() {
             Some(at) => inbox.recv_deadline(at),
             None => inbox.recv().map_err(RecvTimeoutError::from),
         };
-        is_busy = db.backend.is_worth_spinning() && idle_since.elapsed() < SPIN;
         let first = match received {
             Ok(batch) if batch.epoch == epoch => batch,
             Ok(_) | Err(RecvTimeoutError::Timeout) => continue,

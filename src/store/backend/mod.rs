@@ -101,8 +101,6 @@ pub trait Backend: Reader {
     fn next_upkeep(&self) -> Option<std::time::Instant>;
     /// Does a few milliseconds of work between two transactions. Gives the result of a compaction that has ended.
     fn upkeep(&mut self) -> Option<Result<()>>;
-    /// Whether a commit is so quick that its thread should stay awake for the next batch.
-    fn is_worth_spinning(&self) -> bool;
     fn connector(&self) -> Arc<dyn Connector>;
 }
 

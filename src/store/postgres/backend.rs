@@ -163,11 +163,6 @@ impl Backend for Writer {
         Some(thread.join().unwrap_or_else(|_| Err(StoreError::Other("its thread panicked".to_owned()))))
     }
 
-    /// The threads that carry a commit's replies need the processor more.
-    fn is_worth_spinning(&self) -> bool {
-        false
-    }
-
     fn connector(&self) -> Arc<dyn Connector> {
         Arc::clone(&self.server) as _
     }

@@ -15,8 +15,8 @@ use crate::store::folder::{Folder, private};
 use crate::store::migration::{Progress, new_columns};
 
 pub const SCHEMA: &str = include_str!("schema.sql");
-/// Half of the usual, since a commit writes whole pages and most change by one short row.
-pub const PAGE: u64 = 2048;
+/// Smaller pages take more writes and more checkpoints for the same jobs.
+pub const PAGE: u64 = 4096;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rtyd");
 
 pub fn file(folder: &Path) -> PathBuf {

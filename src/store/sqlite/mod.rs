@@ -323,10 +323,6 @@ impl Backend for Writer {
         self.upkeep.run(&self.session.sql, &self.files, log_bytes)
     }
 
-    fn is_worth_spinning(&self) -> bool {
-        true
-    }
-
     fn connector(&self) -> Arc<dyn Connector> {
         Arc::clone(&self.files) as _
     }
