@@ -164,7 +164,8 @@ fn a_long_search_gives_its_time_and_can_be_repeated() {
     link.submit_all(vec![json!({"task": 1}); 3000]);
     let web = Dashboard::start(&site, &[]);
     let browser = Browser::start(&site);
-    browser.open(&format!("{}#/jobs?name=needle", web.link));
+    // No index helps with a name's end.
+    browser.open(&format!("{}#/jobs?name=*needle", web.link));
     browser.sees(".pager", &["1 job", "as of"]);
     link.ok(json!({"request": "cancel", "ids": [id]}));
     browser.choose("Search again", "");
