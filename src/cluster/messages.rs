@@ -11,7 +11,7 @@ use crate::store::{Epoch, RequestNumber};
 use crate::time::Instant;
 
 /// How many bytes of events may be on their way to a node. Its subscribers miss those that come meanwhile.
-pub const EVENT_WINDOW: usize = 1 << 20;
+pub const EVENT_WINDOW: usize = 8 << 20;
 
 /// One node's time with one lead. A node's later sessions are the greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -161,7 +161,7 @@ fn a_long_search_gives_its_time_and_can_be_repeated() {
     let _daemon = site.serve();
     let mut link = site.link();
     let id = link.submit(json!({"task": 1, "name": "needle"}));
-    link.submit_all(vec![json!({"task": 1}); 3000]);
+    link.submit_all(vec![json!({"task": 1}); 7000]);
     let web = Dashboard::start(&site, &[]);
     let browser = Browser::start(&site);
     // No index helps with a name's end.
