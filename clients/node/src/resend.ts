@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Unavailable, Refused } from "./errors.js";
-import type { Channel } from "./transport/channel.js";
+import { ask, type Channel } from "./transport/channel.js";
 
 /** How long the daemon may owe a prompt reply before its connection counts as broken. */
 export const SILENCE_MS = 10_000;
@@ -54,7 +54,7 @@ export class Resender {
     let inDoubt = false;
     for (;;) {
       try {
-        return (await channel.send(request, fields)) as T;
+        return await ask<T>(channel, request, fields);
       } catch (error) {
         const away = asUnavailable(error);
         if (!away) throw error;

@@ -24,14 +24,15 @@ export class Task<A, R> {
 
   /** Queues a job, and answers once it is on the daemon's disk. */
   async submit(args: A, options?: SubmitOptions): Promise<Job<R>> {
-    if (!options) return this.#app.submitJson(`{${this.#operation(args)}${this.#defaultFields}}`, undefined);
+    if (!options) return this.#app.submitJson(this.prepare(args).json(), undefined);
     const { token, ...rest } = options;
     return this.#app.submitJson(this.prepare(args, rest).json(), token);
   }
 
   /** Makes a draft for `app.submitAll`, and sends nothing. */
   prepare(args: A, options?: JobOptions): Draft<R> {
-    return new Draft(this.#operation(args), options ? withDefaults(this.#defaults, options) : this.#defaults);
+    if (!options) return new Draft(this.#operation(args) + this.#defaultFields, {});
+    return new Draft(this.#operation(args), withDefaults(this.#defaults, options));
   }
 
   /** A job of this task, by its id. */

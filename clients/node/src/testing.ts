@@ -172,7 +172,7 @@ class MemoryBackend implements Backend {
       meta: fields.meta,
       parents,
     });
-    const context = new AttemptContext(lease, (_, json) => {
+    const context = new AttemptContext(lease, 0, (_, json) => {
       job.progress = JSON.parse(json);
       return Promise.resolve();
     });

@@ -8,8 +8,8 @@ import type { Reply } from "../protocol.js";
  * Those of one turn of the event loop go out together. An idle channel does not keep the process alive.
  */
 export interface Channel {
-  /** `fields` are JSON members with no braces. It tries once, and rejects with a `RetrydError`. */
-  send(request: string, fields: string): Promise<unknown>;
+  /** `fields` are JSON members with no braces. It tries once, and tells `pending` later how that went. */
+  send(request: string, fields: string, pending: Pending): void;
   /** Has a waiting `lease` answered now, if the transport can do that without losing a task. */
   endPoll(): void;
   /** Drops the connection and rejects what is unanswered. A later `send` connects again. */
@@ -26,9 +26,15 @@ export interface Transport {
   events(signal: AbortSignal): AsyncIterable<string>;
 }
 
+/** Takes the answer to a request. A worker sends too many requests to make a promise for each. */
 export interface Pending {
-  resolve(reply: unknown): void;
-  reject(error: Error): void;
+  /** `text` is the reply as it came, unless it was part of a batch. */
+  resolve(reply: unknown, text?: string): void;
+  reject(error: RetrydError): void;
+}
+
+export function ask<T>(channel: Channel, request: string, fields: string): Promise<T> {
+  return new Promise((resolve, reject) => channel.send(request, fields, { resolve, reject }));
 }
 
 export function requestJson(request: string, fields: string): string {
@@ -61,8 +67,8 @@ export class Peer {
   }
 }
 
-export function settle(pending: Pending, reply: Reply): void {
-  if (reply.ok) pending.resolve(reply);
+export function settle(pending: Pending, reply: Reply, text?: string): void {
+  if (reply.ok) pending.resolve(reply, text);
   else pending.reject(new Refused(reply.error));
 }
 

@@ -18,9 +18,15 @@ const IDLE_MS = 4000;
 const EVENTS_SILENCE_MS = 120_000;
 const TLS_FAULT = /CERT|SELF_SIGNED|^UNABLE_TO_|^INVALID_(CA|PURPOSE)|^ERR_(TLS|SSL)_|^EPROTO$/;
 
-interface Queued extends Pending {
+interface Queued {
   request: string;
   fields: string;
+  pending: Pending;
+}
+
+interface Answer {
+  reply: Reply;
+  text?: string;
 }
 
 /** One keep-alive connection, with one exchange at a time. */
@@ -59,9 +65,10 @@ class Connection {
   }
 
   /** Gives the reply if it is a success. An answer that is not retryd's may be a proxy's. */
-  async read(request: string, response: IncomingMessage): Promise<Reply> {
-    const reply = this.#peer.parse(await text(response));
-    if (reply?.ok) return reply;
+  async read(request: string, response: IncomingMessage): Promise<Answer> {
+    const body = await text(response);
+    const reply = this.#peer.parse(body);
+    if (reply?.ok) return { reply, text: body };
     const status = response.statusCode ?? 0;
     if (reply) {
       const isUnread = status === 408 || reply.error.limit === "connections";
@@ -105,11 +112,9 @@ class HttpChannel implements Channel {
     private readonly silenceMs: number,
   ) {}
 
-  send(request: string, fields: string): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.#queue.push({ request, fields, resolve, reject });
-      this.#schedule();
-    });
+  send(request: string, fields: string, pending: Pending): void {
+    this.#queue.push({ request, fields, pending });
+    this.#schedule();
   }
 
   endPoll(): void {
@@ -117,7 +122,7 @@ class HttpChannel implements Channel {
   }
 
   close(): void {
-    for (const queued of this.#queue.splice(0)) queued.reject(closedError());
+    for (const { pending } of this.#queue.splice(0)) pending.reject(closedError());
     this.connection.close();
   }
 
@@ -130,11 +135,11 @@ class HttpChannel implements Channel {
   async #flush(): Promise<void> {
     const batch = this.#takeBatch();
     try {
-      const replies = await this.#exchange(batch);
-      for (const [index, queued] of batch.entries()) {
-        const reply = replies[index];
-        if (reply) settle(queued, reply);
-        else queued.reject(new RetrydError("the daemon's answer to a batch is incomplete"));
+      const answers = await this.#exchange(batch);
+      for (const [index, { pending }] of batch.entries()) {
+        const answer = answers[index];
+        if (answer) settle(pending, answer.reply, answer.text);
+        else pending.reject(new RetrydError("the daemon's answer to a batch is incomplete"));
       }
     } catch (cause) {
       const error = this.connection.explain(cause);
@@ -143,12 +148,12 @@ class HttpChannel implements Channel {
         this.#maxBatch = Math.ceil(batch.length / 2);
         this.#queue.unshift(...batch);
       } else {
-        for (const queued of batch) queued.reject(error);
+        for (const { pending } of batch) pending.reject(error);
       }
       // The rest must not overtake what will be sent again.
       if (error instanceof Unavailable) {
         const unsent = new Unavailable(error.message, false, { cause: error.cause });
-        for (const queued of this.#queue.splice(0)) queued.reject(unsent);
+        for (const { pending } of this.#queue.splice(0)) pending.reject(unsent);
       }
     }
     if (this.#queue.length === 0) this.#maxBatch = MAX_BATCH;
@@ -167,14 +172,15 @@ class HttpChannel implements Channel {
     return this.#queue.splice(0, count);
   }
 
-  async #exchange(batch: Queued[]): Promise<Reply[]> {
-    const call = async (request: string, fields: string): Promise<Reply> =>
+  async #exchange(batch: Queued[]): Promise<Answer[]> {
+    const call = async (request: string, fields: string): Promise<Answer> =>
       this.connection.read(request, await this.connection.post(request, `{${fields}}`, this.silenceMs));
     const [first] = batch;
     if (!first) return [];
     if (batch.length === 1) return [await call(first.request, first.fields)];
     const requests = batch.map(({ request, fields }) => requestJson(request, fields));
-    return ((await call("batch", `"requests":[${requests.join()}]`)) as { replies?: Reply[] }).replies ?? [];
+    const { reply } = await call("batch", `"requests":[${requests.join()}]`);
+    return ((reply as { replies?: Reply[] }).replies ?? []).map((reply) => ({ reply }));
   }
 }
 

@@ -46,18 +46,16 @@ class SocketChannel implements Channel {
     private readonly silenceMs: number,
   ) {}
 
-  send(request: string, fields: string): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      if (this.#unsent === "") setImmediate(this.#flush);
-      if (this.#pending.length === 0) this.#silence?.refresh();
-      this.#unsent += `${requestJson(request, fields)}\n`;
-      this.#pending.push({ resolve, reject });
-    });
+  send(request: string, fields: string, pending: Pending): void {
+    if (this.#unsent === "") setImmediate(this.#flush);
+    if (this.#pending.length === 0) this.#silence?.refresh();
+    this.#unsent += `${requestJson(request, fields)}\n`;
+    this.#pending.push(pending);
   }
 
   endPoll(): void {
     // Any request ends the wait. This one names no lease, so it is refused and changes nothing.
-    if (this.#pending.length > 0) this.send("heartbeat", '"lease":""').catch(() => {});
+    if (this.#pending.length > 0) this.send("heartbeat", '"lease":""', { resolve() {}, reject() {} });
   }
 
   close(): void {
@@ -105,7 +103,7 @@ class SocketChannel implements Channel {
         return this.#fail(new Unavailable(reply.error.message, false));
       }
       this.#answered++;
-      settle(pending, reply);
+      settle(pending, reply, line);
     }
     if (this.#answered * 2 >= this.#pending.length) {
       this.#pending = this.#pending.slice(this.#answered);
@@ -114,7 +112,7 @@ class SocketChannel implements Channel {
     if (this.#pending.length === 0) this.#socket?.unref();
   }
 
-  #fail(error: Error): void {
+  #fail(error: RetrydError): void {
     const unanswered = this.#pending.slice(this.#answered);
     clearTimeout(this.#silence);
     this.#socket?.destroy();

@@ -25,7 +25,7 @@ export interface Context {
 
 export type Handler<A, R> = (args: A, context: Context) => R;
 export type Handlers = ReadonlyMap<string, Handler<never, unknown>>;
-export type ProgressSink = (lease: string, json: string) => Promise<void>;
+export type ProgressSink = (task: number, json: string) => Promise<void>;
 
 class UnknownTask extends Error {
   override name = "UnknownTask";
@@ -48,11 +48,11 @@ export class AttemptContext implements Context {
   readonly meta: Record<string, unknown>;
   readonly parents: readonly Parent[];
   progress: unknown;
-  readonly #lease: string;
+  readonly #number: number;
   readonly #sink: ProgressSink;
   #controller: AbortController | undefined;
 
-  constructor(lease: Lease, sink: ProgressSink) {
+  constructor(lease: Lease, number: number, sink: ProgressSink) {
     this.id = lease.id;
     this.attempt = lease.attempt;
     this.queue = lease.queue;
@@ -60,7 +60,7 @@ export class AttemptContext implements Context {
     this.parents = lease.parents ?? [];
     for (const parent of this.parents) if (parent.result_omitted) guardResult(parent);
     this.progress = lease.progress;
-    this.#lease = lease.lease;
+    this.#number = number;
     this.#sink = sink;
   }
 
@@ -72,7 +72,7 @@ export class AttemptContext implements Context {
     return (progress) => {
       const json = encodeWithin(progress, "progress", 4);
       this.progress = progress;
-      return this.#sink(this.#lease, json);
+      return this.#sink(this.#number, json);
     };
   }
 
@@ -88,10 +88,17 @@ export class AttemptContext implements Context {
   }
 }
 
+export function taskName({ task }: Lease): unknown {
+  return (task as { task?: unknown } | null)?.task;
+}
+
 /** Names an attempt in the log. */
-export function describeLease({ id, task, attempt }: Lease): string {
-  const name = (task as { task?: unknown } | null)?.task;
+export function describeAttempt(id: number, name: unknown, attempt: number): string {
   return `job ${id} (${typeof name === "string" ? JSON.stringify(name.slice(0, 80)) : "no task"}, attempt ${attempt})`;
+}
+
+export function describeLease(lease: Lease): string {
+  return describeAttempt(lease.id, taskName(lease), lease.attempt);
 }
 
 /** Never rejects. */

@@ -11,6 +11,8 @@ const SLICE_MS = 5;
 const PREFETCH_MS = 20;
 /** Two full replies, so that one can be on its way while the other is worked off. */
 const MAX_WINDOW = 2000;
+/** How fast the window grows. Each step takes a round trip to the daemon. */
+const GROWTH = 8;
 
 export interface DispatcherOptions {
   handlers: Handlers;
@@ -26,9 +28,10 @@ export class Dispatcher {
   readonly #options: DispatcherOptions;
   /** Replies whose tasks have not all begun, oldest first. */
   #batches: { first: number; leases: Lease[]; begun: number }[] = [];
-  readonly #running = new Map<string, AttemptContext>();
-  #finished: string[] = [];
-  readonly #progressWaits = new Map<string, { serial: number; resolve: () => void }[]>();
+  readonly #running = new Map<number, AttemptContext>();
+  #finished: number[] = [];
+  #outcomes: string[] = [];
+  readonly #progressWaits = new Map<number, { serial: number; resolve: () => void }[]>();
   #progressSerial = 0;
   #isDraining = false;
 
@@ -53,96 +56,98 @@ export class Dispatcher {
   receive(message: Exclude<FromThread, { type: "log" | "failed" | "dropped" }>): void {
     switch (message.type) {
       case "tasks":
-        this.#batches.push({ first: message.first, leases: message.leases, begun: 0 });
-        return this.#dispatch();
+        return this.#take(message.first, message.reply);
       case "tookBack":
         this.#batches = [];
         this.#window = 1;
         this.#meanMs = undefined;
         return this.#report();
       case "stored":
-        return this.#onStored(message.lease, message.serial);
+        return this.#onStored(message.task, message.serial);
       case "cancelled":
-        return this.#running.get(message.lease)?.abort(new Cancelled("the job was cancelled"));
+        return this.#running.get(message.task)?.abort(new Cancelled("the job was cancelled"));
       case "lost":
-        return this.#running.get(message.lease)?.abort(new LeaseLost(message.why));
+        return this.#running.get(message.task)?.abort(new LeaseLost(message.why));
     }
   }
 
-  #dispatch(): void {
+  #take(first: number, reply: string): void {
+    this.#batches.push({ first, leases: (JSON.parse(reply) as { leases: Lease[] }).leases, begun: 0 });
+    this.#dispatch(performance.now());
+  }
+
+  #dispatch(now: number): void {
     if (this.#sliceStart === undefined) {
-      this.#sliceStart = performance.now();
+      this.#sliceStart = now;
       setImmediate(this.#endSlice);
     }
-    while (this.#running.size < this.#options.concurrency && !this.#isDraining) {
-      const now = performance.now();
-      const lease = now - this.#sliceStart < SLICE_MS ? this.#claim() : undefined;
-      if (!lease) return;
+    while (this.#running.size < this.#options.concurrency && !this.#isDraining && now - this.#sliceStart < SLICE_MS) {
+      const batch = this.#batches[0];
+      if (!batch) return;
+      const task = (batch.first + batch.begun) | 0;
+      if (Atomics.compareExchange(this.#options.nextToBegin, 0, task, task + 1) !== task) {
+        this.#batches = [];
+        return;
+      }
+      const lease = batch.leases[batch.begun++]!;
+      if (batch.begun === batch.leases.length) this.#batches.shift();
       this.#begunInSlice++;
-      void this.#run(lease, now);
+      void this.#run(task, lease, now);
+      now = performance.now();
     }
   }
 
-  #claim(): Lease | undefined {
-    const batch = this.#batches[0];
-    if (!batch) return undefined;
-    const number = (batch.first + batch.begun) | 0;
-    if (Atomics.compareExchange(this.#options.nextToBegin, 0, number, number + 1) !== number) {
-      this.#batches = [];
-      return undefined;
-    }
-    if (++batch.begun === batch.leases.length) this.#batches.shift();
-    return batch.leases[batch.begun - 1];
-  }
-
-  async #run(lease: Lease, start: number): Promise<void> {
-    const context = new AttemptContext(lease, this.#sendProgress);
-    this.#running.set(lease.lease, context);
+  async #run(task: number, lease: Lease, start: number): Promise<void> {
+    const context = new AttemptContext(lease, task, this.#sendProgress);
+    this.#running.set(task, context);
     const { fields, failure } = await runTask(this.#options.handlers, lease.task, context);
     const tookMs = performance.now() - start;
     this.#meanMs = this.#meanMs === undefined ? tookMs : this.#meanMs + (tookMs - this.#meanMs) / 16;
-    this.#running.delete(lease.lease);
-    this.#finished.push(lease.lease, fields);
-    if (this.#progressWaits.size > 0) this.#onStored(lease.lease, Infinity);
+    this.#running.delete(task);
+    this.#finished.push(task);
+    this.#outcomes.push(fields);
+    if (this.#progressWaits.size > 0) this.#onStored(task, Infinity);
     if (failure && context.isCancel(failure.error)) this.#options.onCancel(lease);
     else if (failure) this.#options.onFailure(failure.error, context, lease);
-    this.#dispatch();
+    this.#dispatch(start + tookMs);
   }
 
   readonly #endSlice = (): void => {
     const tookMs = performance.now() - (this.#sliceStart ?? 0);
     if (this.#begunInSlice > 0) {
       const fits = Math.floor((this.#begunInSlice * PREFETCH_MS) / tookMs);
-      this.#window = Math.max(1, Math.min(this.#window * 2, fits, MAX_WINDOW));
+      this.#window = Math.max(1, Math.min(this.#window * GROWTH, fits, MAX_WINDOW));
     }
     this.#sliceStart = undefined;
     this.#begunInSlice = 0;
     this.#report();
     const hasRoom = this.#running.size < this.#options.concurrency;
-    if (hasRoom && this.#batches.length > 0 && !this.#isDraining) this.#dispatch();
+    if (hasRoom && this.#batches.length > 0 && !this.#isDraining) this.#dispatch(performance.now());
   };
 
   #report(): void {
     const { concurrency, maxPrefetch, nextToBegin } = this.#options;
     const prefetch = this.#meanMs === undefined ? 0 : Math.floor((concurrency * PREFETCH_MS) / (this.#meanMs + 1e-3));
     const ahead = Math.min(this.#window, concurrency - this.#running.size + Math.min(prefetch, maxPrefetch));
-    this.#options.post({ type: "report", finished: this.#finished, limit: (Atomics.load(nextToBegin, 0) + ahead) | 0 });
+    const limit = (Atomics.load(nextToBegin, 0) + ahead) | 0;
+    this.#options.post({ type: "report", finished: this.#finished, outcomes: this.#outcomes, limit });
     this.#finished = [];
+    this.#outcomes = [];
   }
 
-  readonly #sendProgress = (lease: string, json: string): Promise<void> => {
-    if (!this.#running.has(lease)) return Promise.resolve();
+  readonly #sendProgress = (task: number, json: string): Promise<void> => {
+    if (!this.#running.has(task)) return Promise.resolve();
     const serial = ++this.#progressSerial;
-    const waits = this.#progressWaits.get(lease) ?? [];
-    this.#progressWaits.set(lease, waits);
-    this.#options.post({ type: "progress", lease, json, serial });
+    const waits = this.#progressWaits.get(task) ?? [];
+    this.#progressWaits.set(task, waits);
+    this.#options.post({ type: "progress", task, json, serial });
     return new Promise((resolve) => waits.push({ serial, resolve }));
   };
 
-  #onStored(lease: string, serial: number): void {
-    const waits = this.#progressWaits.get(lease) ?? [];
+  #onStored(task: number, serial: number): void {
+    const waits = this.#progressWaits.get(task) ?? [];
     const later = waits.findIndex((wait) => wait.serial > serial);
     for (const wait of waits.splice(0, later < 0 ? waits.length : later)) wait.resolve();
-    if (waits.length === 0) this.#progressWaits.delete(lease);
+    if (waits.length === 0) this.#progressWaits.delete(task);
   }
 }

@@ -2,7 +2,8 @@
 
 import { isBadContent, isUnknownLease } from "../errors.js";
 import type { Lease } from "../protocol.js";
-import { describeLease } from "./attempt.js";
+import type { Pending } from "../transport/channel.js";
+import { describeAttempt, taskName } from "./attempt.js";
 import type { DaemonLink } from "./link.js";
 import type { FromThread } from "./messages.js";
 import { substitute } from "./outcome.js";
@@ -11,8 +12,13 @@ import { substitute } from "./outcome.js";
 const HEARTBEAT_MS = 1000;
 const STAYED_AWAY = "the daemon stayed away for longer than the lease";
 
+/** It keeps none of the task's arguments, which only the other thread needs. */
 interface Held {
-  readonly lease: Lease;
+  /** The task's number in this worker. */
+  readonly task: number;
+  readonly id: number;
+  readonly name: unknown;
+  readonly attempt: number;
   /** The JSON member that names the lease. */
   readonly field: string;
   renewedAt: number;
@@ -26,8 +32,18 @@ interface Held {
   progress: { json: string; serial: number } | undefined;
 }
 
+/** A `finish` or `release` on its way. */
+interface Ending {
+  readonly held: Held;
+  readonly request: "finish" | "release";
+  readonly outcome: string;
+  fields: string;
+  isResend: boolean;
+  isReplaced: boolean;
+}
+
 export class HeldLeases {
-  readonly #all = new Map<string, Held>();
+  readonly #all = new Map<number, Held>();
   /** How many wait for the daemon to take their `finish` or `release`. */
   ending = 0;
   /** Once set, a request is given up when its lease has surely run out, so that a drain has an end. */
@@ -44,56 +60,69 @@ export class HeldLeases {
     return this.#all.size;
   }
 
-  add(leases: Lease[]): void {
+  /** The tasks are numbered from `first` on. */
+  add(first: number, leases: Lease[]): void {
     const renewedAt = performance.now();
+    let task = first;
     for (const lease of leases) {
-      const field = `"lease":${JSON.stringify(lease.lease)}`;
-      const flags = { isBeating: false, isEnding: false, isLost: false, isGone: false };
-      this.#all.set(lease.lease, { lease, field, renewedAt, progress: undefined, ...flags });
+      this.#all.set(task, {
+        task,
+        id: lease.id,
+        name: taskName(lease),
+        attempt: lease.attempt,
+        field: `"lease":${JSON.stringify(lease.lease)}`,
+        renewedAt,
+        isBeating: false,
+        isEnding: false,
+        isLost: false,
+        isGone: false,
+        progress: undefined,
+      });
+      task = (task + 1) | 0;
     }
   }
 
-  setProgress(lease: string, json: string, serial: number): void {
-    const held = this.#all.get(lease);
-    if (!held || held.isLost) return this.post({ type: "stored", lease, serial });
+  setProgress(task: number, json: string, serial: number): void {
+    const held = this.#all.get(task);
+    if (!held || held.isLost) return this.post({ type: "stored", task, serial });
     held.progress = { json, serial };
-    if (!held.isBeating) void this.#beat(lease, held);
+    if (!held.isBeating) void this.#beat(held);
   }
 
   /** Sends the heartbeats that are due, also for a lease whose `finish` the daemon has yet to take. */
   renew(): void {
     const now = performance.now();
     const interval = Math.min(HEARTBEAT_MS, this.leaseMs / 4);
-    for (const [lease, held] of this.#all) {
+    for (const held of this.#all.values()) {
       if (!held.isBeating && !held.isGone && !held.isLost && now - held.renewedAt >= interval) {
-        void this.#beat(lease, held);
+        void this.#beat(held);
       }
     }
   }
 
-  finish(lease: string, outcome: string): void {
-    void this.#end(lease, "finish", outcome);
+  finish(task: number, outcome: string): void {
+    this.#end(task, "finish", outcome);
   }
 
-  release(lease: string): void {
-    void this.#end(lease, "release", "");
+  release(task: number): void {
+    this.#end(task, "release", "");
   }
 
   #log(part: "progress" | "outcome", held: Held, news: string): void {
-    this.post({ type: "log", message: `the ${part} of ${describeLease(held.lease)} ${news}` });
+    this.post({ type: "log", message: `the ${part} of ${describeAttempt(held.id, held.name, held.attempt)} ${news}` });
   }
 
   #hasRunOut(held: Held): boolean {
     return performance.now() - held.renewedAt > this.leaseMs;
   }
 
-  #lose(lease: string, held: Held, why: string): void {
+  #lose(held: Held, why: string): void {
     held.isLost = true;
-    this.post({ type: "lost", lease, why });
-    this.post({ type: "stored", lease, serial: Infinity });
+    this.post({ type: "lost", task: held.task, why });
+    this.post({ type: "stored", task: held.task, serial: Infinity });
   }
 
-  async #beat(lease: string, held: Held): Promise<void> {
+  async #beat(held: Held): Promise<void> {
     held.isBeating = true;
     do {
       const progress = held.isEnding ? undefined : held.progress;
@@ -101,7 +130,7 @@ export class HeldLeases {
         const fields = progress ? `${held.field},"progress":${progress.json}` : held.field;
         const { cancelled } = await this.link.heartbeat(fields);
         held.renewedAt = performance.now();
-        if (cancelled) this.post({ type: "cancelled", lease });
+        if (cancelled) this.post({ type: "cancelled", task: held.task });
       } catch (error) {
         if (held.isEnding && isUnknownLease(error)) {
           held.isGone = true;
@@ -110,58 +139,69 @@ export class HeldLeases {
         if (progress && isBadContent(error)) {
           this.#log("progress", held, `was refused: ${error.message}`);
         } else {
-          if (isUnknownLease(error)) this.#lose(lease, held, "the attempt timed out or its lease ran out");
-          else if (!(await this.link.recover("heartbeats", error))) this.#lose(lease, held, (error as Error).message);
-          else if (this.#hasRunOut(held)) this.#lose(lease, held, STAYED_AWAY);
+          if (isUnknownLease(error)) this.#lose(held, "the attempt timed out or its lease ran out");
+          else if (!(await this.link.recover("heartbeats", error))) this.#lose(held, (error as Error).message);
+          else if (this.#hasRunOut(held)) this.#lose(held, STAYED_AWAY);
           continue;
         }
       }
-      if (progress) this.post({ type: "stored", lease, serial: progress.serial });
+      if (progress) this.post({ type: "stored", task: held.task, serial: progress.serial });
       if (held.progress === progress) held.progress = undefined;
     } while (held.progress && !held.isEnding && !held.isLost);
     held.isBeating = false;
   }
 
-  async #end(lease: string, request: "finish" | "release", outcome: string): Promise<void> {
-    const held = this.#all.get(lease);
+  #end(task: number, request: Ending["request"], outcome: string): void {
+    const held = this.#all.get(task);
     if (!held) return;
     held.isEnding = true;
     this.ending++;
-    const why = await this.#deliver(held, request, outcome);
+    let fields = outcome ? `${held.field},${outcome}` : held.field;
+    if (held.progress) fields += `,"progress":${held.progress.json}`;
+    this.#deliver({ held, request, outcome, fields, isResend: false, isReplaced: false });
+  }
+
+  /** Sends the request until the daemon has it. */
+  #deliver(ending: Ending): void {
+    const pending: Pending = {
+      resolve: () => {
+        this.link.onAnswer("requests");
+        this.#forget(ending);
+      },
+      reject: (error) => void this.#onNotTaken(ending, error),
+    };
+    this.link.send(ending.request, ending.fields, pending);
+  }
+
+  async #onNotTaken(ending: Ending, error: Error): Promise<void> {
+    const { held } = ending;
+    if (isUnknownLease(error)) {
+      this.link.onAnswer("requests");
+      // That is also the answer if an earlier copy arrived and only its reply was lost.
+      const hasArrived = ending.isResend && !held.isLost && !this.#hasRunOut(held);
+      return this.#forget(ending, hasArrived ? undefined : "its lease had ended");
+    }
+    if (ending.request === "finish" && isBadContent(error) && !ending.isReplaced) {
+      const why = `the daemon refused it: ${error.message}`;
+      this.#log("outcome", held, `is replaced by an error, since ${why}`);
+      ending.fields = `${held.field},${substitute(ending.outcome, why)}`;
+      ending.isReplaced = true;
+    } else {
+      if (!(await this.link.recover("requests", error))) return this.#forget(ending, error.message);
+      if (this.isDraining && this.#hasRunOut(held)) return this.#forget(ending, STAYED_AWAY);
+      ending.isResend = true;
+    }
+    this.#deliver(ending);
+  }
+
+  /** `why` is the reason for giving up, if the daemon has not taken the request. */
+  #forget({ held, request }: Ending, why?: string): void {
     if (why && request === "finish") {
       this.#log("outcome", held, `was not recorded, since ${why}`);
       if (why === STAYED_AWAY) this.post({ type: "dropped" });
     }
     this.ending--;
-    this.#all.delete(lease);
+    this.#all.delete(held.task);
     this.onEnded();
-  }
-
-  /** Sends the request until the daemon has it. If it gives up, it says why. */
-  async #deliver(held: Held, request: string, outcome: string): Promise<string | undefined> {
-    let fields = [held.field, outcome, held.progress && `"progress":${held.progress.json}`].filter(Boolean).join();
-    let isResend = false;
-    let isReplaced = false;
-    for (;;) {
-      try {
-        await this.link.send(request, fields);
-        return undefined;
-      } catch (error) {
-        if (isUnknownLease(error)) {
-          // That is also the answer if an earlier copy arrived and only its reply was lost.
-          return isResend && !held.isLost && !this.#hasRunOut(held) ? undefined : "its lease had ended";
-        }
-        if (request === "finish" && isBadContent(error) && !isReplaced) {
-          const why = `the daemon refused it: ${error.message}`;
-          this.#log("outcome", held, `is replaced by an error, since ${why}`);
-          fields = `${held.field},${substitute(outcome, why)}`;
-          isReplaced = true;
-          continue;
-        }
-        if (!(await this.link.recover("requests", error))) return (error as Error).message;
-        if (this.isDraining && this.#hasRunOut(held)) return STAYED_AWAY;
-        isResend = true;
-      }
-    }
   }
 }

@@ -3,7 +3,7 @@
 import { isShortage, isUnknownLease, Refused } from "../errors.js";
 import type { Lease } from "../protocol.js";
 import { asUnavailable, Backoff, SILENCE_MS } from "../resend.js";
-import type { Channel } from "../transport/channel.js";
+import { ask, type Channel, type Pending } from "../transport/channel.js";
 import { transportFor } from "../transport/index.js";
 import type { ThreadData } from "./messages.js";
 
@@ -15,6 +15,11 @@ const PASSING = ["disk_full", "internal"];
  * a large `finish` that is held up lets no lease run out.
  */
 type Line = "poll" | "requests" | "heartbeats";
+
+export interface Leased {
+  leases: Lease[];
+  text: string;
+}
 
 export class DaemonLink {
   readonly #channels: Record<Line, Channel>;
@@ -40,23 +45,36 @@ export class DaemonLink {
     this.#leaseFields = `"queues":${JSON.stringify(data.queues)},"duration":${data.leaseMs / 1000}`;
   }
 
-  async lease(max: number): Promise<Lease[]> {
+  async lease(max: number): Promise<Leased> {
     // At the start and after an outage it does not wait, so that the daemon's answer is logged when it happens.
     const wait = this.#hasConnected && !this.#outage ? this.#pollMs / 1000 : 0;
     const fields = `${this.#leaseFields},"wait":${wait},"max":${max}`;
-    return (await this.#send<{ leases: Lease[] }>("poll", "lease", fields)).leases;
+    const leased = await new Promise<Leased>((resolve, reject) => {
+      const onReply = (reply: Leased, text = JSON.stringify(reply)): void => resolve({ leases: reply.leases, text });
+      this.#channels.poll.send("lease", fields, { resolve: onReply, reject });
+    });
+    this.onAnswer("poll");
+    return leased;
   }
 
   endPoll(): void {
     this.#channels.poll.endPoll();
   }
 
-  heartbeat(fields: string): Promise<{ cancelled?: boolean }> {
-    return this.#send("heartbeats", "heartbeat", fields);
+  async heartbeat(fields: string): Promise<{ cancelled?: boolean }> {
+    try {
+      const reply = await ask<{ cancelled?: boolean }>(this.#channels.heartbeats, "heartbeat", fields);
+      this.onAnswer("heartbeats");
+      return reply;
+    } catch (error) {
+      if (isUnknownLease(error)) this.onAnswer("heartbeats");
+      throw error;
+    }
   }
 
-  send<T>(request: string, fields: string): Promise<T> {
-    return this.#send("requests", request, fields);
+  /** Sends a `finish` or a `release` once. `pending` calls `onAnswer` or `recover`. */
+  send(request: string, fields: string, pending: Pending): void {
+    this.#channels.requests.send(request, fields, pending);
   }
 
   /** Says, after a pause, that the request should be sent again; or at once that the worker has to stop. */
@@ -77,18 +95,7 @@ export class DaemonLink {
     return true;
   }
 
-  async #send<T>(line: Line, request: string, fields: string): Promise<T> {
-    try {
-      const reply = await this.#channels[line].send(request, fields);
-      this.#onAnswer(line);
-      return reply as T;
-    } catch (error) {
-      if (isUnknownLease(error)) this.#onAnswer(line);
-      throw error;
-    }
-  }
-
-  #onAnswer(line: Line): void {
+  onAnswer(line: Line): void {
     if (!this.#hasConnected) {
       this.#hasConnected = true;
       this.#outage = undefined;

@@ -4,14 +4,14 @@
  * The application's thread runs handlers. A second thread talks to the daemon, so that leases are kept alive and
  * results are sent even while a handler blocks the event loop.
  *
- * Tasks are numbered in the order that they are handed over, and begun in that order. One shared integer holds the
- * number of the next to begin. The application's thread claims a task by moving it on by one. The other takes back
- * all that have not begun by moving it to the end. Both moves are atomic, so no task is both run and released.
- * The numbers wrap around at 32 bits.
+ * Tasks are numbered in the order that they are handed over, and begun in that order. Messages name a task by its
+ * number. One shared integer holds the number of the next to begin. The application's thread claims a task by moving it
+ * on by one. The other takes back all that have not begun by moving it to the end. Both moves are atomic, so no task is
+ * both run and released. The numbers wrap around at 32 bits.
  */
 
 import type { Address } from "../address.js";
-import type { Lease, Refusal } from "../protocol.js";
+import type { Refusal } from "../protocol.js";
 
 export interface ThreadData {
   address: Address;
@@ -22,18 +22,19 @@ export interface ThreadData {
 }
 
 export type ToThread =
-  /** `finished` has a lease and the fields of its `finish` in turn. Tasks may be leased up to the number `limit`. */
-  | { type: "report"; finished: string[]; limit: number }
-  | { type: "progress"; lease: string; json: string; serial: number }
+  /** `outcomes` has the fields of a `finish` for each of `finished`. Tasks may be leased up to the number `limit`. */
+  | { type: "report"; finished: number[]; outcomes: string[]; limit: number }
+  | { type: "progress"; task: number; json: string; serial: number }
   | { type: "drain" };
 
 export type FromThread =
-  | { type: "tasks"; first: number; leases: Lease[] }
+  /** `reply` is the daemon's own text, since parsing it again costs a fraction of copying its objects. */
+  | { type: "tasks"; first: number; reply: string }
   | { type: "tookBack" }
-  /** The lease's progress up to `serial` needs no more waiting for. */
-  | { type: "stored"; lease: string; serial: number }
-  | { type: "cancelled"; lease: string }
-  | { type: "lost"; lease: string; why: string }
+  /** The task's progress up to `serial` needs no more waiting for. */
+  | { type: "stored"; task: number; serial: number }
+  | { type: "cancelled"; task: number }
+  | { type: "lost"; task: number; why: string }
   /** A drain gave up on an outcome while the daemon was away, so `work` rejects at its end. */
   | { type: "dropped" }
   | { type: "log"; message: string }

@@ -3,9 +3,8 @@
 import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 
 import { Refused } from "../errors.js";
-import type { Lease } from "../protocol.js";
 import { HeldLeases } from "./held.js";
-import { DaemonLink } from "./link.js";
+import { DaemonLink, type Leased } from "./link.js";
 import type { FromThread, ThreadData, ToThread } from "./messages.js";
 
 /** How often leases are looked at while there are any. A task that sits out a whole tick goes back to its queue. */
@@ -20,8 +19,6 @@ class Supplier {
   /** How many tasks have been handed over, now and at the last tick. */
   #handed = 0;
   #handedAtTick = 0;
-  /** The latest leases that were handed over, among which are all that have not begun. */
-  #recent: string[] = [];
   #limit = 0;
   #isLeasing = false;
   #hasFailed = false;
@@ -38,9 +35,9 @@ class Supplier {
 
   receive(message: ToThread): void {
     if (message.type === "drain") return this.#drain();
-    if (message.type === "progress") return this.#held.setProgress(message.lease, message.json, message.serial);
-    const { finished, limit } = message;
-    for (let at = 0; at < finished.length; at += 2) this.#held.finish(finished[at]!, finished[at + 1]!);
+    if (message.type === "progress") return this.#held.setProgress(message.task, message.json, message.serial);
+    const { finished, outcomes, limit } = message;
+    for (let at = 0; at < finished.length; at++) this.#held.finish(finished[at]!, outcomes[at]!);
     this.#limit = limit;
     this.#advance();
   }
@@ -62,8 +59,8 @@ class Supplier {
   async #lease(max: number): Promise<void> {
     this.#isLeasing = true;
     try {
-      const leases = await this.#link.lease(max);
-      if (leases.length > 0) this.#take(leases);
+      const leased = await this.#link.lease(max);
+      if (leased.leases.length > 0) this.#take(leased);
     } catch (error) {
       if (!this.#held.isDraining) await this.#link.recover("poll", error);
     }
@@ -71,22 +68,13 @@ class Supplier {
     this.#advance();
   }
 
-  #take(leases: Lease[]): void {
-    this.#held.add(leases);
+  #take({ leases, text }: Leased): void {
+    const first = this.#handed;
+    this.#handed = (first + leases.length) | 0;
+    if (!this.#held.isDraining) this.#post({ type: "tasks", first, reply: text });
+    this.#held.add(first, leases);
     this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
-    if (this.#held.isDraining) {
-      for (const { lease } of leases) this.#held.release(lease);
-      return;
-    }
-    const waiting = this.#lastHanded(Atomics.load(this.data.nextToBegin, 0));
-    this.#recent = waiting.concat(leases.map(({ lease }) => lease));
-    this.#post({ type: "tasks", first: this.#handed, leases });
-    this.#handed = (this.#handed + leases.length) | 0;
-  }
-
-  /** The leases that were handed over from the number `first` on. */
-  #lastHanded(first: number): string[] {
-    return this.#recent.slice(this.#recent.length - ((this.#handed - first) | 0));
+    if (this.#held.isDraining) this.#takeBack();
   }
 
   #tick(): void {
@@ -103,7 +91,7 @@ class Supplier {
   /** Releases the tasks that have not begun, and leases no more until the other thread asks again. */
   #takeBack(): void {
     const first = Atomics.exchange(this.data.nextToBegin, 0, this.#handed);
-    for (const lease of this.#lastHanded(first)) this.#held.release(lease);
+    for (let task = first; task !== this.#handed; task = (task + 1) | 0) this.#held.release(task);
     this.#limit = this.#handed;
     this.#post({ type: "tookBack" });
   }
