@@ -98,6 +98,7 @@ class Stream:
         self.timeout = timeout
         self.is_reusable = True
         self._buffer = bytearray()
+        self._has_just_sent = False
 
     def close(self) -> None:
         self.sock.close()
@@ -138,6 +139,7 @@ class Stream:
                 await self._wait(isinstance(want, ssl.SSLWantWriteError))
 
     async def send(self, data: bytes) -> None:
+        self._has_just_sent = True
         rest = memoryview(data)
         while rest:
             try:
@@ -151,6 +153,10 @@ class Stream:
                 return
 
     async def _receive(self) -> bytes:
+        if self._has_just_sent:
+            # A reply takes time, so a read at this point would be wasted.
+            self._has_just_sent = False
+            await self._wait(False)
         while True:
             try:
                 return self.sock.recv(65536)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -65,13 +66,23 @@ class Interrupt:
     """Ends a waiting `lease` early, on a transport that can do so without losing a task."""
 
     def __init__(self) -> None:
-        self.is_set = False
-        self.action: Callable[[], None] | None = None
+        # The lock keeps an action from touching a connection that has gone back to the pool.
+        self._lock = threading.Lock()
+        self._is_set = False
+        self._action: Callable[[], None] | None = None
 
     def set(self) -> None:
-        self.is_set = True
-        if self.action:
-            self.action()
+        with self._lock:
+            self._is_set = True
+            if self._action:
+                self._action()
+
+    def on_set(self, action: Callable[[], None] | None) -> None:
+        """Replaces the action, and calls it at once if this is set already."""
+        with self._lock:
+            self._action = action
+            if action and self._is_set:
+                action()
 
 
 class Transport(ABC):

@@ -41,14 +41,12 @@ class UnixTransport(PooledTransport):
     async def _exchange(self, stream: Stream, requests: Sequence[Request], interrupt: Interrupt | None) -> list[Reply]:
         await stream.send(b"\n".join([request.encode() for request in requests]) + b"\n")
         if interrupt:
-            interrupt.action = lambda: _end_wait(stream)
-            if interrupt.is_set:
-                _end_wait(stream)
+            interrupt.on_set(lambda: _end_wait(stream))
         try:
             return [check_admitted(parse_reply(await stream.read_line())) for _ in requests]
         finally:
             if interrupt:
-                interrupt.action = None
+                interrupt.on_set(None)
 
     async def _events(self, stream: Stream) -> AsyncGenerator[Reply, None]:
         await stream.send(Request("events").encode() + b"\n")

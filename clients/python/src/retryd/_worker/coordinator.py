@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import asyncio
+import queue
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from .. import _json
 from .._client import Backoff, checked
 from .._errors import Error, Refused, Unavailable
 from .._execute import Report
-from .._io import ASYNCIO
+from .._io import BLOCKING, block
 from .._transport import Interrupt, Request, Transport
 from .heartbeats import Heartbeats
-from .lease import Backlog, Lease, log, wait_for_event, will_pass
+from .lease import Backlog, Lease, log, will_pass
 from .prefetch import Prefetch
 from .reporter import Reporter
 from .runners import Runner
 
 MAX_LEASES = 1000
-#: A task that has not begun after so many seconds is given back for other workers.
+#: A task that has not begun is given back for other workers within so many seconds.
 MAX_HOLD = 0.25
 #: No more is leased while so many reports have yet to reach the daemon.
 MAX_UNREPORTED = 2000
 
 
 class Coordinator:
-    """Lives on one event loop, on which no task's code runs."""
+    """Its event loop, on which no task's code runs, keeps the timers and the heartbeats.
+
+    Leasing and reporting each have a thread that blocks on its socket, which costs far less than turns of a loop.
+    """
 
     def __init__(
         self, transport: Transport, runner: Runner, queues: Sequence[str], duration: float, prefetch: Prefetch
@@ -40,22 +46,34 @@ class Coordinator:
         self._backlog = Backlog(self._on_done)
         self._heartbeats = Heartbeats(transport, self._backlog, duration, self._fail)
         self._reporter = Reporter(transport, duration, self._on_settled, self._fail)
-        self._changed = asyncio.Event()
-        self._stopping = asyncio.Event()
+        self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._stopping = threading.Event()
         self._interrupt = Interrupt()
+        self._has_ended = False
+        #: Guards `_prefetch`, what is put in the backlog, and the fields below.
+        self._lock = threading.RLock()
         self._error: Error | None = None
         # The leases that wait or run, and those whose finish or release is on its way.
         self._active = 0
         self._unreported = 0
+        self._newest: Lease | None = None
 
     async def run(self) -> None:
-        self._runner.start(self._backlog, self._changed.set, self._fail)
-        parts = [asyncio.create_task(part) for part in (self._work(), self._heartbeats.run(), self._reporter.run())]
+        self._runner.start(self._backlog, self._on_change, self._fail)
+        parts = [
+            _on_thread("retryd-leases", self._work),
+            _on_thread("retryd-reports", self._reporter.run),
+            asyncio.create_task(self._heartbeats.run()),
+            asyncio.create_task(self._watch_backlog()),
+        ]
         try:
             done, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             for part in done:
                 part.result()
         finally:
+            self._has_ended = True
+            self._stop_leasing()
+            self._reporter.close()
             for part in parts:
                 part.cancel()
             await asyncio.gather(*parts, return_exceptions=True)
@@ -69,40 +87,47 @@ class Coordinator:
             raise Unavailable(message, in_doubt=True)
 
     def stop(self) -> None:
-        if self._stopping.is_set():
-            return
+        with self._lock:
+            if self._stopping.is_set():
+                return
+            self._stop_leasing()
+            self._reporter.is_draining = True
+            self._release_backlog()
+            log.info("draining, with %d running", self._active)
+
+    def _stop_leasing(self) -> None:
         self._stopping.set()
-        self._reporter.is_draining = True
         self._interrupt.set()
-        self._release_backlog()
-        self._changed.set()
-        log.info("draining, with %d running", self._active)
+        self._on_change()
 
     def _fail(self, error: Error) -> None:
-        if self._active and not self._error:
-            # It is raised only once the tasks have ended, and their errors would hide the cause until then.
-            log.error("the worker cannot go on: %s", error)
-        self._error = self._error or error
-        self.stop()
+        with self._lock:
+            if self._active and not self._error:
+                # It is raised only once the tasks have ended, and their errors would hide the cause until then.
+                log.error("the worker cannot go on: %s", error)
+            self._error = self._error or error
+            self.stop()
 
-    async def _next_change(self) -> None:
-        self._changed.clear()
-        await self._changed.wait()
+    def _on_change(self) -> None:
+        """Has the thread that leases look again."""
+        if self._changes.empty():
+            self._changes.put(None)
 
-    async def _work(self) -> None:
+    def _work(self) -> None:
         outage: Backoff | None = None
         has_connected = False
         logged: set[str] = set()
         while not self._stopping.is_set():
-            free = self._runner.capacity - self._active
-            ahead = self._prefetch.size if self._runner.capacity else 0
+            with self._lock:
+                free = self._runner.capacity - self._active
+                ahead = self._prefetch.size if self._runner.capacity else 0
             # The backlog is topped up once half of it is gone, so that batches stay large.
             if free + ahead <= ahead // 2 or self._unreported >= MAX_UNREPORTED:
-                await self._next_change()
+                self._changes.get()
                 continue
             try:
                 # Only a request for free slots waits, since the tasks that come later may be slow ones.
-                await self._lease(min(free + ahead, MAX_LEASES), 0 if ahead else self._transport.lease_wait, outage)
+                self._lease(min(free + ahead, MAX_LEASES), 0 if ahead else self._transport.lease_wait, outage)
             except Error as error:
                 if not _is_outage(error):
                     self._fail(error)
@@ -112,37 +137,47 @@ class Coordinator:
                         logged.add(str(error))
                         log.warning("%s; trying again until it answers", error)
                     outage = outage or Backoff()
-                    await wait_for_event(self._stopping, outage.next())
+                    self._stopping.wait(outage.next())
             else:
                 if outage:
                     log.info("the daemon answers again")
                 outage = None
                 has_connected = True
-        while self._active or self._unreported:
-            await self._next_change()
+        while not self._is_drained():
+            self._changes.get()
 
-    async def _lease(self, count: int, wait: float, outage: Backoff | None) -> None:
+    def _is_drained(self) -> bool:
+        with self._lock:
+            return self._has_ended or not (self._active or self._unreported)
+
+    def _lease(self, count: int, wait: float, outage: Backoff | None) -> None:
         # After an outage the first request does not wait, so that the daemon's return is logged when it happens.
         request = Request("lease", b'%s,"max":%d,"wait":%g' % (self._terms, count, 0 if outage else wait))
-        (reply,) = await self._transport.exchange(ASYNCIO, (request,), wait + 30, self._interrupt)
+        (reply,) = block(self._transport.exchange(BLOCKING, (request,), wait + 30, self._interrupt))
         now = time.monotonic()
         leases = [Lease(fields, now) for fields in checked(reply)["leases"]]
-        self._prefetch.on_leased(count, len(leases))
-        self._active += len(leases)
-        for lease in leases:
-            self._heartbeats.add(lease)
-            if self._stopping.is_set():
-                self._release(lease)
-            else:
-                self._backlog.put(lease)
-        if leases and not self._stopping.is_set():
-            self._runner.wake()
-            asyncio.get_running_loop().call_later(MAX_HOLD, self._check_begun, leases[-1])
+        with self._lock:
+            self._prefetch.on_leased(count, len(leases))
+            self._active += len(leases)
+            for lease in leases:
+                self._heartbeats.add(lease)
+                if self._stopping.is_set():
+                    self._release(lease)
+                else:
+                    self._backlog.put(lease)
+                    self._newest = lease
+            if leases and not self._stopping.is_set():
+                self._runner.wake()
 
-    def _check_begun(self, lease: Lease) -> None:
-        if lease.began_at is None:
-            self._prefetch.on_stalled()
-            self._release_backlog()
+    async def _watch_backlog(self) -> None:
+        """Tasks begin in order, so if any has sat out a whole pause, the last to come before that pause has too."""
+        while True:
+            last = self._newest
+            await asyncio.sleep(MAX_HOLD / 2)
+            if last and last.began_at is None:
+                with self._lock:
+                    self._prefetch.on_stalled()
+                    self._release_backlog()
 
     def _release_backlog(self) -> None:
         while lease := self._backlog.take():
@@ -154,16 +189,33 @@ class Coordinator:
         self._reporter.release(lease)
 
     def _on_done(self, lease: Lease, report: Report, seconds: float) -> None:
-        self._active -= 1
-        self._unreported += 1
-        self._prefetch.on_done(seconds)
+        with self._lock:
+            self._active -= 1
+            self._unreported += 1
+            self._prefetch.on_done(seconds)
         self._reporter.finish(lease, report)
-        self._changed.set()
+        self._on_change()
 
     def _on_settled(self, lease: Lease) -> None:
-        self._unreported -= 1
         self._heartbeats.remove(lease)
-        self._changed.set()
+        with self._lock:
+            self._unreported -= 1
+        self._on_change()
+
+
+def _on_thread(name: str, function: Callable[[], None]) -> asyncio.Future[None]:
+    """Unlike the threads of an executor, this one does not keep the process from ending."""
+    ended: Future[None] = Future()
+    ended.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            ended.set_result(function())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return asyncio.wrap_future(ended)
 
 
 def _is_outage(error: Error) -> bool:

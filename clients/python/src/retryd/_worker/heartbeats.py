@@ -11,13 +11,15 @@ from .. import _json
 from .._errors import Refused, Unavailable
 from .._io import ASYNCIO
 from .._transport import Reply, Request, Transport, batch_size, is_bad_content
-from .lease import Backlog, Lease, log, wait_for_event, will_pass
+from .lease import Backlog, Lease, log, will_pass
 
 #: The least time between two rounds, however often tasks report progress.
 PAUSE = 0.05
 
 
 class Heartbeats:
+    """Runs on the coordinator's loop. Any thread can add or remove a lease."""
+
     def __init__(
         self, transport: Transport, backlog: Backlog, duration: float, on_refused: Callable[[Refused], None]
     ) -> None:
@@ -46,10 +48,13 @@ class Heartbeats:
 
     async def run(self) -> None:
         while True:
-            await wait_for_event(self._wake, self._interval / 4)
+            timer = asyncio.get_running_loop().call_later(self._interval / 4, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
             self._wake.clear()
             old = time.monotonic() - self._interval
-            due = deque(it for it in self._leases if it.renewed_at <= old or it.progress is not it.sent_progress)
+            leases = self._leases.copy()
+            due = deque(it for it in leases if it.renewed_at <= old or it.progress is not it.sent_progress)
             try:
                 while due:
                     size = batch_size(_request(lease) for lease in due)
@@ -85,7 +90,7 @@ class Heartbeats:
 
     def _expire(self) -> None:
         """A lease runs out while the daemon cannot be reached, and another worker may then get its job."""
-        for lease in self._leases:
+        for lease in self._leases.copy():
             if time.monotonic() - lease.renewed_at > self._duration:
                 lease.job._cancel()
 

@@ -7,7 +7,6 @@ import contextlib
 import logging
 import queue
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -54,8 +53,6 @@ class Backlog:
         self._loop = asyncio.get_running_loop()
         self._on_done = on_done
         self._waiting: queue.SimpleQueue[Lease | None] = queue.SimpleQueue()
-        self._done: deque[tuple[Lease, Report, float]] = deque()
-        self._is_woken = False
 
     def put(self, lease: Lease | None) -> None:
         """`None` ends the wait of one thread."""
@@ -72,26 +69,9 @@ class Backlog:
 
     def done(self, lease: Lease, report: Report) -> None:
         assert lease.began_at is not None
-        self._done.append((lease, report, time.monotonic() - lease.began_at))
-        if not self._is_woken:
-            self._is_woken = True
-            self.call_soon(self._collect)
+        self._on_done(lease, report, time.monotonic() - lease.began_at)
 
     def call_soon(self, callback: Callable[[], None]) -> None:
         """Calls into the worker's loop from any thread, unless the worker has ended."""
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(callback)
-
-    def _collect(self) -> None:
-        self._is_woken = False
-        while self._done:
-            self._on_done(*self._done.popleft())
-
-
-async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
-    # Before Python 3.12, `asyncio.wait_for` can swallow a cancellation.
-    waiting = asyncio.create_task(event.wait())
-    try:
-        await asyncio.wait([waiting], timeout=timeout)
-    finally:
-        waiting.cancel()

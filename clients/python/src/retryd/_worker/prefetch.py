@@ -4,6 +4,8 @@ from __future__ import annotations
 
 #: The seconds of work that a worker takes ahead. Tasks that last longer than this are never taken ahead.
 HORIZON = 0.02
+#: Tasks that come one by one also fill each request for one, so it takes this many in a row to suggest a backlog.
+MIN_STREAK = 8
 
 
 class Prefetch:
@@ -12,17 +14,18 @@ class Prefetch:
     def __init__(self, concurrency: int, limit: int) -> None:
         self._concurrency = concurrency
         self._limit = limit
-        self._window = 0
+        #: How many tasks have come since the queue last failed to fill a request.
+        self._streak = 0
         self._mean_seconds: float | None = None
 
     @property
     def size(self) -> int:
-        if self._mean_seconds is None or self._mean_seconds >= HORIZON:
+        if self._streak < MIN_STREAK or self._mean_seconds is None or self._mean_seconds >= HORIZON:
             return 0
-        return min(self._limit, self._window, int(self._concurrency * HORIZON / max(self._mean_seconds, 1e-6)))
+        return min(self._limit, 2 * self._streak, int(self._concurrency * HORIZON / max(self._mean_seconds, 1e-6)))
 
     def on_leased(self, asked: int, got: int) -> None:
-        self._window = min(self._window + 2 * got, self._limit) if got == asked else 0
+        self._streak = self._streak + got if got == asked else 0
 
     def on_done(self, seconds: float) -> None:
         # One very long task must not outweigh the hundreds of quick ones that follow it.
@@ -31,5 +34,5 @@ class Prefetch:
         self._mean_seconds = mean + (seconds - mean) / 8
 
     def on_stalled(self) -> None:
-        self._window = 0
+        self._streak = 0
         self._mean_seconds = 2 * HORIZON

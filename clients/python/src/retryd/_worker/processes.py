@@ -66,6 +66,9 @@ class ProcessRunner(Runner):
         self._slots = [asyncio.create_task(self._keep_one()) for _ in range(self._concurrency)]
 
     def wake(self) -> None:
+        self._backlog.call_soon(self._fill)
+
+    def _fill(self) -> None:
         while self._idle and (lease := self._backlog.take()):
             self._idle.pop().begin(lease)
 
@@ -131,7 +134,7 @@ class ProcessRunner(Runner):
             elif lease := own.end():
                 self._backlog.done(lease, value)
             self._idle.append(own)
-            self.wake()
+            self._fill()
 
     async def close(self) -> None:
         self._is_closing = True

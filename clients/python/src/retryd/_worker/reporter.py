@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import queue
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from .. import _json
 from .._client import REPLY_TIMEOUT, Backoff
 from .._errors import Refused, Unavailable
 from .._execute import Report, error_report, result_not_sent
-from .._io import ASYNCIO
+from .._io import BLOCKING, block
 from .._transport import Reply, Request, Transport, batch_size, is_bad_content
 from .lease import Lease, log, will_pass
 
@@ -27,7 +27,7 @@ class _Entry:
 
 
 class Reporter:
-    """All that ends during one round trip goes in the next, so batches form with no timer."""
+    """Has a thread to itself. All that ends during one round trip goes in the next, so batches form with no timer."""
 
     def __init__(
         self,
@@ -46,7 +46,8 @@ class Reporter:
         self._on_settled = on_settled
         self._on_refused = on_refused
         self._entries: deque[_Entry] = deque()
-        self._wake = asyncio.Event()
+        #: What other threads have reported. `None` ends `run`.
+        self._inbox: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
 
     def finish(self, lease: Lease, report: Report, *, is_substitute: bool = False) -> None:
         if lease.is_cancelled and report.outcome in ("error:Cancelled", "error:CancelledError"):
@@ -54,30 +55,35 @@ class Reporter:
         elif report.outcome not in ("ok", "error:Later"):
             log.warning("%s ended with %s\n%s", lease, report.outcome, report.message)
         members = _json.join(lease.member, report.members, b"" if is_substitute else lease.progress)
-        self._entries.append(_Entry(lease, Request("finish", members), report.outcome, is_substitute))
-        self._wake.set()
+        self._inbox.put(_Entry(lease, Request("finish", members), report.outcome, is_substitute))
 
     def release(self, lease: Lease) -> None:
-        self._entries.append(_Entry(lease, Request("release", lease.member)))
-        self._wake.set()
+        self._inbox.put(_Entry(lease, Request("release", lease.member)))
 
-    async def run(self) -> None:
+    def close(self) -> None:
+        self._inbox.put(None)
+
+    def run(self) -> None:
+        backoff = None
         while True:
-            await self._wake.wait()
-            backoff = Backoff()
-            while self._entries:
-                size = batch_size(entry.request for entry in self._entries)
-                if unsent := await self._send([self._entries.popleft() for _ in range(size)]):
-                    self._entries.extend(unsent)
-                    self._drop_expired()
-                    await asyncio.sleep(backoff.next())
-            self._wake.clear()
+            while not self._entries or not self._inbox.empty():
+                if not (entry := self._inbox.get()):
+                    return
+                self._entries.append(entry)
+            size = batch_size(entry.request for entry in self._entries)
+            if unsent := self._send([self._entries.popleft() for _ in range(size)]):
+                self._entries.extend(unsent)
+                self._drop_expired()
+                backoff = backoff or Backoff()
+                time.sleep(backoff.next())
+            if not self._entries:
+                backoff = None
 
-    async def _send(self, entries: list[_Entry]) -> list[_Entry]:
+    def _send(self, entries: list[_Entry]) -> list[_Entry]:
         """Gives those that must be sent again."""
         try:
             timeout = min(REPLY_TIMEOUT, max(5.0, self._duration / 3))
-            replies = await self._transport.exchange(ASYNCIO, [entry.request for entry in entries], timeout)
+            replies = block(self._transport.exchange(BLOCKING, [entry.request for entry in entries], timeout))
         except Unavailable as error:
             for entry in entries:
                 entry.in_doubt |= error.in_doubt

@@ -15,7 +15,7 @@ from .lease import Backlog, Lease
 
 
 class Runner(ABC):
-    """Takes leases from the backlog and runs them. Its methods are called on the coordinator's loop."""
+    """Takes leases from the backlog and runs them. It is started and closed on the coordinator's loop."""
 
     #: How many tasks it can run at once just now.
     capacity: int
@@ -25,7 +25,7 @@ class Runner(ABC):
 
     @abstractmethod
     def wake(self) -> None:
-        """Says that the backlog has grown."""
+        """Says that the backlog has grown. Any thread may call it."""
 
     @abstractmethod
     async def close(self) -> None:
