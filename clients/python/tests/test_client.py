@@ -120,6 +120,20 @@ def test_many_async_calls_need_few_connections(daemon: Daemon) -> None:
     assert asyncio.run(app.job(1).astate()) == "succeeded"
 
 
+def test_waits_that_have_no_connection_time_out_and_outlast_a_restart(daemon: Daemon) -> None:
+    async def main() -> None:
+        first, *jobs = await app.asubmit_all(add.prepare(n) for n in range(1200))
+        waits = asyncio.gather(*(job.aresult(LONG) for job in jobs))
+        await asyncio.sleep(0)
+        with pytest.raises(ResultTimeout):
+            await first.aresult(0.1)
+        daemon.restart()
+        daemon.worker()
+        assert await waits == list(range(2, 1201))
+
+    asyncio.run(main())
+
+
 def test_an_abandoned_wait_does_not_answer_a_later_call(daemon: Daemon) -> None:
     async def main() -> None:
         first, second = await app.asubmit_all([add.prepare(1), add.prepare(2)])

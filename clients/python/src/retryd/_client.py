@@ -14,13 +14,14 @@ from typing import Any
 from ._errors import Refused, ResultTimeout, Unavailable
 from ._io import ASYNCIO, Io
 from ._transport import Reply, Request, Transport, batch_size, check_admitted
+from ._watcher import FINAL_STATES, Watcher
 
-FINAL_STATES = frozenset({"succeeded", "failed", "expired", "cancelled"})
 # With the reply's own timeout, this keeps every resend well within the 10 minutes of a token.
 MAX_PATIENCE = 300.0
 REPLY_TIMEOUT = 60.0
 LONGEST_WAIT = 50.0
 # Each `wait` holds a connection, and the daemon gives a user who is not an admin only 128.
+# Further jobs are left to the `Watcher`.
 MAX_WAITS = 32
 
 
@@ -100,6 +101,7 @@ class Client:
         self._patience = patience
         self._pipelines: dict[asyncio.AbstractEventLoop, _Pipeline] = {}
         self._waits: set[object] = set()
+        self._watcher = Watcher(transport)
         self._pid = os.getpid()
 
     async def send(self, io: Io, request: Request, timeout: float | None) -> Reply:
@@ -143,36 +145,35 @@ class Client:
             except Unavailable as error:
                 await outage.pause(io, error)
 
-    async def _look(self, io: Io, job_id: int, seconds: float, backoff: Backoff) -> dict[str, Any] | None:
+    async def _look(self, io: Io, job_id: int, seconds: float) -> dict[str, Any] | None:
         """Gives the job if it ends within about `seconds`."""
         if self._pid != os.getpid():
-            self._waits, self._pid = set(), os.getpid()
+            self._waits, self._watcher, self._pid = set(), Watcher(self.transport), os.getpid()
         if len(self._waits) >= MAX_WAITS:
             reply = await self._send_quick(io, Request("show", b'"id":%d' % job_id), seconds + 5)
         else:
-            self._waits.add(backoff)
+            self._waits.add(place := object())
             try:
                 reply = await self.send(io, Request("wait", b'"id":%d,"timeout":%.3f' % (job_id, seconds)), seconds + 5)
             finally:
-                self._waits.discard(backoff)
+                self._waits.discard(place)
         if not reply["ok"] and reply["error"]["code"] == "timeout":
             return None
         job: dict[str, Any] = checked(reply)["job"]
         if job["state"] in FINAL_STATES:
             return job
-        await io.sleep(min(backoff.next(), seconds))
+        await self._watcher.until_ended(io, job_id, seconds)
         return None
 
     async def wait(self, io: Io, job_id: int, timeout: float | None) -> dict[str, Any]:
         """Gives the job once it is final."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        backoff = Backoff()
         outage = None
         while True:
             began = time.monotonic()
             seconds = max(0.001, min(deadline - began, LONGEST_WAIT))
             try:
-                if job := await self._look(io, job_id, seconds, backoff):
+                if job := await self._look(io, job_id, seconds):
                     return job
                 outage = None
             except Unavailable as error:

@@ -8,6 +8,7 @@ to no loop, and so one pool serves every thread and loop of a process.
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
 import os
 import select
@@ -28,6 +29,9 @@ class Io(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    async def wait(self, future: concurrent.futures.Future[None], timeout: float) -> None:
+        """Waits until another thread has settled the future, or the time has run out."""
+
     async def resolve(self, host: str, port: int) -> Sequence[tuple[Any, ...]]: ...
 
 
@@ -43,6 +47,9 @@ class _Blocking:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def wait(self, future: concurrent.futures.Future[None], timeout: float) -> None:
+        concurrent.futures.wait([future], timeout)
 
     async def resolve(self, host: str, port: int) -> Sequence[tuple[Any, ...]]:
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -69,6 +76,13 @@ class _Asyncio:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def wait(self, future: concurrent.futures.Future[None], timeout: float) -> None:
+        wrapped = asyncio.wrap_future(future)
+        try:
+            await asyncio.wait([wrapped], timeout=timeout)
+        finally:
+            wrapped.cancel()
 
     async def resolve(self, host: str, port: int) -> Sequence[tuple[Any, ...]]:
         return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)

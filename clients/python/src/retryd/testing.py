@@ -11,13 +11,14 @@ from typing import Any
 
 from . import _execute, _json
 from ._app import App
-from ._client import FINAL_STATES, Client
+from ._client import Client
 from ._current import CurrentJob
 from ._errors import JobFailed, ResultTimeout
 from ._io import ASYNCIO, BLOCKING, Io, block
 from ._job import Options, State
 from ._task import AsyncTask, LocalTask, Task
 from ._transport import Interrupt, Reply, Request, Transport
+from ._watcher import FINAL_STATES
 
 __all__ = ["FakeDaemon", "RecordedJob"]
 

@@ -210,7 +210,8 @@ def _on_thread(name: str, function: Callable[[], None]) -> asyncio.Future[None]:
 
     def run() -> None:
         try:
-            ended.set_result(function())
+            function()
+            ended.set_result(None)
         except BaseException as error:
             ended.set_exception(error)
 
