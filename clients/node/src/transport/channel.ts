@@ -52,7 +52,8 @@ export class Peer {
   /** Gives nothing if the text did not come from retryd. */
   parse(text: string): Reply | undefined {
     try {
-      const reply = JSON.parse(text) as Reply;
+      // This is the whole reply to each `finish`, of which a worker gets very many.
+      const reply: Reply = text === '{"ok":true}' ? { ok: true } : (JSON.parse(text) as Reply);
       if (reply.ok !== true && (reply.ok !== false || typeof reply.error.code !== "string")) return undefined;
       this.#hasAnswered = true;
       return reply;

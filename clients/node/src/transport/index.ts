@@ -1,8 +1,10 @@
 import type { Address } from "../address.js";
 import type { Transport } from "./channel.js";
-import { HttpTransport } from "./http.js";
 import { SocketTransport } from "./socket.js";
 
 export function transportFor(address: Address): Transport {
-  return "url" in address ? new HttpTransport(address) : new SocketTransport(address.socket);
+  if (!("url" in address)) return new SocketTransport(address.socket);
+  // eslint-disable-next-line @typescript-eslint/no-require-imports -- Loading HTTP and TLS slows each worker's start.
+  const { HttpTransport } = require("./http.js") as typeof import("./http.js");
+  return new HttpTransport(address);
 }
