@@ -28,10 +28,8 @@ pub enum Right {
     ReadSome,
     /// To see every job, and all of the daemon's status and events.
     ReadAll,
-    /// To do anything.
+    /// To do anything, and to use the part of each limit that is kept back from others.
     Admin,
-    /// To use the part of each limit that is kept back from others.
-    UseReserves,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -103,7 +101,7 @@ impl Principal {
             Right::Work => !role.work.is_empty(),
             Right::ReadSome => !role.read.is_empty(),
             Right::ReadAll => role.read.include_all(),
-            Right::Admin | Right::UseReserves => false,
+            Right::Admin => false,
         };
         self.is_admin || self.roles.iter().any(grants)
     }

@@ -118,7 +118,7 @@ impl Context {
     /// Whether `limits.jobs` allows so many more. Its last tenth is kept back for admins.
     pub fn check_job_limit(&self, added: u64, principal: &Principal) -> Result<(), Problem> {
         let all = self.config.bounds.jobs;
-        let limit = if principal.may(Right::UseReserves) { all } else { all - all / 10 };
+        let limit = if principal.may(Right::Admin) { all } else { all - all / 10 };
         if added == 0 || self.scheduler.unfinished() + self.given_up + added <= limit {
             return Ok(());
         }

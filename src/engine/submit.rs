@@ -110,7 +110,7 @@ impl Submission {
         }
         cx.check_job_limit(added, &self.principal)?;
         let edges = admitted.iter().flat_map(|job| job.spec.parents()).filter(|it| !known.contains_key(&it.id)).count();
-        cx.config.bounds.check_edges(cx.scheduler.edges(), edges as u64, self.principal.may(Right::UseReserves))?;
+        cx.config.bounds.check_edges(cx.scheduler.edges(), edges as u64, self.principal.may(Right::Admin))?;
         Ok(admitted)
     }
 }
@@ -198,7 +198,7 @@ impl Submits {
                     .map(|id| Receipt { id, duplicate: true, replaced: false, state: state(id) })
                     .collect());
             }
-            let most = if submission.principal.may(Right::UseReserves) { MAX_TOKENS } else { MAX_TOKENS / 2 };
+            let most = if submission.principal.may(Right::Admin) { MAX_TOKENS } else { MAX_TOKENS / 2 };
             if self.tokens.len() >= most {
                 let message = format!("tokens are limited to {most} in 10 minutes");
                 return Err(Problem::past(LimitKind::Capacity, message).under("token"));

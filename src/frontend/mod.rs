@@ -128,9 +128,9 @@ impl Frontend {
             let fix = "close some, or raise limits.connections";
             return Err((stream, format!("the daemon is at its limit of {limit} connections; {fix}")));
         }
-        if !who.may(Right::UseReserves) {
+        if !who.may(Right::Admin) {
             let on_socket = self.all.values().filter(|it| matches!(it.transport, Transport::Socket { .. }));
-            let others = on_socket.map(|it| &it.principal).filter(|it| !it.may(Right::UseReserves));
+            let others = on_socket.map(|it| &it.principal).filter(|it| !it.may(Right::Admin));
             let each = limit.div_ceil(8);
             let together = limit / 2;
             if others.clone().filter(|other| other.account() == who.account()).count() >= each

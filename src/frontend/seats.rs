@@ -34,7 +34,7 @@ impl Seats {
         let full = |what: String| {
             Problem::past(LimitKind::Connections, format!("{what}; close some, or raise limits.connections"))
         };
-        let role = (!who.may(Right::UseReserves)).then(|| who.account());
+        let role = (!who.may(Right::Admin)).then(|| who.account());
         let mut taken = self.lock();
         if taken.all >= limit {
             return Err(full(format!("the API is at its limit of {limit} connections")));

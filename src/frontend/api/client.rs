@@ -62,7 +62,7 @@ impl Client {
         self.signed_in.borrow().is_some()
     }
 
-    pub async fn sign_in(&self, headers: &HeaderMap, settings: &Arc<Settings>) -> Result<SignedIn, Refusal> {
+    pub async fn sign_in(&self, headers: &HeaderMap) -> Result<SignedIn, Refusal> {
         let token = headers.get(AUTHORIZATION).and_then(bearer).ok_or_else(|| {
             Problem::new(Code::Unauthorized, "the request has no token; send the header Authorization: Bearer TOKEN")
         })?;
@@ -71,6 +71,8 @@ impl Client {
         if !is_known && self.shared.failed_sign_ins.borrow().has_too_many(self.origin, Instant::now()) {
             tokio::time::sleep(THROTTLE).await;
         }
+        // They are read only now, since a reload during the wait may have taken the token away.
+        let settings = &self.shared.settings();
         let mut last = self.signed_in.borrow_mut();
         last.take_if(|last| !last.token.is(token));
         if let Some(last) = last.as_ref().filter(|last| last.checked.as_ptr() == Arc::as_ptr(settings)) {
@@ -87,7 +89,7 @@ impl Client {
             token: Bearer(token.into()),
             seat,
             max_request: Allowance::at_most(&principal).request,
-            is_admin: principal.may(Right::UseReserves),
+            is_admin: principal.may(Right::Admin),
             large_bodies: self.shared.large_bodies(&principal),
             checked: Arc::downgrade(settings),
         };

@@ -56,8 +56,8 @@ async fn route(client: &Client, request: http::Request<Incoming>) -> Result<Resp
 
 async fn ask(client: &Client, name: &'static str, request: http::Request<Incoming>) -> Result<Response, Refusal> {
     let shared = &client.shared;
+    let who = client.sign_in(request.headers()).await?;
     let settings = shared.settings();
-    let who = client.sign_in(request.headers(), &settings).await?;
     let session = match (name, request.headers().get(TRANSFER)) {
         ("backup" | "export" | "import", Some(transfer)) if who.is_admin => {
             shared.transfer(&who.token, transfer.as_bytes())

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::machine::Machine;
-use crate::support::{API, Api, Daemon, Link, Site};
+use crate::support::{API, Api, Daemon, Link, Site, usual_requests};
 
 /// Each has the user whose uid is [`FIRST_UID`] plus its place here, and its name as a token. The last has no role.
 pub const PRINCIPALS: [&str; 8] = ["admin", "shop", "rival", "worker", "reader", "monitor", "empty", "nobody"];
@@ -134,39 +134,12 @@ pub enum Client {
 impl Client {
     pub fn ask(&mut self, request: Value) -> Value {
         match self {
-            Self::Socket(link) => link.try_call(&request).expect("a reply"),
+            Self::Socket(link) => link.ask(request),
             Self::Api(api) => api.ask(request).1,
         }
     }
 
-    #[track_caller]
-    pub fn ok(&mut self, request: Value) -> Value {
-        let reply = self.ask(request);
-        assert_eq!(reply["ok"], true, "{reply}");
-        reply
-    }
-
-    #[track_caller]
-    pub fn refused(&mut self, request: Value, code: &str) -> String {
-        let reply = self.ask(request);
-        assert_eq!(reply["error"]["code"], code, "{reply}");
-        reply["error"]["message"].as_str().unwrap().to_owned()
-    }
-
-    #[track_caller]
-    pub fn submit(&mut self, job: Value) -> u64 {
-        self.ok(submit(job))["id"].as_u64().unwrap()
-    }
-
-    #[track_caller]
-    pub fn show(&mut self, id: u64) -> Value {
-        self.ok(json!({"request": "show", "id": id}))["job"].take()
-    }
-
-    #[track_caller]
-    pub fn wait(&mut self, id: u64) -> Value {
-        self.ok(json!({"request": "wait", "id": id}))["job"].take()
-    }
+    usual_requests!();
 
     /// The ids on all pages, which have two jobs each.
     #[track_caller]

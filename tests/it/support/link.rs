@@ -7,6 +7,43 @@ use serde_json::{Value, json};
 
 use super::PATIENCE;
 
+/// The methods of any client that has an `ask`. With a trait, every test would have to import it.
+macro_rules! usual_requests {
+    () => {
+        /// The reply to a request that must succeed.
+        #[track_caller]
+        pub fn ok(&mut self, request: Value) -> Value {
+            let reply = self.ask(request);
+            assert_eq!(reply["ok"], true, "{reply}");
+            reply
+        }
+
+        /// The message for a request that must be refused with `code`.
+        #[track_caller]
+        pub fn refused(&mut self, request: Value, code: &str) -> String {
+            let reply = self.ask(request);
+            assert_eq!(reply["error"]["code"], code, "{reply}");
+            reply["error"]["message"].as_str().unwrap().to_owned()
+        }
+
+        #[track_caller]
+        pub fn submit(&mut self, job: Value) -> u64 {
+            self.ok(json!({"request": "submit", "job": job}))["id"].as_u64().unwrap()
+        }
+
+        #[track_caller]
+        pub fn show(&mut self, id: u64) -> Value {
+            self.ok(json!({"request": "show", "id": id}))["job"].take()
+        }
+
+        #[track_caller]
+        pub fn wait(&mut self, id: u64) -> Value {
+            self.ok(json!({"request": "wait", "id": id}))["job"].take()
+        }
+    };
+}
+pub(crate) use usual_requests;
+
 pub struct Link(pub BufReader<UnixStream>);
 
 impl Link {
@@ -37,41 +74,17 @@ impl Link {
         self.try_read()
     }
 
-    /// The reply to a request that must succeed.
     #[track_caller]
-    pub fn ok(&mut self, request: Value) -> Value {
-        let reply = self.try_call(&request).expect("a reply");
-        assert_eq!(reply["ok"], true, "{reply}");
-        reply
+    pub fn ask(&mut self, request: Value) -> Value {
+        self.try_call(&request).expect("a reply")
     }
 
-    /// The message for a request that must be refused with `code`.
-    #[track_caller]
-    pub fn refused(&mut self, request: Value, code: &str) -> String {
-        let reply = self.try_call(&request).expect("a reply");
-        assert_eq!(reply["error"]["code"], code, "{reply}");
-        reply["error"]["message"].as_str().unwrap().to_owned()
-    }
-
-    #[track_caller]
-    pub fn submit(&mut self, job: Value) -> u64 {
-        self.ok(json!({"request": "submit", "job": job}))["id"].as_u64().unwrap()
-    }
+    usual_requests!();
 
     #[track_caller]
     pub fn submit_all(&mut self, jobs: impl IntoIterator<Item = Value>) -> Vec<u64> {
         let reply = self.ok(json!({"request": "submit", "jobs": jobs.into_iter().collect::<Vec<_>>()}));
         reply["jobs"].as_array().unwrap().iter().map(|receipt| receipt["id"].as_u64().unwrap()).collect()
-    }
-
-    #[track_caller]
-    pub fn show(&mut self, id: u64) -> Value {
-        self.ok(json!({"request": "show", "id": id}))["job"].take()
-    }
-
-    #[track_caller]
-    pub fn wait(&mut self, id: u64) -> Value {
-        self.ok(json!({"request": "wait", "id": id}))["job"].take()
     }
 
     #[track_caller]

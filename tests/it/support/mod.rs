@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{API, Answer, Api};
 pub use link::Link;
+pub(crate) use link::usual_requests;
 pub use nginx::Nginx;
 pub use site::{Daemon, Ran, Site};
 pub use web::{Call, Reply, Web};
