@@ -71,6 +71,7 @@ keys! {
         /// This target. Beside `cause` or `outcome`, an empty one stands for none.
         pub target: String,
         /// A last outcome that one of these matches. Beside `cause`, an empty list stands for none.
+        #[serde(default, deserialize_with = "limited_outcomes")]
         pub outcome: List<Pattern>,
         /// Final with this cause.
         pub cause: Cause,
@@ -109,6 +110,18 @@ fn limited_ids<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<J
             Err(serde::de::Error::custom(format!("a filter is limited to {MAX_IDS} ids")))
         }
         ids => Ok(ids),
+    }
+}
+
+/// Each is compared with every job.
+const MAX_OUTCOMES: usize = 1000;
+
+fn limited_outcomes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List<Pattern>>, D::Error> {
+    match Option::deserialize(from)? {
+        Some(List(patterns)) if patterns.len() > MAX_OUTCOMES => {
+            Err(de::Error::custom(format!("a filter is limited to {MAX_OUTCOMES} outcomes")))
+        }
+        patterns => Ok(patterns),
     }
 }
 

@@ -1,10 +1,12 @@
 //! What passes over the socket: one JSON object a line, each way. `docs/protocol.md` is the manual.
 
 mod event;
+mod fields;
 mod follow;
 pub mod openapi;
 mod reply;
 mod request;
+mod shape;
 
 use std::sync::Arc;
 
@@ -20,17 +22,18 @@ pub use crate::status::{
     ScheduleStatus, Status, TargetStatus, Traffic, Workers,
 };
 pub use event::{Event, Happening};
+pub use fields::{
+    Download, Finish, Heartbeat, LeaseOptions, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, OfName,
+    OfQueue, OfSecret, Pausable, PauseSchedule, PutQueue, PutSchedule, PutSecret, Release, RunSchedule, ScheduleRuns,
+    Seen, Selection, Submit, Update, Upload,
+};
 pub use follow::{Follow, Followed};
 pub use reply::{
     Chunk, Compacted, ConfigCheck, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased,
     Leases, MetricsReply, Output, Page, ParentResult, Receipts, Reloaded, RunReply, ScheduleReply, SecretInfo,
     SecretList, SecretSource,
 };
-pub use request::{
-    Download, Finish, Heartbeat, LeaseOptions, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, OfName,
-    OfQueue, OfSecret, Pausable, PauseSchedule, PutQueue, PutSchedule, PutSecret, Release, Request, RunSchedule,
-    ScheduleRuns, Seen, Selection, Submit, Update, Upload,
-};
+pub use request::Request;
 
 /// The longest request, without its line break.
 pub const MAX_LINE: usize = 8 << 20;
