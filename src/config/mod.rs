@@ -158,7 +158,7 @@ impl Config {
             is_cluster: postgres.is_some(),
             named: Definitions {
                 policy: sections.policy,
-                queue: sections.queue,
+                queue: sections.queue.into_iter().collect(),
                 template: sections.template,
                 added: Arc::default(),
             },

@@ -41,7 +41,7 @@ impl Driver {
         let loaded = store::load(&mut db, Load { config, anchor, now: clock.now(), seed: rand::random() })?;
         db.trust()?;
         db.set_clock(&clock.state, anchor);
-        db.configure(&loaded.config);
+        db.configure(&loaded.config)?;
         db.commit()?;
         for warning in loaded.config.warnings() {
             log::warn!("{warning}");

@@ -33,8 +33,7 @@ pub fn pause(cx: &mut Context, to: ReplyTo, what: &Pausable, paused: bool) -> Re
 
 /// Resuming such a tenant in one queue would start none of its jobs.
 fn check_not_paused_everywhere(cx: &Context, tenant: &str) -> Result<(), Problem> {
-    let pauses = cx.scheduler.status(cx.now).paused_tenants;
-    if pauses.iter().any(|pause| pause.tenant == tenant && pause.queue.is_none()) {
+    if cx.scheduler.is_paused_everywhere(tenant) {
         let message = format!("tenant '{}' is paused in all queues; resume it with no queue", shorten(tenant, 64));
         return Err(Problem::new(Code::WrongState, message));
     }

@@ -8,7 +8,7 @@ use super::nodes::Nodes;
 use super::reads;
 use crate::problem::Problem;
 use crate::protocol::{Done, PutQueue, PutSchedule};
-use crate::rules::{Rules, Schedule};
+use crate::rules::{Definition, Rules, Schedule};
 use crate::store::Write;
 use crate::time::Span;
 
@@ -18,44 +18,57 @@ const TEMPORARY_FOR: Span = Span::from_secs(7 * 86_400);
 const MANY_TEMPORARY: usize = 100;
 const TIME_TO_SUBMIT: Span = Span::from_secs(600);
 
-/// Changes the rules whole or not at all, as a reload does.
+/// Changes the rules whole or not at all. `edit` returns each definition that it has changed.
 fn change(
     cx: &mut Context,
     to: ReplyTo,
-    edit: impl FnOnce(&mut Rules, &Context) -> Result<(), Problem>,
+    edit: impl FnOnce(&mut Rules, &Context) -> Result<Vec<Definition>, Problem>,
 ) -> Result<(), Problem> {
     cx.check_space()?;
     let mut rules = Rules::clone(&cx.config.rules);
-    edit(&mut rules, cx)?;
+    let changed = edit(&mut rules, cx)?;
     cx.config.rules = Arc::new(rules);
-    cx.scheduler.reload(Arc::clone(&cx.config.rules), cx.now);
-    cx.write(Write::Configure(Box::new(cx.config.clone())));
+    for definition in changed {
+        cx.scheduler.reload_one(Arc::clone(&cx.config.rules), &definition, cx.now);
+        cx.write(Write::Define(definition));
+    }
     cx.reply(to, Done {});
     Ok(())
 }
 
-fn drop_idle_temporary_queues(rules: &mut Rules, cx: &Context) {
+/// Returns their names.
+fn drop_idle_temporary_queues(rules: &mut Rules, cx: &Context) -> Vec<String> {
     let added = Arc::clone(rules.added());
-    let idle = added.queue.iter().filter(|(name, _)| cx.scheduler.unfinished_in(name) == 0);
-    let mut idle: Vec<_> = idle.filter_map(|(name, queue)| Some((cx.wall() - queue.temporary_since?, name))).collect();
+    let temporary = added.queue.iter().filter_map(|(name, queue)| Some((cx.wall() - queue.temporary_since?, name)));
+    let mut idle: Vec<_> = temporary.filter(|(_, name)| cx.scheduler.unfinished_in(name) == 0).collect();
     idle.sort_unstable();
+    let mut dropped = Vec::new();
     for (newer, (age, name)) in idle.into_iter().enumerate() {
-        if age >= if newer < MANY_TEMPORARY { TEMPORARY_FOR } else { TIME_TO_SUBMIT } {
-            // One that a schedule uses is refused, and so stays.
-            drop(rules.delete_queue(name, false));
+        let is_old = age >= if newer < MANY_TEMPORARY { TEMPORARY_FOR } else { TIME_TO_SUBMIT };
+        // One that a schedule uses is refused, and so stays.
+        if is_old && rules.delete_queue(name, false).is_ok() {
+            dropped.push(name.clone());
         }
     }
+    dropped
 }
 
 pub fn put_queue(cx: &mut Context, to: ReplyTo, PutQueue { queue, temporary, keys }: PutQueue) -> Result<(), Problem> {
     change(cx, to, |rules, cx| {
-        drop_idle_temporary_queues(rules, cx);
-        rules.put_queue(&queue, keys, (temporary == Some(true)).then(|| cx.wall()))
+        let temporary_since = (temporary == Some(true)).then(|| cx.wall());
+        // The search goes through all queues, so it is left to the requests that make such queues or need their room.
+        let makes_room = temporary_since.is_some() || rules.added().has_most_queues();
+        let dropped = if makes_room { drop_idle_temporary_queues(rules, cx) } else { Vec::new() };
+        rules.put_queue(&queue, keys, temporary_since)?;
+        Ok(dropped.iter().chain([&queue]).map(|name| rules.known().of_queue(name)).collect())
     })
 }
 
 pub fn delete_queue(cx: &mut Context, to: ReplyTo, name: &str) -> Result<(), Problem> {
-    change(cx, to, |rules, cx| rules.delete_queue(name, cx.scheduler.unfinished_in(name) > 0))
+    change(cx, to, |rules, cx| {
+        rules.delete_queue(name, cx.scheduler.unfinished_in(name) > 0)?;
+        Ok(vec![rules.known().of_queue(name)])
+    })
 }
 
 /// The schedule is checked in the background, since that may read a script or a time zone.
@@ -76,13 +89,20 @@ pub fn begin_put_schedule(cx: &mut Context, nodes: &Nodes, to: ReplyTo, mut put:
 
 pub fn put_schedule(cx: &mut Context, nodes: &Nodes, to: ReplyTo, put: PutSchedule, schedule: Arc<Schedule>) {
     let checked = nodes.check_limits(cx, &schedule.job.spec);
-    let stored =
-        checked.and_then(|()| change(cx, to, |rules, _| rules.put_schedule(&put.name, put.schedule, schedule)));
+    let stored = checked.and_then(|()| {
+        change(cx, to, |rules, _| {
+            rules.put_schedule(&put.name, put.schedule, schedule)?;
+            Ok(vec![rules.known().of_schedule(&put.name)])
+        })
+    });
     if let Err(problem) = stored {
         cx.refuse(to, problem);
     }
 }
 
 pub fn delete_schedule(cx: &mut Context, to: ReplyTo, name: &str) -> Result<(), Problem> {
-    change(cx, to, |rules, _| rules.delete_schedule(name))
+    change(cx, to, |rules, _| {
+        rules.delete_schedule(name)?;
+        Ok(vec![rules.known().of_schedule(name)])
+    })
 }

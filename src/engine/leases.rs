@@ -207,7 +207,13 @@ impl Leases {
     pub fn serve(&mut self, cx: &mut Context, resends: &mut Resends) {
         // A lease can line up due tasks of other queues, so they are looked at again after any has been served.
         while !self.waiting.is_empty() && self.serve_firsts(cx, resends) {}
-        while let Some(&(_, client)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= cx.now) {
+        // The scheduler passes over only so many held jobs in a turn, and there may be a task behind those.
+        let may_yet_get_one = |client: &ClientId| {
+            cx.scheduler.is_out_of_budget()
+                && self.waiting[client].queues.iter().any(|queue| cx.scheduler.has_tasks(queue, cx.now))
+        };
+        let late = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= cx.now).map(|(_, client)| *client);
+        for client in Vec::from_iter(late.filter(|client| !may_yet_get_one(client))) {
             self.end_wait(cx, client);
         }
     }

@@ -1,6 +1,9 @@
 //! Checks a policy's keys, and turns them into a [`Policy`].
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::{List, Policy, PolicySpec, Rule, RuleSpec, Strategy, any};
 use crate::backoff::{Backoff, BackoffBase, BackoffError, Builtin, Catalog};
@@ -11,6 +14,7 @@ use crate::time::Span;
 const DEFAULT_FIRST_WAIT: Span = Span::from_secs(1);
 const DEFAULT_CAP: Span = Span::from_secs(3600);
 const MAX_RULES: usize = 64;
+const KEPT_REGEXES: usize = 256;
 
 impl Policy {
     /// Reads no file: a custom backoff that `catalog` lacks fails at each call, with that reason.
@@ -135,10 +139,7 @@ fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
     if stop && (spec.sleep.is_some() || spec.count.is_some()) {
         return Err(Problem::invalid("stop", "sleep and count have no effect beside stop = true; remove one side"));
     }
-    let output = spec
-        .output
-        .as_ref()
-        .map(|pattern| regex::bytes::RegexBuilder::new(pattern).multi_line(true).size_limit(1 << 20).build());
+    let output = spec.output.as_deref().map(regex);
     Ok(Rule {
         outcomes: failures("outcome", spec.outcome.as_ref())?,
         output: output.transpose().map_err(|error| bad_regex("output", &error))?,
@@ -146,6 +147,22 @@ fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
         sleep: spec.sleep,
         count: spec.count.unwrap_or(true),
     })
+}
+
+/// Compiling takes hundreds of times as long as the rest of a submit, and many jobs bring the same pattern.
+fn regex(pattern: &str) -> Result<Arc<Regex>, regex::Error> {
+    static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
+    let compiled = || COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(regex) = compiled().get(pattern) {
+        return Ok(Arc::clone(regex));
+    }
+    let regex = Arc::new(RegexBuilder::new(pattern).multi_line(true).size_limit(1 << 20).build()?);
+    let mut compiled = compiled();
+    if compiled.len() >= KEPT_REGEXES {
+        compiled.pop_first();
+    }
+    compiled.insert(pattern.to_owned(), Arc::clone(&regex));
+    Ok(regex)
 }
 
 pub fn bad_regex(key: &str, error: &regex::Error) -> Problem {

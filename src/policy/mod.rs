@@ -65,7 +65,7 @@ struct Strategy {
 
 struct Rule {
     outcomes: Option<Vec<Pattern>>,
-    output: Option<regex::bytes::Regex>,
+    output: Option<Arc<regex::bytes::Regex>>,
     stop: bool,
     sleep: Option<Span>,
     count: bool,

@@ -1,11 +1,10 @@
 //! The queues and schedules that requests have defined. They are kept in the store, and laid over the config.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, Rules, Schedule, Table, within};
+use super::{Definitions, Queue, Rules, Schedule, SharedMap, Table, within};
 use crate::problem::{Code, LimitKind, Problem, explain};
 use crate::text::shorten;
 use crate::time::Timestamp;
@@ -16,8 +15,8 @@ const MAX_DEFINITION: usize = 64 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Added {
-    pub queue: BTreeMap<String, AddedQueue>,
-    pub schedule: BTreeMap<String, Table>,
+    pub queue: SharedMap<AddedQueue>,
+    pub schedule: SharedMap<Table>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +26,59 @@ pub struct AddedQueue {
     /// For a queue that is dropped once it has no work, when it was last set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temporary_since: Option<Timestamp>,
+}
+
+/// All that there is under one name, so that a change can be stored and applied without the rest.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Queue { name: String, added: Option<AddedQueue>, known: Option<Box<Queue>> },
+    Schedule { name: String, added: Option<Table> },
+}
+
+impl Definition {
+    /// A later one with the same key replaces it.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Queue { name, .. } => format!("queue {name}"),
+            Self::Schedule { name, .. } => format!("schedule {name}"),
+        }
+    }
+}
+
+impl Definitions {
+    pub fn of_queue(&self, name: &str) -> Definition {
+        let known = self.queue.get(name).cloned().map(Box::new);
+        Definition::Queue { name: name.to_owned(), added: self.added.queue.get(name).cloned(), known }
+    }
+
+    pub fn of_schedule(&self, name: &str) -> Definition {
+        Definition::Schedule { name: name.to_owned(), added: self.added.schedule.get(name).cloned() }
+    }
+
+    pub fn apply(&mut self, definition: Definition) {
+        let all_added = Arc::make_mut(&mut self.added);
+        match definition {
+            Definition::Queue { name, added, known } => {
+                set(&mut all_added.queue, &name, added);
+                set(&mut self.queue, &name, known.map(|queue| *queue));
+            }
+            Definition::Schedule { name, added } => set(&mut all_added.schedule, &name, added),
+        }
+    }
+}
+
+fn set<T>(map: &mut SharedMap<T>, name: &str, value: Option<T>) {
+    match value {
+        Some(value) => map.insert_mut(name.to_owned(), value),
+        None => drop(map.remove_mut(name)),
+    }
+}
+
+fn extend<T: Clone>(map: &mut SharedMap<T>, more: &SharedMap<T>) {
+    for (name, value) in more {
+        map.insert_mut(name.clone(), value.clone());
+    }
 }
 
 fn check_size(what: &str, keys: &Table, count: usize, most: usize) -> Result<(), Problem> {
@@ -45,11 +97,15 @@ impl Added {
         self.queue.is_empty() && self.schedule.is_empty()
     }
 
+    pub fn has_most_queues(&self) -> bool {
+        self.queue.size() >= MAX_QUEUES
+    }
+
     /// These, with those of `other` whose names are not among them.
     pub fn or(&self, other: &Self) -> Self {
         let mut all = other.clone();
-        all.queue.extend(self.queue.clone());
-        all.schedule.extend(self.schedule.clone());
+        extend(&mut all.queue, &self.queue);
+        extend(&mut all.schedule, &self.schedule);
         all
     }
 }
@@ -74,11 +130,11 @@ impl Rules {
         self.current.queue.clone_from(&self.configured_queues);
         for (name, queue) in &added.queue {
             match self.overlaid_queue(name, &queue.keys) {
-                Ok(queue) => drop(self.current.queue.insert(name.clone(), queue)),
+                Ok(queue) => self.current.queue.insert_mut(name.clone(), queue),
                 Err(problem) => self.unusable.push(format!("what `retryd queue set` gave is ignored: {problem}")),
             }
         }
-        self.known.queue.extend(self.current.queue.clone());
+        extend(&mut self.known.queue, &self.current.queue);
         self.schedules.retain(|name, _| self.configured_schedules.contains(name));
         // Like a job, a stored schedule goes on with the last version of a section that has left the config.
         let lenient = Self { current: self.known.clone(), ..self.clone() };
@@ -119,16 +175,16 @@ impl Rules {
         let queue = self.overlaid_queue(name, &entry.keys)?;
         within("queue", name, self.check_queue(&queue))?;
         entry.keys.retain(|_, value| !value.is_null());
-        let count = self.added().queue.len() + usize::from(!self.added().queue.contains_key(name));
+        let count = self.added().queue.size() + usize::from(!self.added().queue.contains_key(name));
         check_size("queue", &entry.keys, count, MAX_QUEUES)?;
-        Arc::make_mut(&mut self.known.added).queue.insert(name.to_owned(), entry);
+        Arc::make_mut(&mut self.known.added).queue.insert_mut(name.to_owned(), entry);
         self.set_queue(name, queue);
         Ok(())
     }
 
     fn set_queue(&mut self, name: &str, queue: Queue) {
-        self.known.queue.insert(name.to_owned(), queue.clone());
-        self.current.queue.insert(name.to_owned(), queue);
+        self.known.queue.insert_mut(name.to_owned(), queue.clone());
+        self.current.queue.insert_mut(name.to_owned(), queue);
     }
 
     /// Goes back to what the config says. If that is nothing, the queue's last settings stay only if it `has_jobs`.
@@ -144,12 +200,14 @@ impl Rules {
         if let Some((schedule, _)) = self.schedules.iter().find(|(_, schedule)| is_used(schedule)) {
             return Err(Problem::new(Code::WrongState, format!("schedule '{schedule}' uses queue '{name}'")));
         }
-        Arc::make_mut(&mut self.known.added).queue.remove(name);
+        Arc::make_mut(&mut self.known.added).queue.remove_mut(name);
         if let Some(queue) = self.configured_queues.get(name).cloned() {
             self.set_queue(name, queue);
         } else {
-            self.current.queue.remove(name);
-            self.known.queue.retain(|other, _| has_jobs || other != name);
+            self.current.queue.remove_mut(name);
+            if !has_jobs {
+                self.known.queue.remove_mut(name);
+            }
         }
         Ok(())
     }
@@ -172,9 +230,9 @@ impl Rules {
     /// Adds or replaces a schedule that [`check_schedule`](Self::check_schedule) has made of `table`.
     pub fn put_schedule(&mut self, name: &str, table: Table, schedule: Arc<Schedule>) -> Result<(), Problem> {
         self.check_not_configured(name)?;
-        let count = self.added().schedule.len() + usize::from(!self.added().schedule.contains_key(name));
+        let count = self.added().schedule.size() + usize::from(!self.added().schedule.contains_key(name));
         check_size("schedule", &table, count, MAX_SCHEDULES)?;
-        Arc::make_mut(&mut self.known.added).schedule.insert(name.to_owned(), table);
+        Arc::make_mut(&mut self.known.added).schedule.insert_mut(name.to_owned(), table);
         self.schedules.insert(name.to_owned(), schedule);
         Ok(())
     }
@@ -184,7 +242,7 @@ impl Rules {
             self.check_not_configured(name)?;
             return Err(Problem::unknown(Code::Invalid, "schedule", name, self.schedules.keys().map(String::as_str)));
         }
-        Arc::make_mut(&mut self.known.added).schedule.remove(name);
+        Arc::make_mut(&mut self.known.added).schedule.remove_mut(name);
         self.schedules.retain(|other, _| other != name || self.configured_schedules.contains(name));
         Ok(())
     }

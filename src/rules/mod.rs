@@ -24,7 +24,7 @@ use crate::problem::{Code, Problem};
 use crate::text::shorten;
 use crate::time::Span;
 
-pub use added::Added;
+pub use added::{Added, Definition};
 pub use addresses::Addresses;
 pub use admit::Admitted;
 pub use env::SharedEnv;
@@ -44,11 +44,14 @@ const RESERVED_WORKERS: u32 = 64;
 /// A section that mixes job fields with keys of its own.
 pub type Table = serde_json::Map<String, serde_json::Value>;
 
+/// A map whose copies share their entries. A request that changes one queue makes a copy of the rules.
+pub type SharedMap<T> = rpds::RedBlackTreeMapSync<String, T>;
+
 /// The sections that jobs refer to. The store keeps the last version of each, since a job can outlive its section.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Definitions {
     pub policy: BTreeMap<String, PolicySpec>,
-    pub queue: BTreeMap<String, Queue>,
+    pub queue: SharedMap<Queue>,
     pub template: BTreeMap<String, Table>,
     #[serde(default, skip_serializing_if = "Added::is_empty")]
     pub added: Arc<Added>,
@@ -131,7 +134,7 @@ pub struct Rules {
     pub slots: Slots,
     pub schedules: BTreeMap<String, Arc<Schedule>>,
     /// What the config itself says, under what requests have added.
-    configured_queues: BTreeMap<String, Queue>,
+    configured_queues: SharedMap<Queue>,
     configured_schedules: BTreeSet<String>,
     unusable: Vec<String>,
     /// What is defined now. New jobs can name nothing else.
@@ -166,7 +169,9 @@ impl Rules {
         let mut current = spec.named;
         let has_own_default = current.policy.contains_key(DEFAULT);
         current.policy.entry(DEFAULT.to_owned()).or_insert_with(PolicySpec::builtin);
-        current.queue.entry(DEFAULT.to_owned()).or_default();
+        if !current.queue.contains_key(DEFAULT) {
+            current.queue.insert_mut(DEFAULT.to_owned(), Queue::default());
+        }
         let base = spec.target.get(DEFAULT).cloned().unwrap_or_default();
         let mut rules = Self {
             catalog: Arc::new(catalog),
@@ -239,7 +244,9 @@ impl Rules {
             }
         }
         for (name, queue) in &earlier.queue {
-            self.known.queue.entry(name.clone()).or_insert_with(|| queue.clone());
+            if !self.known.queue.contains_key(name) {
+                self.known.queue.insert_mut(name.clone(), queue.clone());
+            }
         }
         self
     }
@@ -256,9 +263,8 @@ impl Rules {
             target.learn = gate && (target.learn || !target.gate);
             target.gate = gate;
         }
-        for queue in rules.known.queue.values_mut() {
-            queue.on_failure = None;
-            queue.on_success = None;
+        for (name, queue) in &self.known.queue {
+            rules.known.queue.insert_mut(name.clone(), Queue { on_failure: None, on_success: None, ..queue.clone() });
         }
         rules
     }

@@ -20,8 +20,9 @@ impl Scheduler {
         let shared = self.jobs.shared(id);
         let kind = shared.profile.kind;
         let timeout = self.rules.timeout(&shared.profile);
-        let is_last = shared.policy.max_attempts.is_some_and(|limit| self.jobs.table[id].spent >= limit - 1)
-            || (kind == Kind::Http && !shared.policy.always_retries(&Outcome::Connect));
+        let policy = self.jobs.policy(id);
+        let is_last = policy.max_attempts.is_some_and(|limit| self.jobs.table[id].spent >= limit - 1)
+            || (kind == Kind::Http && !policy.always_retries(&Outcome::Connect));
         let lease = lease.map(|duration| Lease {
             duration,
             until: now + duration,
@@ -92,7 +93,7 @@ impl Scheduler {
             cpu_time: report.cpu_time,
             peak_memory: report.peak_memory,
         };
-        let horizon = self.jobs.shared(id).policy.timer(self.jobs.table[id].born).horizon();
+        let horizon = self.jobs.policy(id).timer(self.jobs.table[id].born).horizon();
         let expiry = horizon.min(self.view().run_expiry(id).unwrap_or(Instant::NEVER));
         let next_at = retry.filter(|retry| retry.at.max(now) < expiry).map(|retry| self.anchor.wall(retry.at.max(now)));
         let took = now - run.grant.started;
@@ -137,7 +138,7 @@ impl Scheduler {
 
     fn judge(&mut self, id: JobId, grant: &Grant, report: &Report, now: Instant) -> Verdict {
         let job = &self.jobs.table[id];
-        self.jobs.profiles[job.profile].policy.judge(&Failure {
+        self.jobs.profiles.policy(job.profile).judge(&Failure {
             outcome: &report.outcome,
             output: &report.tail,
             spent: job.spent,
@@ -155,7 +156,7 @@ impl Scheduler {
     fn schedule_retry(&mut self, id: JobId, retry: &Retry, horizon: Instant, now: Instant) {
         let job = &mut self.jobs.table[id];
         // The policy may have been reloaded, so the timer is made anew from it.
-        job.timer = self.jobs.profiles[job.profile].policy.timer(job.born).resume(
+        job.timer = self.jobs.profiles.policy(job.profile).timer(job.born).resume(
             job.timer.num_events(),
             retry.at.max(now),
             horizon,

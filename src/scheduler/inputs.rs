@@ -14,7 +14,7 @@ use crate::job::{
     Holder, JobId, JobSpec, KeyHash, Kind, Links, Parent, Profile, Receipt, Record, Route, SecretNeed, State,
 };
 use crate::policy::Cause;
-use crate::rules::{Admitted, Overlap, Rules, Schedule, Slots};
+use crate::rules::{Admitted, Definition, Overlap, Rules, Schedule, Slots};
 use crate::time::{Anchor, Instant};
 
 /// How jobs that are no longer in the scheduler ended.
@@ -344,11 +344,27 @@ impl Scheduler {
 
     /// Limits and the definitions of waiting runs apply at once, and policies from each job's next failure.
     pub fn reload(&mut self, rules: Arc<Rules>, now: Instant) {
-        self.jobs.profiles.reload(&rules);
+        self.jobs.profiles.reload(Arc::clone(&rules));
         self.jobs.due.reload(Arc::clone(&rules), now, &mut self.jobs.changes);
         self.schedules.reload(&rules, self.anchor.wall(now), &mut self.jobs.changes);
         self.rules = rules;
         self.follow_schedules(now);
+    }
+
+    /// As [`reload`](Self::reload), but looks only at what has `changed`.
+    pub fn reload_one(&mut self, rules: Arc<Rules>, changed: &Definition, now: Instant) {
+        self.jobs.profiles.reload(Arc::clone(&rules));
+        self.rules = Arc::clone(&rules);
+        match changed {
+            Definition::Queue { name, .. } => self.jobs.due.reload_queue(rules, Some(name)),
+            Definition::Schedule { name, .. } => {
+                self.jobs.due.reload_queue(rules, None);
+                self.schedules.reload_one(name, &self.rules, self.anchor.wall(now), &mut self.jobs.changes);
+                for id in Vec::from_iter(self.jobs.runs.of(name)) {
+                    self.follow_schedule(id, now);
+                }
+            }
+        }
     }
 
     /// Follows a step of the wall clock. Only `at` and schedules move with it.

@@ -24,6 +24,7 @@ use super::secrets::Secrets;
 use super::table::{Entry, Table};
 use super::{Change, Redefinition};
 use crate::job::{Grant, JobId, Links, Parent, Profile, Record, Route, State, Timing};
+use crate::policy::Policy;
 use crate::rules::{Admitted, Rules};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 use crate::timer::ExponentialTimer;
@@ -57,7 +58,7 @@ impl Jobs {
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             table: Table::default(),
-            profiles: Profiles::default(),
+            profiles: Profiles::new(Arc::clone(&rules)),
             sleepers: BTreeSet::new(),
             due: DueJobs::new(rules),
             running: Running::default(),
@@ -77,9 +78,13 @@ impl Jobs {
         self.table.len()
     }
 
-    /// The profile, policy and group of an unfinished job.
+    /// The profile and group of an unfinished job.
     pub fn shared(&self, id: JobId) -> &SharedProfile {
         &self.profiles[self.table[id].profile]
+    }
+
+    pub fn policy(&self, id: JobId) -> Arc<Policy> {
+        self.profiles.policy(self.table[id].profile)
     }
 
     /// Returns `None` for a job that is final or unknown.
@@ -98,7 +103,7 @@ impl Jobs {
     /// Whether a job waits after a failure, and not for the first attempt since it was queued or retried.
     pub fn has_failed(&self, id: JobId) -> bool {
         let Some(job) = self.table.get(id) else { return false };
-        let first = self.profiles[job.profile].policy.timer(job.born).next_event();
+        let first = self.profiles.policy(job.profile).timer(job.born).next_event();
         job.spent > 0 || (job.timer.num_events() > 0 && first < job.timer.next_event())
     }
 
@@ -148,8 +153,8 @@ impl Jobs {
         let Record { id, timing, .. } = *record;
         self.enter(id, &record.profile, &record.route, record.priority, placeholder_timer(0, now), rules);
         let job = &mut self.table[id];
-        let shared = &self.profiles[job.profile];
-        let timer = |events| shared.policy.timer(timing.born).resume(events, timing.next_event, timing.horizon);
+        let fresh = self.profiles.policy(job.profile).timer(timing.born);
+        let timer = |events| fresh.resume(events, timing.next_event, timing.horizon);
         job.born = timing.born;
         job.timer = timer(timing.attempts);
         job.spent = timing.spent;
@@ -200,7 +205,7 @@ impl Jobs {
     }
 
     pub(super) fn join_profile(&mut self, profile: &Profile, rules: &Rules) -> ProfileId {
-        self.profiles.join(profile, rules, || self.due.parties.queues.open_group(profile, rules))
+        self.profiles.join(profile, || self.due.parties.queues.open_group(profile, rules))
     }
 
     pub(super) fn leave_profile(&mut self, profile: ProfileId) {
@@ -271,7 +276,7 @@ impl Jobs {
     /// Gives a job that is in no place a fresh timer. Its attempt numbers go on.
     pub(super) fn create_timer(&mut self, id: JobId, born: Instant) {
         let job = &mut self.table[id];
-        let fresh = self.profiles[job.profile].policy.timer(born);
+        let fresh = self.profiles.policy(job.profile).timer(born);
         job.born = born;
         job.timer = fresh.resume(job.timer.num_events(), fresh.next_event(), fresh.horizon());
     }

@@ -65,14 +65,16 @@ pub struct Scheduler {
     boots: BTreeMap<Option<String>, String>,
     /// Schedules queue no run while at least this many jobs are unfinished.
     pub most_jobs: u64,
-    /// While this is set, dependents get no new budget. Their changes would otherwise pile up before the store, and
-    /// every reply would wait for them all.
+    /// While this is set, dependents and expiries get no new budget. Their changes would otherwise pile up before the
+    /// store, and every reply would wait for them all.
     pub is_store_behind: bool,
     /// What is left of [`BUDGET`] in the latest call.
     budget: u32,
     /// How many more dependents of ended jobs may be moved before the next `advance`. It is apart from `budget`, so
     /// that a million of them keep no other job from starting.
     dependents_budget: usize,
+    /// The same for jobs that reach their horizon or `max_outage`.
+    expiries_budget: u32,
     /// When `advance` was last called. Whatever has become possible since then still needs a wake-up.
     advanced: Instant,
     /// The hooks of jobs that the current call has ended. They are queued last, so that a batch's ids are consecutive.
@@ -96,6 +98,7 @@ impl Scheduler {
             is_store_behind: false,
             budget: BUDGET,
             dependents_budget: BUDGET as usize,
+            expiries_budget: BUDGET,
             advanced: Instant::ZERO,
             due_hooks: Vec::new(),
             promised: BTreeSet::new(),
@@ -107,6 +110,7 @@ impl Scheduler {
         self.budget = BUDGET;
         if !self.is_store_behind {
             self.dependents_budget = BUDGET as usize;
+            self.expiries_budget = BUDGET;
         }
         self.advanced = now;
         self.settle_dependents(now);
@@ -126,7 +130,8 @@ impl Scheduler {
         let has_more = self.jobs.release_for_secrets();
         self.run(Recipient::Pool, now);
         // This comes after the loop, which parks the lanes that a gate holds, where they are found quickly.
-        let outlasted = self.jobs.due.outlasted(now, &self.jobs.table);
+        let outlasted = self.jobs.due.outlasted(self.expiries_budget, now, &self.jobs.table);
+        self.expiries_budget -= outlasted.len() as u32;
         for id in &outlasted {
             self.finish(*id, Cause::MaxOutage, None, now);
         }
@@ -175,8 +180,10 @@ impl Scheduler {
             if !self.spend_budget() {
                 return None;
             }
+            let has_expired = self.jobs.table[id].timer.horizon() <= now;
+            self.expiries_budget = self.expiries_budget.checked_sub(has_expired.into())?;
             self.jobs.sleepers.pop_first();
-            if self.jobs.table[id].timer.horizon() <= now {
+            if has_expired {
                 return Some(id);
             }
             self.jobs.hold(id);
@@ -207,10 +214,12 @@ impl Scheduler {
     pub fn next_wake(&self) -> Instant {
         let now = self.advanced;
         let sleeper = self.jobs.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
+        let waits_for_store = self.is_store_behind && self.expiries_budget == 0;
+        let waiting = if waits_for_store { Instant::NEVER } else { sleeper.min(self.jobs.due.next_wake(now)) };
         let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
         let has_dependents_to_move = self.has_unsettled_dependents() && !self.is_store_behind;
         let unfinished = if self.budget == 0 || has_dependents_to_move { now } else { Instant::NEVER };
-        sleeper.min(schedule).min(unfinished).min(self.jobs.running.next_deadline()).min(self.jobs.due.next_wake(now))
+        waiting.min(schedule).min(unfinished).min(self.jobs.running.next_deadline())
     }
 
     /// All that has changed since the last call, in order.
@@ -324,6 +333,15 @@ impl Scheduler {
     /// Why no attempts can start, if the driver has stalled them or a node has reported a problem.
     pub fn trouble(&self, now: Instant) -> Option<String> {
         self.jobs.due.at(now).trouble()
+    }
+
+    /// Whether the latest call has left work for the next.
+    pub fn is_out_of_budget(&self) -> bool {
+        self.budget == 0
+    }
+
+    pub fn is_paused_everywhere(&self, tenant: &str) -> bool {
+        self.jobs.due.parties.is_paused_everywhere(tenant)
     }
 
     pub fn has_queue(&self, queue: &str) -> bool {

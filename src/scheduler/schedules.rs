@@ -57,21 +57,31 @@ impl Schedules {
     /// Takes up new rules, or a clock that has stepped.
     pub fn reload(&mut self, rules: &Rules, now: Timestamp, changes: &mut Vec<Change>) {
         self.up_since = Some(self.up_since.map_or(now, |since| since.min(now)));
-        let mut marks = std::mem::take(&mut self.restored);
-        marks.extend(std::mem::take(&mut self.slots).into_iter().map(|(name, slot)| (name, slot.mark)));
-        self.by_wake.clear();
-        for (name, schedule) in &rules.schedules {
-            let old = marks.remove(name);
+        let names = self.restored.keys().chain(self.slots.keys()).chain(rules.schedules.keys());
+        for name in BTreeSet::from_iter(names.cloned()) {
+            self.reload_one(&name, rules, now, changes);
+        }
+    }
+
+    pub fn reload_one(&mut self, name: &str, rules: &Rules, now: Timestamp, changes: &mut Vec<Change>) {
+        let old = self.slots.remove(name);
+        if let Some(at) = old.as_ref().and_then(ScheduleState::wake) {
+            self.by_wake.remove(&(at, name.to_owned()));
+        }
+        let old = old.map(|slot| slot.mark).or(self.restored.remove(name));
+        if let Some(schedule) = rules.schedules.get(name) {
             let slot = ScheduleState::new(schedule, old.clone(), now);
             if old.as_ref() != Some(&slot.mark) {
                 changes.push(stored(name, Some(slot.mark.clone())));
             }
-            self.by_wake.extend(slot.wake().map(|at| (at, name.clone())));
-            self.slots.insert(name.clone(), slot);
+            self.by_wake.extend(slot.wake().map(|at| (at, name.to_owned())));
+            self.slots.insert(name.to_owned(), slot);
+        } else if rules.added().schedule.contains_key(name) {
+            // An added schedule that the config has broken keeps its pause and its history until that is mended.
+            self.restore(name.to_owned(), old);
+        } else if old.is_some() {
+            changes.push(stored(name, None));
         }
-        // An added schedule that the config has broken keeps its pause and its history until that is mended.
-        self.restored = marks.extract_if(.., |name, _| rules.added().schedule.contains_key(name)).collect();
-        changes.extend(marks.into_keys().map(|name| stored(&name, None)));
     }
 
     /// Changes a schedule's state without storing it.

@@ -24,13 +24,20 @@ struct Machine {
     files: Arc<SecretStates>,
 }
 
+struct SetAside {
+    profile: Arc<Profile>,
+    jobs: BTreeSet<JobId>,
+}
+
 /// What is known of the secrets, which is never their values.
 #[derive(Default)]
 pub struct Secrets {
     stored: SecretStates,
     /// Under `None` is the one machine that is in no cluster.
     machines: BTreeMap<Option<NodeId>, Machine>,
-    set_aside: BTreeMap<ProfileId, BTreeSet<JobId>>,
+    set_aside: BTreeMap<ProfileId, SetAside>,
+    /// Each secret that a profile in `set_aside` needs, so that setting one looks only at its own.
+    needed_by: BTreeSet<(String, ProfileId)>,
     /// The profiles in `set_aside` whose secrets some machine may have.
     to_check: BTreeSet<ProfileId>,
 }
@@ -42,7 +49,8 @@ impl Secrets {
             Some(state) => self.stored.insert(name.to_owned(), state),
             None => self.stored.remove(name),
         };
-        self.to_check.extend(self.set_aside.keys());
+        let from = self.needed_by.range((name.to_owned(), ProfileId::FIRST)..);
+        self.to_check.extend(from.take_while(|(needed, _)| needed == name).map(|(_, profile)| profile));
     }
 
     /// With no files, the machine takes no attempts for now.
@@ -86,10 +94,20 @@ impl Secrets {
         self.machines.values().any(|machine| self.lack(machine, needs).is_none())
     }
 
+    fn insert(&mut self, profile_id: ProfileId, profile: &Arc<Profile>, id: JobId) {
+        let set_aside = self.set_aside.entry(profile_id).or_insert_with(|| {
+            self.needed_by.extend(profile.secrets.iter().map(|need| (need.name.clone(), profile_id)));
+            SetAside { profile: Arc::clone(profile), jobs: BTreeSet::new() }
+        });
+        set_aside.jobs.insert(id);
+    }
+
     /// Forgets a job, if it is set aside.
     pub fn remove(&mut self, profile: ProfileId, id: JobId) {
-        if self.set_aside.get_mut(&profile).is_some_and(|jobs| jobs.remove(&id) && jobs.is_empty()) {
-            self.set_aside.remove(&profile);
+        if self.set_aside.get_mut(&profile).is_some_and(|it| it.jobs.remove(&id) && it.jobs.is_empty()) {
+            for need in self.set_aside.remove(&profile).iter().flat_map(|it| &it.profile.secrets) {
+                self.needed_by.remove(&(need.name.clone(), profile));
+            }
             self.to_check.remove(&profile);
         }
     }
@@ -113,7 +131,7 @@ impl Jobs {
         if self.can_use_secrets(profile) {
             return false;
         }
-        self.secrets.set_aside.entry(profile).or_default().insert(id);
+        self.secrets.insert(profile, &self.profiles[profile].profile, id);
         if self.secrets.are_anywhere(&self.profiles[profile].profile.secrets) {
             self.secrets.to_check.insert(profile);
         }
@@ -127,7 +145,7 @@ impl Jobs {
         while let Some(profile) = next.filter(|_| released < RELEASED) {
             next = self.secrets.to_check.range(profile..).nth(1).copied();
             if self.can_use_secrets(profile) {
-                let jobs = self.secrets.set_aside.get(&profile).into_iter().flatten();
+                let jobs = self.secrets.set_aside.get(&profile).into_iter().flat_map(|it| &it.jobs);
                 let ids: Vec<_> = jobs.copied().take(RELEASED_OF_PROFILE).collect();
                 released += ids.len();
                 for id in ids {
@@ -145,7 +163,7 @@ impl Jobs {
     pub fn missing_secret(&self, id: JobId) -> Option<(WaitsFor, String)> {
         let profile = self.table[id].profile;
         let needs = &self.profiles[profile].profile.secrets;
-        let is_set_aside = self.secrets.set_aside.get(&profile).is_some_and(|jobs| jobs.contains(&id));
+        let is_set_aside = self.secrets.set_aside.get(&profile).is_some_and(|it| it.jobs.contains(&id));
         let is_anywhere = self.secrets.are_anywhere(needs);
         if is_anywhere && !is_set_aside {
             return None;

@@ -37,9 +37,9 @@ impl Jobs {
         // A run that was retried while its schedule was gone stays an ordinary job.
         job.profile.run_of.take_if(|_| self.shared(id).profile.run_of.is_none());
         let has_failed = self.has_failed(id);
-        let old_policy = self.shared(id).policy.timer(Instant::ZERO);
+        let old_policy = self.policy(id).timer(Instant::ZERO);
         self.redefine(id, job, Redefinition::Update, rules, now);
-        let new_policy = self.shared(id).policy.timer(Instant::ZERO);
+        let new_policy = self.policy(id).timer(Instant::ZERO);
         let has_new_initial_wait = old_policy.next_event() != new_policy.next_event();
         if due.is_none() && !has_new_initial_wait && old_policy.horizon() == new_policy.horizon() {
             return;
@@ -55,7 +55,7 @@ impl Jobs {
             // The time by which a job is put off does not count against its horizon, or it could expire untried.
             let was_due = Some(old.timer.next_event()).filter(|at| *at < old.timer.horizon()).unwrap_or(now).max(now);
             let born = old.born + due.map_or(Span::ZERO, |due| due.start.max(was_due) - was_due);
-            let fresh = self.shared(id).policy.timer(born);
+            let fresh = self.policy(id).timer(born);
             self.table[id].born = born;
             self.table[id].timer = fresh.resume(old.timer.num_events(), next_event, fresh.horizon());
         }

@@ -104,7 +104,7 @@ impl View<'_> {
         job.policy = Some(self.rules.policy_name(&job.queue, job.policy.as_deref()).to_owned());
         if !job.state.is_final() {
             job.max_attempts =
-                self.jobs.get(job.id).and_then(|entry| self.jobs.profiles[entry.profile].policy.max_attempts);
+                self.jobs.get(job.id).and_then(|entry| self.jobs.profiles.policy(entry.profile).max_attempts);
         }
         if let Some(running) = job.attempts.last_mut().filter(|attempt| attempt.outcome.is_none()) {
             running.node = self.jobs.due.parties.pools.name(self.jobs.grant(job.id).and_then(|grant| grant.holder));

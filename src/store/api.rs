@@ -13,6 +13,7 @@ use crate::job::{
 };
 use crate::problem::Problem;
 use crate::protocol::{FailureGroup, Logs, Output, Page, ParentResult};
+use crate::rules::Definition;
 use crate::scheduler::{Change, FinalStates, Revival, Scheduler};
 use crate::time::{Anchor, Instant, Span, Timestamp};
 
@@ -48,6 +49,8 @@ pub enum Write {
     },
     /// Keeps the config's definitions, and applies its limit on output.
     Configure(Box<Config>),
+    /// Keeps a queue or a schedule that a request has changed.
+    Define(Definition),
     /// Removes final jobs.
     Remove(Vec<JobId>),
     /// A piece of a large output from a node, ahead of its attempt's result.

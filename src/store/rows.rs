@@ -8,11 +8,14 @@ use super::error::Result;
 use crate::job::{IdempotencyKey, JobId, JobSpec, KeyHash, Owner, Profile, Route, State, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
+use crate::rules::Definitions;
 use crate::scheduler::StoredState;
 use crate::time::{Instant, Timestamp};
 
 /// The kind of definition that holds a secret's value.
 pub const SECRET: &str = "secret";
+/// The kind that holds a queue or a schedule that has changed since all were written to `meta` as one.
+pub const CHANGED: &str = "changed";
 
 /// What an attempt is to do.
 #[derive(Debug, Clone)]
@@ -205,6 +208,19 @@ pub fn count_within(jobs: &[Summary], size: fn(&Summary) -> usize, bytes: usize)
 /// The highest id that the store has ever held.
 pub fn last_id(reader: &mut dyn Reader) -> Result<JobId> {
     Ok(reader.one(Select::LastJob)?.max(reader.meta("last_id")?).unwrap_or_default())
+}
+
+/// The queues, schedules and other sections that jobs refer to.
+pub fn definitions(reader: &mut dyn Reader) -> Result<Definitions> {
+    let mut all: Definitions = reader.meta("definitions")?.unwrap_or_default();
+    let read = |row: &mut Row<'_>| {
+        row.take_value();
+        Ok(row.take::<AsJson<_>>()?.0)
+    };
+    for changed in reader.readable(Select::Definitions(CHANGED), "a queue or a schedule", read)? {
+        all.apply(changed);
+    }
+    Ok(all)
 }
 
 /// The state of each queue, target and schedule.

@@ -78,6 +78,10 @@ impl<T: Keyed> Interned<T> {
         value
     }
 
+    pub fn get(&self, id: T::Id) -> Option<&T> {
+        self.values.get(id.into() as usize)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (T::Id, &T)> {
         self.values.iter().map(|(at, value)| (T::Id::from(at as u32), value))
     }

@@ -184,6 +184,8 @@ pub struct Line {
     ready: Vec<BTreeSet<Turn>>,
     parked: BTreeSet<Parked>,
     alarms: Alarms<List>,
+    /// The groups that have got their first ready lane, or lost their last, since this was last emptied.
+    pub changed_groups: Vec<GroupId>,
 }
 
 fn index(id: impl Into<u32>) -> usize {
@@ -227,8 +229,21 @@ impl Line {
         }
         self.stamps[index(lane.id)] = stamp;
         self.places[index(lane.id)] = Place::Ready;
-        let turn = self.turn(lane);
-        self.ready[index(lane.key.group)].insert(turn);
+        self.add_ready(lane.key.group, self.turn(lane));
+    }
+
+    fn add_ready(&mut self, group: GroupId, turn: Turn) {
+        let ready = &mut self.ready[index(group)];
+        if ready.insert(turn) && ready.len() == 1 {
+            self.changed_groups.push(group);
+        }
+    }
+
+    fn remove_ready(&mut self, group: GroupId, turn: Turn) {
+        let ready = &mut self.ready[index(group)];
+        if ready.remove(&turn) && ready.is_empty() {
+            self.changed_groups.push(group);
+        }
     }
 
     /// Takes a lane out, with the head that it entered with.
@@ -236,9 +251,9 @@ impl Line {
         let turn = self.turn(lane);
         let group = lane.key.group;
         match self.place(lane.id) {
-            Place::Ready => drop(self.ready[index(group)].remove(&turn)),
+            Place::Ready => self.remove_ready(group, turn),
             Place::Woken(blocker) => {
-                self.ready[index(group)].remove(&turn);
+                self.remove_ready(group, turn);
                 if let Some(list) = blocker.list(lane.key) {
                     self.wake_in_group(list, group);
                 }
@@ -280,7 +295,7 @@ impl Line {
             let (.., turn) = found;
             self.parked.remove(&found);
             self.places[index(turn.lane)] = Place::Woken(blocker);
-            self.ready[index(group)].insert(turn);
+            self.add_ready(group, turn);
             if matches!(list, List::Target(_, part) if part.is_flow()) {
                 continue;
             }

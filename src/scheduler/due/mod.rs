@@ -15,6 +15,7 @@ mod lanes;
 mod line;
 mod load;
 mod meter;
+mod offers;
 mod pacing;
 mod parties;
 mod pass;
@@ -42,6 +43,7 @@ use admission::{Admission, Stall};
 use gate::Admit;
 use lanes::{Lane, LaneKey, Lanes, Rank};
 use line::{Blocker, Line, List, Place, TargetList, Waiting};
+use offers::Offers;
 use parties::Parties;
 use pass::Pass;
 use queue::Class;
@@ -57,9 +59,13 @@ pub use signal::Evidence;
 pub struct DueJobs {
     lanes: Lanes,
     line: Line,
+    offers: Offers,
     pub parties: Parties,
     /// By kind.
     stalls: [Stall; 3],
+    /// How often a group was asked whether it can start a job.
+    #[cfg(test)]
+    pub looks: std::cell::Cell<usize>,
 }
 
 impl DueJobs {
@@ -67,14 +73,17 @@ impl DueJobs {
         Self {
             lanes: Lanes::default(),
             line: Line::default(),
+            offers: Offers::default(),
             parties: Parties::new(rules),
             stalls: Default::default(),
+            #[cfg(test)]
+            looks: Default::default(),
         }
     }
 
     /// For asking what may start at `now`, and why the rest may not.
     pub fn at(&self, now: Instant) -> Admission<'_> {
-        let Self { lanes, line, parties: Parties { rules, queues, tenants, targets, pools }, stalls } = self;
+        let Self { lanes, line, parties: Parties { rules, queues, tenants, targets, pools }, stalls, .. } = self;
         Admission { rules, lanes, line, queues, tenants, targets, pools, stalls, now }
     }
 
@@ -167,12 +176,19 @@ impl DueJobs {
     /// Takes out the job that `recipient` should start now, if any may start. Each lane that it moves spends `budget`.
     pub fn pick(&mut self, recipient: Recipient, budget: &mut u32, now: Instant, jobs: &Table) -> Option<JobId> {
         loop {
+            self.offers.refresh(&mut self.parties.queues, &mut self.line, now);
             let admission = self.at(now);
             let Parties { queues, rules, .. } = &self.parties;
-            let can_start = |group| admission.can_start(recipient, group);
+            let can_start = |group| {
+                #[cfg(test)]
+                self.looks.update(|looks| looks + 1);
+                admission.can_start(recipient, group)
+            };
             let turn = match recipient {
-                Recipient::Pool => queues.next_turn(queues.held_for_pool(), &self.line, rules, can_start),
-                Recipient::Worker { queue, .. } => queues.next_turn([queue], &self.line, rules, can_start),
+                Recipient::Pool => self.offers.next_turn(queues, &self.line, rules, can_start),
+                Recipient::Worker { queue, .. } => {
+                    queues.best_offer(queue, &self.line, rules, can_start).map(|offer| offer.turn)
+                }
             }?;
             let lane = self.waiting(turn.lane)?;
             let id = match admission.admit_lane(lane.id) {
@@ -264,8 +280,8 @@ impl DueJobs {
         }
     }
 
-    /// The jobs of one target that have been held for `max_outage`.
-    pub fn outlasted(&mut self, now: Instant, jobs: &Table) -> Vec<JobId> {
+    /// Up to `most` jobs of one target that have been held for `max_outage`.
+    pub fn outlasted(&mut self, most: u32, now: Instant, jobs: &Table) -> Vec<JobId> {
         let Some(target) = self.parties.targets.next_expiry(now) else { return Vec::new() };
         // A lane is parked only when a worker is free for it. One that has been held for long is near the front till then.
         let ready = self.line.first_ready(BUDGET as usize).filter(|lane| self.lanes[*lane].key.target == Some(target));
@@ -274,13 +290,13 @@ impl DueJobs {
             let ranks = self.lanes.part(lane, false).chain(self.lanes.part(lane, true));
             ranks.map(move |Rank { id, is_retry, .. }| HeldJob { id, flow, is_retry, born: jobs[id].born })
         });
-        self.parties.targets.outlasted(target, held, now)
+        self.parties.targets.outlasted(target, held, most, now)
     }
 
     pub fn next_wake(&self, now: Instant) -> Instant {
         let stalls = self.stalls.iter().filter_map(|stall| stall.until).filter(|until| now < *until);
         stalls.fold(
-            self.parties.queues.next_wake(now).min(self.parties.targets.next_wake()).min(self.line.next_wake()),
+            self.offers.next_wake().min(self.parties.targets.next_wake()).min(self.line.next_wake()),
             Instant::min,
         )
     }
@@ -336,6 +352,14 @@ impl DueJobs {
         self.parties.queues.reload(&rules);
         self.parties.targets.reload(&rules, now, changes);
         self.line.wake_all(None);
+        self.parties.rules = rules;
+    }
+
+    /// Takes up rules that differ from the last in this queue at most.
+    pub fn reload_queue(&mut self, rules: Arc<Rules>, name: Option<&str>) {
+        if name.is_some_and(|name| self.parties.queues.reload_one(name, &rules)) {
+            self.line.wake_all(None);
+        }
         self.parties.rules = rules;
     }
 }

@@ -208,6 +208,10 @@ impl Parties {
         self.queues.find(name).is_some_and(|queue| self.queues[queue].is_live(&self.rules))
     }
 
+    pub fn is_paused_everywhere(&self, tenant: &str) -> bool {
+        self.tenants.is_paused_everywhere(tenant)
+    }
+
     pub fn pause(&mut self, name: &str, paused: bool, changes: &mut Vec<Change>) -> bool {
         let queue = self.queues.find(name).filter(|_| self.has_queue(name));
         queue.map(|queue| self.queues[queue].pause(paused, changes)).is_some()

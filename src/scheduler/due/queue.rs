@@ -105,7 +105,7 @@ pub struct Queue {
     pub meter: Meter,
     priority: i32,
     pub nodes: Option<Nodes>,
-    groups: Vec<GroupId>,
+    pub groups: Vec<GroupId>,
     pub rounds: Rounds,
     /// By kind.
     running: [u32; 3],
@@ -116,6 +116,18 @@ pub struct Queue {
     /// How many of the held jobs are tasks.
     held_tasks: u64,
     pub backlog: Backlog,
+    /// Whether it is among [`Queues::changed`].
+    has_changed: bool,
+}
+
+/// A queue's bid for a free worker, of which the least wins. Among queues of one priority, that is the one with the
+/// fewest workers, so slow jobs do not crowd out quick ones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offer {
+    priority: Reverse<i32>,
+    running: u32,
+    served: u64,
+    pub turn: Turn,
 }
 
 impl Queue {
@@ -128,6 +140,10 @@ impl Queue {
             *kind == Kind::Command && *origin == Origin::Submitted && self.limits.concurrency.is_some();
         let origin = if has_own_workers { &Origin::LimitedQueue } else { origin };
         Requirements { kind: *kind, origin, home: home.as_deref(), nodes: self.nodes.as_ref() }
+    }
+
+    pub fn offer(&self, kind: Kind, turn: Turn) -> Offer {
+        Offer { priority: Reverse(self.priority), running: self.running[kind as usize], served: self.served, turn }
     }
 
     /// The workers that its `concurrency` adds, while it has commands.
@@ -178,32 +194,10 @@ pub struct Queues {
     ids: BTreeMap<String, QueueId>,
     pub groups: Interned<Group>,
     starts: u64,
-    held: Held,
-}
-
-/// The queues that have due jobs, by who needs to look at them. All others cost a turn of the loop nothing.
-#[derive(Default)]
-struct Held {
-    /// Those with commands or calls.
-    for_pool: BTreeSet<QueueId>,
-    with_tasks: BTreeSet<QueueId>,
-    with_rate: BTreeSet<QueueId>,
-}
-
-impl Held {
-    fn update(&mut self, id: QueueId, queue: &Queue) {
-        for (set, belongs) in [
-            (&mut self.for_pool, queue.held > queue.held_tasks),
-            (&mut self.with_tasks, queue.held_tasks > 0),
-            (&mut self.with_rate, queue.held > 0 && queue.limits.rate.is_some()),
-        ] {
-            if belongs {
-                set.insert(id);
-            } else {
-                set.remove(&id);
-            }
-        }
-    }
+    with_held_tasks: BTreeSet<QueueId>,
+    /// Those that may now offer something else than before. Every change of a queue goes through `index_mut`, which
+    /// notes it here.
+    changed: Vec<QueueId>,
 }
 
 impl Queues {
@@ -214,21 +208,45 @@ impl Queues {
     }
 
     pub fn reload(&mut self, rules: &Rules) {
-        self.all.retain(|id, queue| {
-            // Tenants that keep a rate refer to their queue after their jobs have gone.
-            let has_state = queue.paused || queue.limits.rate.is_some() || queue.per_tenant.rate.is_some();
-            queue.had_state |= has_state;
-            queue.configure(rules);
-            self.held.update(QueueId::from(id as u32), queue);
-            let is_kept = queue.had_state || queue.is_live(rules);
-            if !is_kept {
-                self.ids.remove(&queue.name);
-            }
-            is_kept
-        });
-        for name in rules.current().queue.keys() {
-            self.find_or_add(name, rules);
+        let names = BTreeSet::from_iter(self.ids.keys().chain(rules.current().queue.keys()).cloned());
+        for name in names {
+            self.reload_one(&name, rules);
         }
+    }
+
+    /// Returns whether the limits of its tenants have changed.
+    pub fn reload_one(&mut self, name: &str, rules: &Rules) -> bool {
+        let id = self.find_or_add(name, rules);
+        let queue = &mut self[id];
+        let per_tenant = queue.per_tenant;
+        // Tenants that keep a rate refer to their queue after their jobs have gone.
+        queue.had_state |= queue.paused || queue.limits.rate.is_some() || per_tenant.rate.is_some();
+        queue.configure(rules);
+        let has_other_tenant_limits = queue.per_tenant != per_tenant;
+        if !queue.had_state && !queue.is_live(rules) {
+            self.all.remove(u32::from(id) as usize);
+            self.ids.remove(name);
+        }
+        has_other_tenant_limits
+    }
+
+    pub fn get(&self, id: QueueId) -> Option<&Queue> {
+        self.all.get(u32::from(id) as usize)
+    }
+
+    pub fn note_change(&mut self, id: QueueId) {
+        if !std::mem::replace(&mut self.all[u32::from(id) as usize].has_changed, true) {
+            self.changed.push(id);
+        }
+    }
+
+    /// The next queue that has changed. It may be gone by now.
+    pub fn take_changed(&mut self) -> Option<QueueId> {
+        let id = self.changed.pop()?;
+        if let Some(queue) = self.all.get_mut(u32::from(id) as usize) {
+            queue.has_changed = false;
+        }
+        Some(id)
     }
 
     pub fn find(&self, name: &str) -> Option<QueueId> {
@@ -300,48 +318,41 @@ impl Queues {
     }
 
     fn count_held(&mut self, group: GroupId, change: impl Fn(&mut u64)) -> &mut Queue {
-        let Group { queue: id, class, .. } = &self.groups[group];
-        let queue = &mut self.all[u32::from(*id) as usize];
-        let kinds = |queue: &Queue| (queue.held_tasks > 0, queue.held > queue.held_tasks);
-        let before = kinds(queue);
+        let (id, kind) = (self.groups[group].queue, self.groups[group].class.kind);
+        let queue = &mut self[id];
         change(&mut queue.held);
-        if class.kind == Kind::Task {
+        if kind == Kind::Task {
+            let before = queue.held_tasks;
             change(&mut queue.held_tasks);
+            if queue.held_tasks == 0 {
+                self.with_held_tasks.remove(&id);
+            } else if before == 0 {
+                self.with_held_tasks.insert(id);
+            }
         }
-        if kinds(queue) != before {
-            self.held.update(*id, queue);
-        }
-        queue
+        &mut self[id]
     }
 
-    /// The queues that have a due command or call.
-    pub fn held_for_pool(&self) -> impl Iterator<Item = QueueId> {
-        self.held.for_pool.iter().copied()
-    }
-
-    /// The lane that goes next. Among queues of one priority, the one with the fewest workers gets
-    /// the free one, so slow jobs do not crowd out quick ones.
-    pub fn next_turn(
+    /// The offer of the queue's lane that goes next.
+    pub fn best_offer(
         &self,
-        among: impl IntoIterator<Item = QueueId>,
+        id: QueueId,
         line: &Line,
         rules: &Rules,
         can_start: impl Fn(GroupId) -> bool,
-    ) -> Option<Turn> {
-        let offers = among.into_iter().map(|id| &self[id]).filter_map(|queue| {
-            let firsts = queue.groups.iter().flat_map(|group| line.firsts(*group).map(move |turn| (turn, *group)));
-            let (turn, group) = firsts.filter(|(_, group)| can_start(*group)).min_by_key(|(turn, group)| {
-                let goes_first = self.groups[*group].class.goes_first(rules);
-                (turn.priority, !goes_first, queue.rounds.of(turn.stamp), turn.due, turn.job)
-            })?;
-            Some((Reverse(queue.priority), queue.running[self.groups[group].class.kind as usize], queue.served, turn))
-        });
-        offers.min().map(|(.., turn)| turn)
+    ) -> Option<Offer> {
+        let queue = &self[id];
+        let firsts = queue.groups.iter().flat_map(|group| line.firsts(*group).map(move |turn| (turn, *group)));
+        let (turn, group) = firsts.filter(|(_, group)| can_start(*group)).min_by_key(|(turn, group)| {
+            let goes_first = self.groups[*group].class.goes_first(rules);
+            (turn.priority, !goes_first, queue.rounds.of(turn.stamp), turn.due, turn.job)
+        })?;
+        Some(queue.offer(self.groups[group].class.kind, turn))
     }
 
     /// The names of the queues that have a due task.
     pub fn with_held_tasks(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.held.with_tasks.iter().map(|id| self[*id].name.as_str())
+        self.with_held_tasks.iter().map(|id| self[*id].name.as_str())
     }
 
     pub fn started(&mut self, group: GroupId, now: Instant, changes: &mut Vec<Change>) {
@@ -370,13 +381,6 @@ impl Queues {
             }
         }
     }
-
-    /// When a rate next lets a held job through.
-    pub fn next_wake(&self, now: Instant) -> Instant {
-        let waiting = self.held.with_rate.iter().map(|id| &self[*id]).filter(|queue| !queue.paused);
-        let next_starts = waiting.filter_map(|queue| queue.meter.next_start(&queue.limits));
-        next_starts.filter(|next| now < *next).min().unwrap_or(Instant::NEVER)
-    }
 }
 
 impl Index<QueueId> for Queues {
@@ -389,6 +393,7 @@ impl Index<QueueId> for Queues {
 
 impl IndexMut<QueueId> for Queues {
     fn index_mut(&mut self, id: QueueId) -> &mut Queue {
+        self.note_change(id);
         &mut self.all[u32::from(id) as usize]
     }
 }

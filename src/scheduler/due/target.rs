@@ -189,14 +189,24 @@ impl Targets {
         self.expiries.pop(now)
     }
 
-    /// Returns the jobs that have reached `max_outage`. A gate whose probe is overdue, as after a pause or a restart,
-    /// expires nothing, since the target may be back. That probe's failure sets the alarm again.
-    pub fn outlasted(&mut self, id: TargetId, held: impl Iterator<Item = HeldJob>, now: Instant) -> Vec<JobId> {
+    /// Returns up to `most` jobs that have reached `max_outage`. A gate whose probe is overdue, as after a pause or a
+    /// restart, expires nothing, since the target may be back. That probe's failure sets the alarm again.
+    pub fn outlasted(
+        &mut self,
+        id: TargetId,
+        held: impl Iterator<Item = HeldJob>,
+        most: u32,
+        now: Instant,
+    ) -> Vec<JobId> {
         let Some(control) = self.all[id].control.as_mut() else { return Vec::new() };
         let mut over = Vec::new();
         let mut next = Instant::NEVER;
         let mut scanned = 0;
         for job in held {
+            if over.len() == most as usize {
+                self.expiries.set(id, now);
+                return over;
+            }
             let gates = control.gates.holding_job(job.flow, job.is_retry);
             let probed = gates.filter(|gate| gate.next_probe().is_some_and(|next| now < next));
             match probed.map(|gate| expiry(gate, job.born, control.settings.max_outage)).min() {

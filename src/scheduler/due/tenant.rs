@@ -167,6 +167,10 @@ impl Tenants {
         queues.is_some_and(|all| all.iter().any(|name| name.as_ref().is_none_or(|name| *name == queue.name)))
     }
 
+    pub fn is_paused_everywhere(&self, name: &str) -> bool {
+        self.paused.get(name).is_some_and(|queues| queues.contains(&None))
+    }
+
     pub fn restore_pauses(&mut self, name: String, queues: BTreeSet<Option<String>>) {
         self.paused.insert(name, queues);
     }

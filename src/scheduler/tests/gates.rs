@@ -190,3 +190,18 @@ fn a_target_that_puts_off_every_first_call_still_gets_its_jobs() {
     }
     assert!(!rig.endings.is_empty());
 }
+
+#[test]
+fn jobs_outlast_an_outage_no_faster_than_the_store_takes_their_ends() {
+    let mut rig = Rig::new("[target.db]\nmax_outage = '1m'");
+    for _ in 0..3 * BUDGET {
+        rig.submit(json!({"target": "db"}));
+    }
+    rig.run(30.0, |_, _| Some("exit:1"));
+    rig.scheduler.is_store_behind = true;
+    rig.run(600.0, |_, _| Some("exit:1"));
+    assert_eq!(rig.endings.len(), BUDGET as usize);
+    rig.scheduler.is_store_behind = false;
+    rig.run(3600.0, |_, _| Some("exit:1"));
+    assert_eq!(rig.endings.iter().filter(|(_, cause, _)| *cause == Cause::MaxOutage).count(), 3 * BUDGET as usize);
+}

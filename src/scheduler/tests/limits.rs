@@ -40,6 +40,18 @@ fn a_blocked_queue_or_target_delays_no_other() {
 }
 
 #[test]
+fn a_start_looks_at_a_few_queues_however_many_have_jobs_due() {
+    for keys in ["", "concurrency = 1", "rate = '1/m'"] {
+        let queues: String = (0..500).map(|n| format!("[queue.q{n}]\n{keys}\n")).collect();
+        let mut rig = Rig::new(&format!("[workers]\ncommands = 2\n{queues}"));
+        let ids: Vec<_> = (0..1000).map(|n| rig.submit(json!({"queue": format!("q{}", n % 500)}))).collect();
+        rig.run(61.0, |_, _| Some("ok"));
+        assert_eq!(rig.order(), ids, "{keys}");
+        assert!(rig.scheduler.jobs.due.looks.get() < 10 * ids.len(), "{keys}");
+    }
+}
+
+#[test]
 fn queues_share_the_workers_unless_one_has_priority() {
     let order = |config: &str| {
         let mut rig = Rig::new(&format!("[workers]\ncommands = 1\n[queue.late]\n{config}"));

@@ -114,3 +114,19 @@ fn a_task_is_ticked_only_by_a_lease_and_is_lost_when_that_runs_out() {
     rig.wait(1000.0);
     assert_eq!(rig.endings, [(id.0, Cause::MaxAttempts, 165.0)]);
 }
+
+#[test]
+fn jobs_expire_no_faster_than_the_store_takes_their_ends() {
+    let mut rig = Rig::new("");
+    rig.scheduler.pause("default", true);
+    for _ in 0..3 * BUDGET {
+        rig.submit(json!({"retry": {"max_total_wait": 1}}));
+    }
+    rig.turn();
+    rig.scheduler.is_store_behind = true;
+    rig.wait(2.0);
+    assert_eq!(rig.endings.len(), BUDGET as usize);
+    rig.scheduler.is_store_behind = false;
+    rig.turn();
+    rig.scheduler.assert_empty();
+}

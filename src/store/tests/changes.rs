@@ -24,7 +24,7 @@ fn contents(rig: &mut Rig) -> Vec<String> {
 /// Does the same at each call, but commits only after every so many steps.
 fn play(rig: &mut Rig, steps_in_a_commit: u32) {
     rig.config.bounds.total_output = u64::MAX;
-    rig.db.configure(&rig.config);
+    rig.db.configure(&rig.config).unwrap();
     let mut rng = StdRng::seed_from_u64(7);
     for step in 0..600 {
         let recent = JobId(rig.scheduler.last_id().0.saturating_sub(rng.random_range(0..6)));

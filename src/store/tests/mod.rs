@@ -93,7 +93,7 @@ impl Rig {
     }
 
     fn over(mut db: Db, config: Config, folder: tempfile::TempDir, server: Option<Server>) -> Self {
-        db.configure(&config);
+        db.configure(&config).unwrap();
         let scheduler = load(&mut db, Self::load_request(&config, Instant::ZERO)).unwrap().scheduler;
         db.commit().unwrap();
         Self { db, scheduler, config, now: Instant::ZERO, folder, _server: server }

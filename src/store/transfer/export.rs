@@ -13,7 +13,7 @@ use crate::store::error::Result;
 use crate::store::output::{Layout, PIECE};
 use crate::store::read::jobs::{self, StoredJob};
 use crate::store::read::{READ_BUDGET, output, results};
-use crate::store::rows::{Summary, count_within, kept_keys, last_id, memos, tokens};
+use crate::store::rows::{Summary, count_within, definitions, kept_keys, last_id, memos, tokens};
 use crate::time::{Anchor, Instant, Timestamp};
 
 const JOBS_AT_ONCE: usize = 1024;
@@ -47,7 +47,7 @@ fn put(out: &mut impl Write, line: &Line) -> Result<()> {
 impl Exporter<'_> {
     fn write(&mut self) -> Result<()> {
         let anchor = self.anchor;
-        let definitions = self.reader.meta("definitions")?.unwrap_or_default();
+        let definitions = definitions(self.reader)?;
         put(
             &mut self.out,
             &Line::Retryd(Header { format: FORMAT, last_id: last_id(self.reader)?, anchor, definitions }),

@@ -28,7 +28,7 @@ pub fn store(db: &mut Db, import: &Import, load: &mut Load) -> Result<Option<Pro
     }
     let added = Arc::new(load.config.rules.added().or(&import.definitions().added));
     load.config = load.config.clone().remembering(import.definitions()).with_added(&added);
-    db.configure(&load.config);
+    db.configure(&load.config)?;
     let mut importer = Importer::new(db, import, load)?;
     let mut failure = None;
     let read = lines(&import.file, |line| importer.put(line).map_err(|error| failure.insert(error).to_string()));

@@ -14,9 +14,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::api::{ClockState, Write};
-use super::backend::{AsJson, Backend, Connector, Detail, Edit, Edits, Reader, values};
+use super::backend::{AsJson, Backend, Connector, Detail, Edit, Edits, Reader, Select, values};
 use super::error::Result;
-use super::rows::{Operation, SECRET, summaries};
+use super::rows::{CHANGED, Operation, SECRET, definitions, summaries};
 use crate::config::{Config, Retention};
 use crate::job::{Counts, JobId};
 use crate::rules::Definitions;
@@ -86,11 +86,15 @@ impl Db {
     }
 
     pub fn definitions(&mut self) -> Result<Definitions> {
-        Ok(self.reader()?.meta("definitions")?.unwrap_or_default())
+        definitions(self.reader()?)
     }
 
-    pub fn configure(&mut self, config: &Config) {
+    pub fn configure(&mut self, config: &Config) -> Result<()> {
+        for key in self.reader()?.all(Select::Definitions(CHANGED), |row| row.take())? {
+            self.gathered.changes.definitions.insert((CHANGED, key), None);
+        }
         self.gathered.configure(config);
+        Ok(())
     }
 
     /// Says that all that is unfinished has been read without fault. Until then no file is changed.
@@ -125,7 +129,10 @@ impl Db {
                 return self.apply(change);
             }
             Write::Token { token, until, now } => gathered.add_token(&token, until, now),
-            Write::Configure(config) => gathered.configure(&config),
+            Write::Configure(config) => self.configure(&config)?,
+            Write::Define(definition) => {
+                gathered.changes.definitions.insert((CHANGED, definition.key()), Some(AsJson(&definition).text()));
+            }
             Write::Remove(ids) => {
                 let jobs = summaries(self.reader()?, &ids, Detail::Full)?;
                 self.gathered.remove(&jobs);
