@@ -45,6 +45,9 @@ def batch_size(requests: Iterable[Request]) -> int:
 
 
 def parse_reply(data: bytes | bytearray) -> Reply:
+    # This is the whole reply to each `finish`, of which a worker gets very many.
+    if data == b'{"ok":true}\n':
+        return {"ok": True}
     reply: Reply = _json.decode(data)
     match reply:
         case {"ok": True} | {"ok": False, "error": {"code": str(), "message": str()}}:

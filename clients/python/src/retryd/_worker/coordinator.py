@@ -50,12 +50,13 @@ class Coordinator:
         self._stopping = threading.Event()
         self._interrupt = Interrupt()
         self._has_ended = False
-        #: Guards `_prefetch`, what is put in the backlog, and the fields below.
+        #: Keeps a stop from missing leases that are being put in the backlog.
         self._lock = threading.RLock()
         self._error: Error | None = None
-        # The leases that wait or run, and those whose finish or release is on its way.
-        self._active = 0
-        self._unreported = 0
+        # The leases that wait or run, and those whose finish or release is on its way. Unlike counts, sets need no
+        # lock, for which the threads of quick tasks would queue. A lease joins the second before it leaves the first.
+        self._active: set[Lease] = set()
+        self._unreported: set[Lease] = set()
         self._newest: Lease | None = None
 
     async def run(self) -> None:
@@ -93,7 +94,7 @@ class Coordinator:
             self._stop_leasing()
             self._reporter.is_draining = True
             self._release_backlog()
-            log.info("draining, with %d running", self._active)
+            log.info("draining, with %d running", len(self._active))
 
     def _stop_leasing(self) -> None:
         self._stopping.set()
@@ -109,25 +110,30 @@ class Coordinator:
             self.stop()
 
     def _on_change(self) -> None:
-        """Has the thread that leases look again."""
-        if self._changes.empty():
+        """Wakes the thread that leases if it has something to do. A needless wake would take the GIL from a task."""
+        if self._changes.empty() and (self._stopping.is_set() or self._room()[0]):
             self._changes.put(None)
+
+    def _room(self) -> tuple[int, bool]:
+        """How many tasks to ask for now, and whether that is beyond the free slots."""
+        free = self._runner.capacity - len(self._active)
+        ahead = self._prefetch.size if self._runner.capacity else 0
+        # The backlog is topped up once half of it is gone, so that batches stay large.
+        is_full = free + ahead <= ahead // 2 or len(self._unreported) >= MAX_UNREPORTED
+        return 0 if is_full else min(free + ahead, MAX_LEASES), ahead > 0
 
     def _work(self) -> None:
         outage: Backoff | None = None
         has_connected = False
         logged: set[str] = set()
         while not self._stopping.is_set():
-            with self._lock:
-                free = self._runner.capacity - self._active
-                ahead = self._prefetch.size if self._runner.capacity else 0
-            # The backlog is topped up once half of it is gone, so that batches stay large.
-            if free + ahead <= ahead // 2 or self._unreported >= MAX_UNREPORTED:
+            count, is_ahead = self._room()
+            if not count:
                 self._changes.get()
                 continue
             try:
                 # Only a request for free slots waits, since the tasks that come later may be slow ones.
-                self._lease(min(free + ahead, MAX_LEASES), 0 if ahead else self._transport.lease_wait, outage)
+                self._lease(count, 0 if is_ahead else self._transport.lease_wait, outage)
             except Error as error:
                 if not _is_outage(error):
                     self._fail(error)
@@ -143,12 +149,8 @@ class Coordinator:
                     log.info("the daemon answers again")
                 outage = None
                 has_connected = True
-        while not self._is_drained():
+        while (self._active or self._unreported) and not self._has_ended:
             self._changes.get()
-
-    def _is_drained(self) -> bool:
-        with self._lock:
-            return self._has_ended or not (self._active or self._unreported)
 
     def _lease(self, count: int, wait: float, outage: Backoff | None) -> None:
         # After an outage the first request does not wait, so that the daemon's return is logged when it happens.
@@ -156,9 +158,9 @@ class Coordinator:
         (reply,) = block(self._transport.exchange(BLOCKING, (request,), wait + 30, self._interrupt))
         now = time.monotonic()
         leases = [Lease(fields, now) for fields in checked(reply)["leases"]]
+        self._prefetch.on_leased(count, len(leases))
         with self._lock:
-            self._prefetch.on_leased(count, len(leases))
-            self._active += len(leases)
+            self._active.update(leases)
             for lease in leases:
                 self._heartbeats.add(lease)
                 if self._stopping.is_set():
@@ -175,31 +177,29 @@ class Coordinator:
             last = self._newest
             await asyncio.sleep(MAX_HOLD / 2)
             if last and last.began_at is None:
-                with self._lock:
-                    self._prefetch.on_stalled()
-                    self._release_backlog()
+                self._prefetch.on_stalled()
+                self._release_backlog()
+                self._on_change()
 
     def _release_backlog(self) -> None:
         while lease := self._backlog.take():
             self._release(lease)
 
     def _release(self, lease: Lease) -> None:
-        self._active -= 1
-        self._unreported += 1
+        self._unreported.add(lease)
+        self._active.remove(lease)
         self._reporter.release(lease)
 
     def _on_done(self, lease: Lease, report: Report, seconds: float) -> None:
-        with self._lock:
-            self._active -= 1
-            self._unreported += 1
-            self._prefetch.on_done(seconds)
+        self._unreported.add(lease)
+        self._active.remove(lease)
+        self._prefetch.on_done(seconds)
         self._reporter.finish(lease, report)
         self._on_change()
 
     def _on_settled(self, lease: Lease) -> None:
         self._heartbeats.remove(lease)
-        with self._lock:
-            self._unreported -= 1
+        self._unreported.remove(lease)
         self._on_change()
 
 
