@@ -103,7 +103,7 @@ impl EventLoop {
         self.tell_link();
         self.parts.link.advance();
         self.exchange()?;
-        self.parts.frontend.write_replies(&mut *self.parts.link);
+        self.parts.frontend.write_replies(self.poll.registry(), &mut *self.parts.link);
         if self.parts.reloader.begin_next(&self.parts.config, &*self.parts.link) && self.phase == Phase::Running {
             self.notifier.reloading();
         }

@@ -3,6 +3,7 @@
 use std::io;
 
 use mio::net::UnixStream;
+use mio::{Interest, Registry, Token};
 
 use super::allowance::{Allowance, Memory};
 use super::lines::{Lines, Next};
@@ -15,7 +16,7 @@ use crate::problem::{Code, Problem};
 use crate::protocol::Line;
 
 pub enum Transport {
-    Socket { stream: UnixStream, lines: Lines },
+    Socket { stream: UnixStream, lines: Lines, waits_for_room: bool },
     Api(Session),
 }
 
@@ -74,7 +75,7 @@ impl Connection {
     pub fn next_request(&mut self, memory: &Memory, scratch: &mut [u8]) -> Next {
         let most = self.allowance(memory).request;
         match &mut self.transport {
-            Transport::Socket { stream, lines } => lines.next(stream, most, scratch),
+            Transport::Socket { stream, lines, .. } => lines.next(stream, most, scratch),
             Transport::Api(session) => session.next(),
         }
     }
@@ -105,6 +106,19 @@ impl Connection {
             Transport::Socket { stream, .. } => self.replies.flush(stream, scratch),
             Transport::Api(session) => self.replies.flush(session, scratch),
         }
+    }
+
+    /// Asks to hear of room in the socket only while a reply waits for it. Otherwise the loop would be woken each time
+    /// that a client reads.
+    pub fn watch_room(&mut self, registry: &Registry) -> io::Result<()> {
+        let is_blocked = self.replies.has_ready();
+        if let Transport::Socket { stream, waits_for_room, .. } = &mut self.transport
+            && std::mem::replace(waits_for_room, is_blocked) != is_blocked
+        {
+            let interest = if is_blocked { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+            registry.reregister(stream, Token(self.id.number as usize), interest)?;
+        }
+        Ok(())
     }
 
     /// Whether it has nothing to be read, and nothing to come.

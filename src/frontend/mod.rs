@@ -42,7 +42,7 @@ pub use listener::{Listener, SocketAccess, WatchedFile};
 const SPOOL_FROM: usize = TOTAL / 2;
 const SCRATCH: usize = 64 << 10;
 /// What one client may have of a turn: steps, and bytes of requests.
-const STEPS: usize = 256;
+const STEPS: usize = 64;
 const BYTES: usize = 256 << 10;
 /// Tokens below this are the loop's own.
 const FIRST_TOKEN: usize = 16;
@@ -106,10 +106,10 @@ impl Frontend {
                 return stream.write_all(Line::refusal(Problem::past(LimitKind::Connections, message)).bytes());
             }
         };
-        registry.register(&mut stream, Token(self.next_token), Interest::READABLE | Interest::WRITABLE)?;
+        registry.register(&mut stream, Token(self.next_token), Interest::READABLE)?;
         let mut lines = Lines::default();
         lines.is_readable = true;
-        self.add(Transport::Socket { stream, lines }, principal, link);
+        self.add(Transport::Socket { stream, lines, waits_for_room: false }, principal, link);
         Ok(())
     }
 
@@ -269,10 +269,10 @@ impl Frontend {
     }
 
     /// Writes what may go out, and closes the connections that have ended.
-    pub fn write_replies(&mut self, link: &mut dyn Link) {
+    pub fn write_replies(&mut self, registry: &Registry, link: &mut dyn Link) {
         while let Some(token) = self.writers.pop_first() {
             let Some(connection) = self.all.get_mut(&token) else { continue };
-            if connection.flush(&mut self.scratch).is_err() {
+            if connection.flush(&mut self.scratch).and_then(|()| connection.watch_room(registry)).is_err() {
                 connection.hang_up(link);
                 // Nobody reads these, and writing to nowhere cannot fail.
                 drop(connection.replies.flush(&mut io::sink(), &mut self.scratch));

@@ -62,6 +62,11 @@ impl Replies {
         self.slots.is_empty()
     }
 
+    /// Whether the next reply has come, and is not yet all written.
+    pub fn has_ready(&self) -> bool {
+        self.slots.front().is_some_and(|slot| slot.reply.len().is_some())
+    }
+
     /// Makes a place for a reply, and gives its number.
     pub fn open(&mut self, request: usize, expected: usize, is_prompt: bool) -> u64 {
         self.in_work += usize::from(is_prompt);
