@@ -4,7 +4,7 @@
 //! first, then the other writes, and then the queries. So no part has to mind their order, or any commit.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::job::{Filter, Job, JobId, Json, LimitSupport, NodeId, Profile, Scope, State};
 use crate::policy::Cause;
 use crate::problem::{Code, LimitKind, Problem};
-use crate::protocol::{Happening, Line};
+use crate::protocol::{Done, Happening, Line};
 use crate::scheduler::Scheduler;
 use crate::store::{Query, Scan, Write};
 use crate::time::{Instant, Timestamp};
@@ -62,6 +62,12 @@ pub struct Context {
 impl Context {
     pub fn reply(&mut self, to: ReplyTo, body: impl Serialize) {
         self.step.replies.push((to, Line::reply(&body)));
+    }
+
+    /// The reply that only says that the request has taken effect. All share one line, which a node is sent once for many.
+    pub fn reply_done(&mut self, to: ReplyTo) {
+        static DONE: LazyLock<Line> = LazyLock::new(|| Line::reply(&Done {}));
+        self.step.replies.push((to, DONE.clone()));
     }
 
     pub fn refuse(&mut self, to: ReplyTo, problem: Problem) {

@@ -7,7 +7,7 @@ use super::journal::Pending;
 use super::messages::{Effect, NewConfig, ReplyTo};
 use crate::job::check_label;
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, Happening, Line, Pausable, Reloaded};
+use crate::protocol::{Happening, Line, Pausable, Reloaded};
 use crate::store::{Query, Write};
 use crate::text::{hint, shorten};
 
@@ -27,7 +27,7 @@ pub fn pause(cx: &mut Context, to: ReplyTo, what: &Pausable, paused: bool) -> Re
     if !has_queue {
         return Err(cx.config.rules.unknown_queue(queue.unwrap_or_default()));
     }
-    cx.reply(to, Done {});
+    cx.reply_done(to);
     Ok(())
 }
 
@@ -48,7 +48,7 @@ pub fn probe(cx: &mut Context, to: ReplyTo, target: &str) -> Result<(), Problem>
         let message = format!("no job depends on target '{}'; {hint}", shorten(target, 64));
         return Err(Problem::new(Code::UnknownTarget, message));
     }
-    cx.reply(to, Done {});
+    cx.reply_done(to);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use super::messages::{Background, ReplyTo};
 use super::nodes::Nodes;
 use super::reads;
 use crate::problem::Problem;
-use crate::protocol::{Done, PutQueue, PutSchedule};
+use crate::protocol::{PutQueue, PutSchedule};
 use crate::rules::{Definition, Rules, Schedule};
 use crate::store::Write;
 use crate::time::Span;
@@ -32,7 +32,7 @@ fn change(
         cx.scheduler.reload_one(Arc::clone(&cx.config.rules), &definition, cx.now);
         cx.write(Write::Define(definition));
     }
-    cx.reply(to, Done {});
+    cx.reply_done(to);
     Ok(())
 }
 

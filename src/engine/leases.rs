@@ -1,18 +1,17 @@
 //! `lease`, `heartbeat`, `finish` and `release`: the requests of outside workers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write as _;
 
 use super::context::{Context, EventMeta};
 use super::journal::{Granted, Pending};
 use super::messages::{ClientId, ReplyTo};
 use super::resends::Resends;
 use super::turns::{MAX_LEASES, MAX_TASK_BYTES, Turns};
-use crate::job::{Grant, JobId, MAX_BODY, Report, check_nesting, check_progress};
+use crate::job::{Grant, JobId, MAX_BODY, Mark, Report, check_nesting, check_progress};
 use crate::outcome::Outcome;
 use crate::problem::{Code, Problem};
-use crate::protocol::{
-    self, Done, Finish, Happening, Heartbeat, HeartbeatReply, LeaseOptions, Leased, MAX_MESSAGE, Release,
-};
+use crate::protocol::{self, Finish, Happening, Heartbeat, HeartbeatReply, LeaseOptions, Leased, MAX_MESSAGE, Release};
 use crate::store::{Assignment, Query, Recorded, RequestId, Write};
 use crate::text::shorten_middle;
 use crate::time::{Instant, Span};
@@ -275,7 +274,7 @@ impl Leases {
             if !is_resend {
                 cx.publish_with(Happening::Started { id, attempt }, None, EventMeta::Known(meta.as_ref()));
             }
-            leases.push(Leased { lease: format!("{id}-{mark}"), id, attempt, queue, task, meta, progress, parents });
+            leases.push(Leased { lease: lease_text(id, mark), id, attempt, queue, task, meta, progress, parents });
         }
         cx.reply(to, protocol::Leases { leases });
     }
@@ -283,6 +282,13 @@ impl Leases {
     pub fn next_wake(&self) -> Instant {
         self.deadlines.first().map_or(Instant::NEVER, |(deadline, _)| *deadline)
     }
+}
+
+fn lease_text(id: JobId, mark: Mark) -> String {
+    // `format!` would grow the text three times.
+    let mut text = String::with_capacity(48);
+    _ = write!(text, "{id}-{mark}");
+    text
 }
 
 /// A lease in a queue that the client may not work on is like none at all.
@@ -313,7 +319,7 @@ pub fn release(cx: &mut Context, to: ReplyTo, request: &Release) -> Result<(), P
     let meta = if has_meta { EventMeta::Stored(id) } else { EventMeta::Known(None) };
     cx.publish_with(Happening::Released { id, attempt: cx.scheduler.attempts(id) }, None, meta);
     cx.scheduler.withdraw(id, cx.now);
-    cx.reply(to, Done {});
+    cx.reply_done(to);
     Ok(())
 }
 
@@ -347,6 +353,6 @@ pub fn finish(cx: &mut Context, to: ReplyTo, request: Finish) -> Result<(), Prob
     if let Some(progress) = progress {
         cx.write(Write::Progress(id, progress));
     }
-    cx.reply(to, Done {});
+    cx.reply_done(to);
     Ok(())
 }

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::messages::{Node, ReplyTo};
 use crate::job::{JobSpec, Kind, NodeId};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, NodeStatus, Status};
+use crate::protocol::{NodeStatus, Status};
 use crate::rules::Admitted;
 use crate::store::Write;
 use crate::text::shorten;
@@ -63,7 +63,7 @@ impl Nodes {
         self.0.retain(|node| node.id != id);
         cx.scheduler.steer(cx.now).forget_boot(name);
         cx.write(Write::ForgetNode(id));
-        cx.reply(to, Done {});
+        cx.reply_done(to);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::messages::ReplyTo;
 use crate::job::{SecretNeed, SecretState, SecretValue, SecretValues, check_secret_name};
 use crate::problem::{Code, Problem};
-use crate::protocol::{Done, PutSecret, SecretInfo, SecretList, SecretSource};
+use crate::protocol::{PutSecret, SecretInfo, SecretList, SecretSource};
 use crate::store::Write;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Secrets {
         cx.scheduler.secrets_mut().set_stored(&name, Some(state_of(&value)));
         self.0.insert(name.clone(), value.clone());
         cx.write(Write::Secret { name, value: Some(value) });
-        cx.reply(to, Done {});
+        cx.reply_done(to);
         Ok(())
     }
 
@@ -50,7 +50,7 @@ impl Secrets {
         }
         cx.scheduler.secrets_mut().set_stored(&name, None);
         cx.write(Write::Secret { name, value: None });
-        cx.reply(to, Done {});
+        cx.reply_done(to);
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::engine::submit::Submission;
 use crate::engine::{control, definitions, leases, reads, steering, update};
 use crate::job::JobPatch;
 use crate::problem::Problem;
-use crate::protocol::{Done, Download, Request, Selection, Update};
+use crate::protocol::{Download, Request, Selection, Update};
 use crate::store::{Action, Query, Read, Recorded};
 use crate::time::Span;
 
@@ -72,7 +72,7 @@ impl Engine {
             Request::Events(_) => {
                 cx.clients.subscribers.insert(to.client);
                 cx.emit(Effect::Client(to.client, ToClient::Subscribed));
-                cx.reply(to, Done {});
+                cx.reply_done(to);
             }
             Request::Cancel(selection) => self.bulk(to, principal, Action::Cancel, *selection, None)?,
             Request::Retry(selection) => self.bulk(to, principal, Action::Retry, *selection, None)?,
