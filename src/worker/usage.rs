@@ -4,6 +4,7 @@
 //! is never less than retryd's own. A smaller peak can only be read from /proc while the command runs.
 
 use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
@@ -25,6 +26,14 @@ fn peak_of(pid: i32) -> Option<u64> {
     let status = String::from_utf8_lossy(&status);
     let size = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))?;
     size.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// Our own peak only rises, so /proc is read again only for a figure that is above the last reading.
+fn is_above_own_peak(peak: u64) -> bool {
+    static LAST_READING: AtomicU64 = AtomicU64::new(0);
+    let is_above = |own| peak > own + COUNTING_ERROR;
+    let read = || peak_of(std::process::id() as i32).inspect(|own| LAST_READING.store(*own, Ordering::Relaxed));
+    is_above(LAST_READING.load(Ordering::Relaxed)) && read().is_some_and(is_above)
 }
 
 /// The usage of a child that has exited, with that of the processes that it has waited for. This does not reap it.
@@ -80,9 +89,7 @@ impl Meter {
     /// The processor time, and the peak of the largest process, of a command that has exited.
     pub fn finish(self) -> (Option<Span>, Option<u64>) {
         let Some(usage) = usage_at_exit(self.pid) else { return (None, self.sampled_peak) };
-        let own_peak = peak_of(std::process::id() as i32);
-        let peak = u64::try_from(usage.ru_maxrss).ok().map(|kib| kib * 1024);
-        let peak = peak.filter(|peak| own_peak.is_some_and(|own| *peak > own + COUNTING_ERROR));
+        let peak = u64::try_from(usage.ru_maxrss).ok().map(|kib| kib * 1024).filter(|peak| is_above_own_peak(*peak));
         (Some(span(usage.ru_utime) + span(usage.ru_stime)), peak.max(self.sampled_peak))
     }
 }
