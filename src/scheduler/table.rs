@@ -1,6 +1,6 @@
 //! The fixed record of each unfinished job.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
 use super::due::LaneId;
 use super::profiles::ProfileId;
@@ -40,10 +40,10 @@ impl Entry {
 }
 
 /// Jobs by id. Ids are mostly consecutive, so jobs are kept in pages of 64. That has almost no overhead for each job,
-/// and never pauses to rehash.
+/// and leaves so few keys that a rehash is no pause to speak of.
 #[derive(Default)]
 pub struct Table {
-    pages: BTreeMap<u64, Page>,
+    pages: HashMap<u64, Page>,
     len: u64,
 }
 
