@@ -10,6 +10,7 @@ use super::{Context, Failure, Result};
 use crate::client::Client;
 use crate::job::Bytes;
 use crate::protocol::{Chunk, Done, Download, Imported, Request, Upload};
+use crate::store::PacedFile;
 use crate::text::count;
 
 const PIECE: u64 = 1 << 20;
@@ -105,9 +106,10 @@ pub fn download(Args { file, format }: &Args, context: &Context, request: fn(Dow
     {
         return Err(cannot(std::io::Error::other("it is the store of a running daemon")));
     }
-    let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(&cannot)?;
-    let bytes = copy(&mut client, request, |data| draft.write_all(data).map_err(&cannot))?;
-    draft.as_file().sync_all().map_err(&cannot)?;
+    let (out, draft) = tempfile::NamedTempFile::new_in(folder).map_err(&cannot)?.into_parts();
+    let mut out = PacedFile::new(out);
+    let bytes = copy(&mut client, request, |data| out.write_all(data).map_err(&cannot))?;
+    out.file.sync_all().map_err(&cannot)?;
     draft.persist(file).map_err(|failed| cannot(failed.error))?;
     std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(&cannot)?;
     let text = format!("wrote {} to {}", bytesize::ByteSize(bytes), file.display());

@@ -17,14 +17,18 @@ use crate::scheduler::Change;
 
 /// A commit takes in no further batch once it holds this many operations.
 const GROUP: usize = 8192;
+/// With fewer operations than this, most of a commit's time is its sync. So it also takes in what has arrived while
+/// it wrote its rows.
+const SMALL: usize = 1024;
 
 /// Commits `first` together with as many of the batches in `more` as it is worth taking in.
-pub fn commit(db: &mut Db, first: Batch, more: impl Iterator<Item = Batch>) -> Result<StoreEvent> {
+pub fn commit(db: &mut Db, first: Batch, mut more: impl Iterator<Item = Batch>) -> Result<StoreEvent> {
     let began = std::time::Instant::now();
     let mut seq = first.seq;
     let mut applied = 0;
     let mut queries = Queries::default();
-    for batch in std::iter::once(first).chain(more) {
+    let mut next = Some(first);
+    while let Some(batch) = next.take() {
         seq = batch.seq;
         applied += batch.ops.len();
         for op in batch.ops {
@@ -39,6 +43,11 @@ pub fn commit(db: &mut Db, first: Batch, more: impl Iterator<Item = Batch>) -> R
         }
         if applied >= GROUP {
             break;
+        }
+        next = more.next();
+        if next.is_none() && applied < SMALL {
+            db.flush()?;
+            next = more.next();
         }
     }
     queries.answer_final_jobs(db)?;

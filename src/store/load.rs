@@ -1,20 +1,22 @@
 //! Reads all that the engine holds in memory.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread::Builder;
 
 use foldhash::HashMap;
 
 use super::api::{Load, Loaded};
 use super::backend::{AsJson, Detail, Edit, Reader, Row, Select, values};
 use super::dedup::Recorded;
-use super::error::Result;
-use super::rows::{SECRET, kept_keys, memos, operations, read_timing, summaries, tokens, while_running};
+use super::error::{Result, StoreError};
+use super::rows::{SECRET, kept_keys, memos, operations, summaries, tokens, while_running};
+use super::timers::{Timer, TimerPage};
 use super::write::Db;
 use crate::job::{Grant, JobId, JobSpec, Parent, Profile, Record, Route, RunOf, SecretValues, Timing};
 use crate::scheduler::{Scheduler, StoredState};
 use crate::time::{Instant, Span};
 
-const TIMERS_AT_ONCE: usize = 20_000;
 const PROFILES_AT_ONCE: usize = 4096;
 
 pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loaded> {
@@ -107,49 +109,57 @@ impl Unfinished {
     /// Gives the scheduler every timer, in the order of their ids. Returns the jobs whose rows cannot be read.
     fn restore(&mut self, reader: &mut dyn Reader, scheduler: &mut Scheduler, now: Instant) -> Result<Vec<JobId>> {
         let mut damaged = Vec::new();
-        let mut after = Some(JobId::FIRST);
-        while let Some(last) = after.take() {
-            let mut unreadable = None;
-            reader.each(Select::Timers { after: last, limit: TIMERS_AT_ONCE }, |row| {
-                // A stand-in takes another read, so the rest of the page has to be read again after that.
-                if unreadable.is_none() {
-                    let id = *after.insert(row.take()?);
-                    match self.record(id, row, scheduler) {
-                        Some(record) => scheduler.restore(&record, now),
-                        None => unreadable = Some(id),
-                    }
-                }
-                Ok(())
+        let mut next = Some(TimerPage::read(reader, JobId::FIRST)?);
+        while let Some(page) = next {
+            // Reading a page takes as long as restoring it, so another thread reads the next meanwhile.
+            let (read, unreadable) = std::thread::scope(|scope| {
+                let reader = &mut *reader;
+                let read = |after| Builder::new().spawn_scoped(scope, move || TimerPage::read(reader, after));
+                let reading = page.next().map(read).transpose()?;
+                let unreadable = self.restore_page(page, scheduler, now);
+                let read = reading.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+                Ok::<_, StoreError>((read.transpose()?, unreadable))
             })?;
+            next = read;
+            // A stand-in takes another read, and the jobs behind it have to wait for that.
             if let Some(id) = unreadable {
                 scheduler.restore(&stand_in(reader, id, now)?, now);
                 damaged.push(id);
+                next = Some(TimerPage::read(reader, id)?);
             }
         }
         Ok(damaged)
     }
 
-    fn record(&mut self, id: JobId, row: &mut Row<'_>, scheduler: &Scheduler) -> Option<Record> {
-        let text = row.take_value();
-        let (mut profile, route) = match self.profiles.get(text.bytes()) {
+    /// Stops at the first job whose rows cannot be read, and gives its id.
+    fn restore_page(&mut self, page: TimerPage, scheduler: &mut Scheduler, now: Instant) -> Option<JobId> {
+        for (id, timer) in page.timers {
+            match timer.and_then(|timer| self.record(id, page.profiles.of(&timer), timer, scheduler)) {
+                Some(record) => scheduler.restore(&record, now),
+                None => return Some(id),
+            }
+        }
+        None
+    }
+
+    fn record(&mut self, id: JobId, text: &[u8], timer: Timer, scheduler: &Scheduler) -> Option<Record> {
+        let Timer { priority, mut timing, links, .. } = timer;
+        let (mut profile, route) = match self.profiles.get(text) {
             Some(known) => known.clone(),
             None => {
-                let profile: Arc<Profile> = serde_json::from_slice(text.bytes()).ok()?;
+                let profile: Arc<Profile> = serde_json::from_slice(text).ok()?;
                 // A script that has gone shows on each of its jobs, at the next failure.
                 drop(profile.own_backoff().map(|name| scheduler.rules().catalog.load(name)));
-                let route = serde_json::from_slice(text.bytes()).ok()?;
+                let route = serde_json::from_slice(text).ok()?;
                 if self.profiles.len() >= PROFILES_AT_ONCE {
                     self.profiles.clear();
                 }
-                self.profiles.entry(text.bytes().to_vec()).or_insert((profile, route)).clone()
+                self.profiles.entry(text.to_vec()).or_insert((profile, route)).clone()
             }
         };
         if let Some(schedule) = self.unnamed_runs.get(&id) {
             Arc::make_mut(&mut profile).run_of = Some(RunOf::outdated(schedule));
         }
-        let priority = row.try_take()?;
-        let mut timing = read_timing(row)?;
-        let links = row.try_take::<Option<_>>()?.map(|AsJson(links)| links);
         let mut grant = None;
         if let Some(granted) = self.grants.remove(&id) {
             let (n, running) = granted?;

@@ -10,6 +10,7 @@ mod load;
 mod migration;
 mod open;
 mod output;
+mod paced_file;
 mod postgres;
 mod read;
 mod rows;
@@ -18,6 +19,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod timers;
 mod transfer;
 mod write;
 
@@ -34,6 +36,7 @@ pub use folder::Folder;
 pub use load::load;
 pub use open::Location;
 pub use output::{Logs, PIECE, Recorder};
+pub use paced_file::PacedFile;
 pub use postgres::{Epoch, Membership, NodeConnection, NodeLease, Renewal, set_up};
 pub use read::{BULK_PAGE, Scan};
 pub use rows::Operation;

@@ -187,7 +187,6 @@ pub fn summaries(reader: &mut dyn Reader, ids: &[JobId], detail: Detail) -> Resu
     }
     let mut all = reader.all(Select::Summaries(ids, detail), Summary::read)?;
     all.sort_unstable_by_key(|job| job.id);
-    all.dedup_by_key(|job| job.id);
     Ok(all)
 }
 

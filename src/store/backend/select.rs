@@ -1,6 +1,6 @@
 //! Everything that is read from a backend. Each select's comment lists the columns of its rows.
 
-use super::{Value, values};
+use super::{ToValue, Value, values};
 use crate::job::{JobId, Owner, Stream};
 use crate::time::Timestamp;
 
@@ -150,15 +150,13 @@ impl Select<'_> {
                 }
                 params
             }
-            Self::Summaries(ids, _) | Self::Jobs(ids) | Self::Dependents(ids) | Self::Extents(ids) => {
-                values![ids].into()
-            }
-            Self::Progress(ids) | Self::ResultSizes(ids) | Self::Results(ids) => values![ids].into(),
+            Self::Summaries(ids, _) | Self::Jobs(ids) | Self::Extents(ids) | Self::Progress(ids) => vec![set_of(ids)],
+            Self::Dependents(ids) | Self::ResultSizes(ids) | Self::Results(ids) => values![ids].into(),
             Self::Block { range, since, until } => values![range.low, range.high, since, until].into(),
             Self::Expired { given_up, by, holds_after, limit } => values![given_up, by, holds_after, limit].into(),
             Self::NextEnd { given_up, after } => values![given_up, after].into(),
             Self::Operations { ids, bytes } => values![ids, bytes].into(),
-            Self::Attempts { ids, all_results } => values![ids, all_results].into(),
+            Self::Attempts { ids, all_results } => vec![set_of(ids), all_results.into_value()],
             Self::Parents { children, limit } => values![children, limit].into(),
             Self::Output { id, n } => values![id, n].into(),
             Self::Piece { id, n, stream, offset: number } | Self::Tail { id, n, stream, bytes: number } => {
@@ -166,4 +164,12 @@ impl Select<'_> {
             }
         }
     }
+}
+
+/// Each id once and in order, so that a join with them gives each row once.
+fn set_of(ids: &[JobId]) -> Value<'static> {
+    let mut ids = ids.to_vec();
+    ids.sort_unstable();
+    ids.dedup();
+    ids.as_slice().into_value()
 }

@@ -14,6 +14,7 @@ use rusqlite::Connection;
 
 use super::file::{PAGE, file};
 use super::session::{Session, connect, count};
+use crate::store::PacedFile;
 use crate::store::backend::{Connector, Dump, SideReader};
 use crate::store::error::{Result, StoreError};
 use crate::store::folder::room;
@@ -97,14 +98,14 @@ impl Connector for Files {
             return Ok(frozen);
         }
         // The log grows for as long as the file is frozen. With a copy, the client can take its time.
-        let mut copy = tempfile::tempfile_in(&self.folder)?;
+        let mut copy = PacedFile::new(tempfile::tempfile_in(&self.folder)?);
         let mut buffer = vec![0; 1 << 20];
         for offset in (0..frozen.size).step_by(buffer.len()) {
             buffer.truncate((frozen.size - offset) as usize);
             frozen.read_at(&mut buffer, offset)?;
             copy.write_all(&buffer)?;
         }
-        Ok(Arc::new(copy))
+        Ok(Arc::new(copy.file))
     }
 }
 

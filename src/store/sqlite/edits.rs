@@ -1,21 +1,31 @@
 //! The statements for each edit.
 
-use crate::store::backend::Edit;
+use crate::store::backend::{Edit, Row, Rows, Value, values};
+use crate::store::error::Result;
 
 pub enum How {
     /// The start of an `INSERT`, to which rows are added. SQLite needs half the time if a statement has many.
-    /// With `OR FAIL`, it keeps no journal for undoing half a statement.
     Insert(&'static str),
     /// Each runs once for each row.
     Each(&'static [&'static str]),
+    /// Each runs once for each of the [`ranges`] of the rows' ids. Jobs mostly go in the order in which they came.
+    Ranges(&'static [&'static str]),
     /// The statement gives the attempts whose files go.
     DropFiles(&'static str),
     CreateFile,
     WriteFile,
 }
 
+/// The first and the last of each run of consecutive ids.
+pub fn ranges(rows: &Rows) -> Result<Vec<[Value<'static>; 2]>> {
+    let ids = rows.values.chunks_exact(rows.width).map(|row| Row::new(&row).take::<u64>());
+    let mut ids = ids.collect::<Result<Vec<_>>>()?;
+    ids.sort_unstable();
+    Ok(ids.chunk_by(|id, next| next - id <= 1).map(|run| values![run[0], run[run.len() - 1]]).collect())
+}
+
 pub fn how(edit: Edit) -> How {
-    use How::{Each, Insert};
+    use How::{Each, Insert, Ranges};
     match edit {
         Edit::DropStreams => How::DropFiles(
             "SELECT id, n FROM attempts WHERE id = ?1 AND n BETWEEN ?2 AND ?3 AND output_bytes IS NOT NULL AND reply IS NULL",
@@ -24,21 +34,21 @@ pub fn how(edit: Edit) -> How {
         Edit::DropOutput => {
             Each(&["UPDATE attempts SET output_bytes = NULL, reply = NULL, body = NULL WHERE id = ?1 AND n = ?2"])
         }
-        Edit::DropJob => Each(&[
+        Edit::DropJob => Ranges(&[
             // A trigger drops the results that no task names any more.
-            "DELETE FROM task_parents WHERE child = ?1",
+            "DELETE FROM task_parents WHERE child BETWEEN ?1 AND ?2",
             "INSERT OR REPLACE INTO kept_results
-             SELECT id, cause, (SELECT result FROM attempts WHERE id = ?1 ORDER BY n DESC LIMIT 1) FROM ends
-             WHERE id = ?1 AND EXISTS (SELECT 1 FROM task_parents WHERE parent = ?1)",
-            "DELETE FROM progress WHERE id = ?1",
-            "DELETE FROM ends WHERE id = ?1",
-            "DELETE FROM attempts WHERE id = ?1",
-            "DELETE FROM jobs WHERE id = ?1",
-            "DELETE FROM edges WHERE child = ?1",
+             SELECT id, cause, (SELECT result FROM attempts WHERE id = ends.id ORDER BY n DESC LIMIT 1) FROM ends
+             WHERE id BETWEEN ?1 AND ?2 AND EXISTS (SELECT 1 FROM task_parents WHERE parent = ends.id)",
+            "DELETE FROM progress WHERE id BETWEEN ?1 AND ?2",
+            "DELETE FROM ends WHERE id BETWEEN ?1 AND ?2",
+            "DELETE FROM attempts WHERE id BETWEEN ?1 AND ?2",
+            "DELETE FROM jobs WHERE id BETWEEN ?1 AND ?2",
+            "DELETE FROM edges WHERE child BETWEEN ?1 AND ?2",
         ]),
         Edit::DropEnd => Each(&["DELETE FROM ends WHERE id = ?1"]),
-        Edit::DropTimer => Each(&["DELETE FROM timers WHERE id = ?1"]),
-        Edit::DropGrant => Each(&["DELETE FROM grants WHERE id = ?1"]),
+        Edit::DropTimer => Ranges(&["DELETE FROM timers WHERE id BETWEEN ?1 AND ?2"]),
+        Edit::DropGrant => Ranges(&["DELETE FROM grants WHERE id BETWEEN ?1 AND ?2"]),
         Edit::DropProgress => Each(&["DELETE FROM progress WHERE id = ?1"]),
         Edit::MeetEdges => Each(&["DELETE FROM edges WHERE parent = ?1 AND (any_end OR ?2)"]),
         Edit::CheapenOutputs => {

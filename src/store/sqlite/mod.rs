@@ -8,9 +8,9 @@ mod plans;
 mod selects;
 mod session;
 mod upkeep;
+mod wal;
 
 use std::fs::{self, File};
-use std::io::{Seek, SeekFrom};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,22 +24,22 @@ use crate::job::JobId;
 use crate::time::Instant;
 use backup::Files;
 use edits::How;
-use file::{PAGE, failed_sync};
-use session::{Session, bind, count, is_bad_index};
+use file::PAGE;
+use session::{Session, bind, bind_values, count, is_bad_index};
 use upkeep::Upkeep;
+use wal::Wal;
 
 pub use file::{file, log_file};
 
-/// How many rows go into one `INSERT`.
-const BUNCH: usize = 16;
+/// How many rows go into one `INSERT`. A statement with several copies each page that it changes, so that it can be
+/// undone, and a longer one has fewer copies for each row.
+const BUNCHES: [usize; 3] = [64, 8, 1];
 /// Only another program can hold the lock for writing.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Writer {
     session: Session,
-    /// We sync the log after each commit, where `synchronous = FULL` would have SQLite do so: that uses `fsync`,
-    /// which also waits for the file's times to reach the disk.
-    log: File,
+    log: Wal,
     upkeep: Upkeep,
     /// Whether the reserve is missing.
     is_low: bool,
@@ -68,7 +68,8 @@ impl Writer {
              PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -4096; PRAGMA secure_delete = ON",
         )?;
         let size = count(&sql, "PRAGMA page_count")? * PAGE;
-        let (database, log) = (File::open(file(folder.path()))?, File::open(log_file(folder.path()))?);
+        let database = File::open(file(folder.path()))?;
+        let log = File::options().append(true).open(log_file(folder.path()))?;
         let mut writer = Self::over(sql, database, log, folder)?;
         writer.size = size;
         // The last daemon may have ended before its upkeep.
@@ -91,7 +92,7 @@ impl Writer {
         sql.busy_timeout(LOCK_PATIENCE)?;
         Ok(Self {
             session: Session::new(sql, Logs::of(folder.path()))?,
-            log,
+            log: Wal::new(log),
             upkeep: Upkeep::default(),
             is_low: false,
             size: 0,
@@ -102,32 +103,38 @@ impl Writer {
         })
     }
 
-    fn run(&self, text: &str, params: &[Value<'_>]) -> Result<()> {
-        let execute = || Ok::<_, StoreError>(bind(&self.session.sql, text, params)?.raw_execute());
-        match execute()? {
-            // An index has nothing that its table lacks. Left as it is, it would stop the daemon at every start.
-            Err(error) if is_bad_index(&error) => {
-                log::error!(
-                    "an index of the store does not match its table, so all are being built again; check the disk"
-                );
-                self.session.sql.execute_batch("REINDEX")?;
-                execute()??
-            }
-            result => result?,
-        };
+    fn run(&self, text: &str) -> Result<()> {
+        self.run_each(text, std::iter::once(&[][..]))
+    }
+
+    fn run_each<'a>(&self, text: &str, rows: impl Iterator<Item = &'a [Value<'a>]>) -> Result<()> {
+        let mut statement = self.session.sql.prepare_cached(text)?;
+        for row in rows {
+            bind_values(&mut statement, row)?;
+            match statement.raw_execute() {
+                // An index has nothing that its table lacks. Left as it is, it would stop the daemon at every start.
+                Err(error) if is_bad_index(&error) => {
+                    log::error!(
+                        "an index of the store does not match its table, so all are being built again; check the disk"
+                    );
+                    self.session.sql.execute_batch("REINDEX")?;
+                    statement.raw_execute()?
+                }
+                result => result?,
+            };
+            statement.clear_bindings();
+        }
         Ok(())
     }
 
     fn insert(&self, start: &str, Rows { width, values }: &Rows) -> Result<()> {
         let row = format!("({}?)", "?,".repeat(width - 1));
-        let bunches = values.chunks_exact(width * BUNCH);
-        let rest = bunches.remainder().chunks_exact(*width);
-        for (count, groups) in [(BUNCH, bunches), (1, rest)] {
-            if groups.len() > 0 {
-                let text = format!("{start} VALUES {}", vec![row.as_str(); count].join(","));
-                for group in groups {
-                    self.run(&text, group)?;
-                }
+        let mut rest = values.as_slice();
+        for count in BUNCHES {
+            let bunches = rest.chunks_exact(width * count);
+            rest = bunches.remainder();
+            if bunches.len() > 0 {
+                self.run_each(&format!("{start} VALUES {}", vec![row.as_str(); count].join(",")), bunches)?;
             }
         }
         Ok(())
@@ -139,9 +146,13 @@ impl Writer {
             How::Insert(start) => self.insert(start, rows)?,
             How::Each(statements) => {
                 for text in statements {
-                    for row in each_row.clone() {
-                        self.run(text, row)?;
-                    }
+                    self.run_each(text, each_row.clone())?;
+                }
+            }
+            How::Ranges(statements) => {
+                let ranges = edits::ranges(rows)?;
+                for text in statements {
+                    self.run_each(text, ranges.iter().map(|range| range.as_slice()))?;
                 }
             }
             How::DropFiles(text) => {
@@ -205,10 +216,6 @@ impl Writer {
         drop(self.session.sql.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())));
     }
 
-    fn log_size(&self) -> u64 {
-        (&self.log).seek(SeekFrom::End(0)).unwrap_or(0)
-    }
-
     /// Overwriting a freed page takes room in the log. So while there is none, freed pages are cut off instead.
     fn set_low(&mut self, is_low: bool) {
         if self.is_low != is_low {
@@ -229,7 +236,7 @@ impl Reader for Writer {
 impl Backend for Writer {
     fn write(&mut self, edits: Edits) -> Result<()> {
         if self.session.sql.is_autocommit() {
-            self.run("BEGIN", &[])?;
+            self.run("BEGIN")?;
         }
         for (edit, rows) in &edits.rows {
             self.has_removed |= edit.removes_data();
@@ -243,8 +250,8 @@ impl Backend for Writer {
             return Ok(());
         }
         self.check_growth()?;
-        self.run("COMMIT", &[])?;
-        self.log.sync_data().map_err(failed_sync)?;
+        self.run("COMMIT")?;
+        let log_size = self.log.sync(!self.is_low)?;
         self.created = Vec::new();
         if std::mem::take(&mut self.has_removed) {
             self.upkeep.on_removal();
@@ -253,7 +260,7 @@ impl Backend for Writer {
             self.checkpoint();
             self.upkeep.hurry();
         }
-        self.upkeep.on_log_size(self.log_size());
+        self.upkeep.on_log_size(log_size);
         Ok(())
     }
 
@@ -264,7 +271,7 @@ impl Backend for Writer {
             self.session.logs.remove(id, n);
         }
         if !self.session.sql.is_autocommit() {
-            self.run("ROLLBACK", &[])?;
+            self.run("ROLLBACK")?;
         }
         self.files.end_backups(Duration::ZERO);
         self.checkpoint();
@@ -319,8 +326,7 @@ impl Backend for Writer {
         if self.is_low {
             self.checkpoint();
         }
-        let log_bytes = self.log_size();
-        self.upkeep.run(&self.session.sql, &self.files, log_bytes)
+        self.upkeep.run(&self.session.sql, &self.files, self.log.size())
     }
 
     fn connector(&self) -> Arc<dyn Connector> {

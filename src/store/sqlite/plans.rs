@@ -37,7 +37,7 @@ fn no_statement_scans_a_table() {
     }
     for edit in Edit::ALL.iter().filter(|edit| !edit_may_scan(**edit)) {
         let statements = match how(*edit) {
-            How::Each(statements) => statements.to_vec(),
+            How::Each(statements) | How::Ranges(statements) => statements.to_vec(),
             How::DropFiles(statement) => vec![statement],
             How::Insert(_) | How::CreateFile | How::WriteFile => Vec::new(),
         };

@@ -6,6 +6,13 @@ use std::borrow::Cow;
 
 use crate::store::backend::{Detail, Index, Label, Range, Select};
 
+/// Joins a table to the list of ids. `IN` would first copy the list into a table, which takes longer than reading a job.
+macro_rules! listed {
+    ($table:literal) => {
+        concat!("(SELECT value AS id FROM json_each(?1)) CROSS JOIN ", $table, " USING (id)")
+    };
+}
+
 const BRIEF: &str = "jobs.id, submitted, queue, name, tenant, target, unique_key, schedule, owner, hook_of,
     nonce IS NOT NULL, EXISTS (SELECT 1 FROM grants WHERE id = jobs.id), ends.given_up, ends.cause, ends.at, ends.attempts";
 const FULL: &str = "(SELECT outcome FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1),
@@ -79,7 +86,7 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
         }
         Select::Scan { index, range, detail, .. } => return Some(scan(index, range, detail).into()),
         Select::Summaries(_, detail) => {
-            let from = "jobs LEFT JOIN ends ON ends.id = jobs.id WHERE jobs.id IN (SELECT value FROM json_each(?1))";
+            let from = concat!(listed!("jobs"), " LEFT JOIN ends USING (id)");
             return Some(format!("SELECT {} FROM {from}", summary(detail)).into());
         }
         Select::Block { range, .. } => {
@@ -99,19 +106,21 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
         Select::Operations { .. } => {
             "SELECT ids.value, nonce, checksum, spec FROM json_each(?1) AS ids LEFT JOIN jobs ON jobs.id = ids.value"
         }
-        Select::Jobs(_) => {
+        Select::Jobs(_) => concat!(
             "SELECT id, submitted, queue, name, owner, hook_of, nonce, checksum, spec,
                     born, next_event, horizon, previous, timers.attempts, spent, timers.at, n, granted,
-                    given_up, cause, ends.at, ends.attempts, culprit
-             FROM jobs LEFT JOIN timers USING (id) LEFT JOIN grants USING (id) LEFT JOIN ends USING (id)
-             WHERE id IN (SELECT value FROM json_each(?1))"
-        }
-        Select::Attempts { .. } => {
+                    given_up, cause, ends.at, ends.attempts, culprit FROM ",
+            listed!("jobs"),
+            " LEFT JOIN timers USING (id) LEFT JOIN grants USING (id) LEFT JOIN ends USING (id)"
+        ),
+        // The index gives each job's attempts in order. `ORDER BY` would copy every result into a sorter.
+        Select::Attempts { .. } => concat!(
             "SELECT id, n, started, ended, outcome, message, note, node, truncated, cpu_micros, peak_bytes, had_output,
                     reply IS NOT NULL, CASE WHEN ?2 OR n = (SELECT max(n) FROM attempts WHERE id = own.id) THEN result END
-             FROM attempts AS own WHERE id IN (SELECT value FROM json_each(?1)) ORDER BY id, n"
-        }
-        Select::Progress(_) => "SELECT id, progress FROM progress WHERE id IN (SELECT value FROM json_each(?1))",
+             FROM ",
+            listed!("attempts AS own INDEXED BY attempts_by_job")
+        ),
+        Select::Progress(_) => concat!("SELECT id, progress FROM ", listed!("progress")),
         Select::ResultSizes(_) => {
             "SELECT id, (SELECT cause FROM ends WHERE id = jobs.id), (SELECT true FROM grants WHERE id = jobs.id),
                     (SELECT octet_length(result) FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1)
@@ -144,11 +153,12 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
             "SELECT id, n, output_bytes FROM attempts WHERE output_bytes IS NOT NULL ORDER BY rank, ended LIMIT ?1"
         }
         // These are the attempts that may have files.
-        Select::Extents(_) => {
-            "SELECT id, n FROM attempts
-             WHERE id IN (SELECT value FROM json_each(?1)) AND output_bytes IS NOT NULL AND reply IS NULL
-             UNION ALL SELECT id, n FROM grants WHERE id IN (SELECT value FROM json_each(?1))"
-        }
+        Select::Extents(_) => concat!(
+            "SELECT id, n FROM ",
+            listed!("attempts INDEXED BY attempts_by_job"),
+            " WHERE output_bytes IS NOT NULL AND reply IS NULL UNION ALL SELECT id, n FROM ",
+            listed!("grants")
+        ),
         Select::Piece { .. } | Select::Tail { .. } => return None,
     };
     Some(sql.into())

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{CachedStatement, Connection, OpenFlags, ToSql, ffi};
+use rusqlite::{CachedStatement, Connection, OpenFlags, Statement, ToSql, ffi};
 
 use super::selects;
 use crate::job::{JobId, Stream};
@@ -67,16 +67,21 @@ pub fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(sql)
 }
 
-/// Values beyond the statement's last parameter are left out.
 pub fn bind<'a>(sql: &'a Connection, text: &str, params: &[Value<'_>]) -> Result<CachedStatement<'a>> {
     let mut statement = sql.prepare_cached(text)?;
+    bind_values(&mut statement, params)?;
+    Ok(statement)
+}
+
+/// Every parameter must be NULL beforehand, as it is when a statement comes out of the cache. Values beyond the last
+/// parameter are left out.
+pub fn bind_values(statement: &mut Statement<'_>, params: &[Value<'_>]) -> Result<()> {
     for (value, index) in params.iter().zip(1..=statement.parameter_count()) {
-        // A statement comes out of the cache with every value NULL.
         if !matches!(value, Value::Null) {
             statement.raw_bind_parameter(index, value)?;
         }
     }
-    Ok(statement)
+    Ok(())
 }
 
 /// The value of a pragma that counts something.

@@ -2,11 +2,16 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::job::{StoredOutput, Whole};
+use crate::job::{State, StoredOutput, Whole};
+use crate::store::backend::{Edit, values};
+use crate::store::timers::PAGE;
 
 on_both! {
     changes_come_to_the_same_however_many_share_a_commit,
     a_start_gets_its_operation_from_memory_or_from_the_store,
+    a_small_commit_takes_in_what_comes_while_it_writes_its_rows,
+    a_removal_spares_the_jobs_between_its_ids,
+    a_load_of_several_pages_has_every_job_and_sets_the_damaged_aside,
 }
 
 /// All that can be read of the store. Which outputs give way at the limit depends on the size of the commits.
@@ -125,4 +130,44 @@ fn many_jobs_cost_postgres_as_many_round_trips_as_few() {
     assert_eq!(few, round_trips(250));
     assert_eq!(few[0], ("submit", 1));
     println!("{few:?}");
+}
+
+fn a_small_commit_takes_in_what_comes_while_it_writes_its_rows(mut rig: Rig) {
+    for (jobs, last_committed) in [(3, Seq(2)), (3000, Seq(1))] {
+        let [first, late] = [(1, jobs), (2, 1)].map(|(seq, jobs)| {
+            for _ in 0..jobs {
+                rig.submit(json!({}));
+            }
+            let ops = rig.scheduler.take_changes().into_iter().map(|change| Op::Write(Write::Change(change)));
+            Batch { seq: Seq(seq), epoch: 0, ops: ops.collect() }
+        });
+        let mut arrivals = [None, Some(late)].into_iter();
+        let event = commit(&mut rig.db, first, std::iter::from_fn(|| arrivals.next().flatten())).unwrap();
+        assert!(matches!(event, StoreEvent::Committed { seq, .. } if seq == last_committed), "{jobs} jobs");
+    }
+    assert_eq!(rig.count(&json!({})), 3 + 1 + 3000);
+}
+
+fn a_removal_spares_the_jobs_between_its_ids(mut rig: Rig) {
+    for _ in 0..9 {
+        rig.submit(json!({}));
+    }
+    rig.work(9, &Outcome::Ok);
+    rig.commit_with([Op::Write(Write::Remove([8, 2, 1, 6, 3, 2, 5].map(JobId).into()))]);
+    let Answer::Page(page) = rig.read(Read::Page(Box::new(rig.scan(&json!({}), 1000)))) else { unreachable!() };
+    let left: Vec<_> = page.jobs.iter().map(|job| (job.id.0, job.state, job.attempts.len())).collect();
+    assert_eq!(left, [4, 7, 9].map(|id| (id, State::Succeeded, 1)));
+}
+
+fn a_load_of_several_pages_has_every_job_and_sets_the_damaged_aside(mut rig: Rig) {
+    let ids: Vec<_> = (0..2 * PAGE + 5).map(|_| rig.submit(json!({}))).collect();
+    rig.commit();
+    let damaged = [ids[PAGE - 1], ids[PAGE + 1]];
+    for id in damaged {
+        rig.db.gathered.changes.edits.push(Edit::RedefineTimer, values![id, "{", 0, None::<String>]);
+    }
+    rig.commit();
+    let loaded = load(&mut rig.db, Rig::load_request(&rig.config, rig.now)).unwrap().scheduler;
+    let missing: Vec<_> = ids.into_iter().filter(|id| loaded.state(*id) != Some(State::Waiting)).collect();
+    assert_eq!(missing, damaged);
 }

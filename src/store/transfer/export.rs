@@ -8,6 +8,7 @@ use std::path::Path;
 use super::{FORMAT, Header, JobLine, LeaseLine, Line, OutputLine, PieceLine, Running, Standing};
 use crate::job::{Bytes, Grant, JobId, Stream, Timing};
 use crate::scheduler::StoredState;
+use crate::store::PacedFile;
 use crate::store::backend::{Connector, Detail, Index, Range, Reader, Select};
 use crate::store::error::Result;
 use crate::store::output::{Layout, PIECE};
@@ -20,7 +21,7 @@ const JOBS_AT_ONCE: usize = 1024;
 
 struct Exporter<'a> {
     reader: &'a mut dyn Reader,
-    out: BufWriter<File>,
+    out: BufWriter<PacedFile>,
     anchor: Anchor,
     jobs: u64,
     damaged: Vec<JobId>,
@@ -33,10 +34,10 @@ pub fn export(connector: &dyn Connector, folder: &Path) -> Result<(File, Vec<Job
     reader.begin_snapshot()?;
     let reader: &mut dyn Reader = &mut *reader;
     let anchor = reader.meta("anchor")?.unwrap_or_default();
-    let out = BufWriter::new(tempfile::tempfile_in(folder)?);
+    let out = BufWriter::new(PacedFile::new(tempfile::tempfile_in(folder)?));
     let mut exporter = Exporter { reader, out, anchor, jobs: 0, damaged: Vec::new() };
     exporter.write()?;
-    Ok((exporter.out.into_inner().map_err(io::Error::from)?, exporter.damaged))
+    Ok((exporter.out.into_inner().map_err(io::Error::from)?.file, exporter.damaged))
 }
 
 fn put(out: &mut impl Write, line: &Line) -> Result<()> {
@@ -173,7 +174,7 @@ impl Exporter<'_> {
                 if !self.write_pieces(id, n, stream, part)? {
                     // Files are no part of the snapshot, so this one has been removed meanwhile.
                     self.out.seek(SeekFrom::Start(start))?;
-                    self.out.get_ref().set_len(start)?;
+                    self.out.get_ref().file.set_len(start)?;
                     return self.write_output(id, n, None, BTreeMap::new());
                 }
             }

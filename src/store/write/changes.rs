@@ -4,13 +4,14 @@
 //! the result in one statement, since it touches no row twice.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::job::{Attempt, Grant, JobId, Json, KeyHash, Profile, Record, Route, State, Stream, Timing};
 use crate::outcome::Outcome;
 use crate::policy::Cause;
 use crate::scheduler::Ending;
-use crate::store::backend::{AsJson, BLOCK, Edit, Edits, values};
+use crate::store::backend::{AsJson, Edit, Edits, values};
 use crate::store::rows::{TimerProfile, timing_columns};
 use crate::time::{Instant, Timestamp};
 
@@ -67,11 +68,10 @@ impl Changes {
         self.bytes + self.edits.bytes
     }
 
-    /// Notes that the job was submitted, or has ended, at that time.
-    pub fn note_time(&mut self, id: JobId, at: Timestamp) {
-        let (earliest, latest) = self.blocks.entry(id.0 / BLOCK).or_insert((at, at));
-        *earliest = at.min(*earliest);
-        *latest = at.max(*latest);
+    pub fn widen_block(&mut self, block: u64, times: &RangeInclusive<Timestamp>) {
+        let (earliest, latest) = self.blocks.entry(block).or_insert((*times.start(), *times.end()));
+        *earliest = *times.start().min(earliest);
+        *latest = *times.end().max(latest);
     }
 
     pub fn add_edge(&mut self, parent: JobId, child: JobId, any: bool) {
@@ -164,7 +164,6 @@ impl Changes {
         if had_failure && !State::from(ending.cause).is_given_up() {
             self.edits.push(Edit::CheapenOutputs, values![id]);
         }
-        self.note_time(id, ending.at);
         self.ends.insert(id, ending);
     }
 

@@ -1,6 +1,6 @@
 //! The writes that have yet to reach the backend, and what the writer has to remember to make rows of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
@@ -24,6 +24,7 @@ use crate::time::{Instant, Span, Timestamp};
 
 /// Old tokens go in bunches, so that most commits write one page for a token and not two.
 const TOKENS_PER_SWEEP: i64 = 64;
+const SPANNED_BLOCKS: usize = 4;
 
 /// After a rollback it is read anew.
 pub struct Gathered {
@@ -39,8 +40,9 @@ pub struct Gathered {
     hooks: Vec<Hook>,
     redefined: BTreeMap<JobId, (Box<Admitted>, Redefinition)>,
     last_token: i64,
-    /// A block, and times that its row is known to span. Most submits fall within them, and write no such row.
-    spanned: Option<(u64, RangeInclusive<Timestamp>)>,
+    /// The latest blocks, each with times that its row is known to span. Most submits and ends fall within them, and
+    /// write no such row.
+    spanned: VecDeque<(u64, RangeInclusive<Timestamp>)>,
     /// The time as of the latest `unique` key that was kept.
     keys_now: Instant,
 }
@@ -72,7 +74,7 @@ impl Gathered {
             outputs: Outputs::new(output_limit),
             hooks: Vec::new(),
             redefined: BTreeMap::new(),
-            spanned: None,
+            spanned: VecDeque::new(),
             last_token: reader.one(Select::LastToken)?.unwrap_or(0),
             keys_now: Instant::ZERO,
         })
@@ -99,14 +101,20 @@ impl Gathered {
                 self.changes.edits.push(Edit::AddTaskParent, values![parent, id]);
             }
         }
-        if !self.spanned.as_ref().is_some_and(|(block, times)| *block == id.0 / BLOCK && times.contains(&at)) {
-            let later = at + Span::from_secs(1);
-            self.changes.note_time(id, at);
-            self.changes.note_time(id, later);
-            self.spanned = Some((id.0 / BLOCK, at..=later));
-        }
+        self.note_time(id, at);
         self.last_id = self.last_id.max(id);
         bytes
+    }
+
+    /// Notes that the job was submitted, or has ended, at that time.
+    fn note_time(&mut self, id: JobId, at: Timestamp) {
+        let block = id.0 / BLOCK;
+        if !self.spanned.iter().any(|(spanned, times)| *spanned == block && times.contains(&at)) {
+            let times = at..=at + Span::from_secs(1);
+            self.changes.widen_block(block, &times);
+            self.spanned.push_front((block, times));
+            self.spanned.truncate(SPANNED_BLOCKS);
+        }
     }
 
     pub fn add_edge(&mut self, parent: JobId, child: JobId, any: bool) {
@@ -156,6 +164,11 @@ impl Gathered {
         self.changes.add_attempt(id, row);
     }
 
+    fn end(&mut self, ending: Ending) {
+        self.note_time(ending.id, ending.at);
+        self.changes.end(ending, self.has_edges);
+    }
+
     pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) {
         self.last_token += 1;
         self.changes.edits.push(Edit::AddToken, values![self.last_token, until, AsJson(token)]);
@@ -194,7 +207,7 @@ impl Gathered {
             Change::Tried(tried) => {
                 self.add_attempt(tried.id, tried.attempt, Some(tried.output), tried.target.as_deref())
             }
-            Change::Finished(ending) => self.changes.end(ending, self.has_edges),
+            Change::Finished(ending) => self.end(ending),
             Change::CulpritChanged { id, culprit } => self.changes.set_culprit(id, culprit),
             Change::StateSet(memo) => {
                 let text = (!memo.is_blank()).then(|| AsJson(&memo).text());
@@ -213,7 +226,7 @@ impl Gathered {
     pub fn remove(&mut self, jobs: &[Summary]) {
         let Changes { edits, sweeps, .. } = &mut self.changes;
         // The row of a block goes with its last job.
-        self.spanned.take_if(|(block, _)| jobs.iter().any(|job| job.id.0 / BLOCK == *block));
+        self.spanned.retain(|(block, _)| jobs.iter().all(|job| job.id.0 / BLOCK != *block));
         let mut blocks = BTreeSet::new();
         for job in jobs.iter().filter(|job| job.end.is_some()) {
             self.recent.take(job.id);

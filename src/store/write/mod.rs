@@ -176,7 +176,7 @@ impl Db {
     }
 
     /// Gives the backend all that is gathered. Each step reads only if it has work, and then once for all its jobs.
-    fn flush(&mut self) -> Result<()> {
+    pub(super) fn flush(&mut self) -> Result<()> {
         self.gathered.tally_ends(&mut *self.backend)?;
         self.send_gathered()?;
         self.given_up.look_up(&mut *self.backend)?;
