@@ -65,7 +65,6 @@ impl Client {
                 }
                 Ok(())
             }
-            (_, Kind::RetrydApi) => unimplemented!("the load client only submits over HTTP"),
             (Step::Lease, Kind::Retryd) => writeln!(out, r#"{{"request":"lease","queue":"default","wait":5}}"#),
             (Step::Finish, Kind::Retryd) => {
                 writeln!(out, r#"{{"request":"finish","lease":"{}","outcome":"ok"}}"#, word('"', 7))
@@ -154,6 +153,8 @@ fn submit(out: &mut Vec<u8>, kind: Kind, serial: u64, delay: u32, priority: u32)
 /// Each client goes round `steps` while `goes_on` allows. Gives the rounds a second.
 fn drive(server: &Server, clients: usize, steps: &[Step], mut goes_on: impl FnMut(u64, Duration) -> bool) -> f64 {
     static SERIAL: std::sync::Mutex<u64> = std::sync::Mutex::new(0);
+    let only_submits = steps.iter().all(|step| matches!(step, Step::Submit(..)));
+    assert!(only_submits || server.kind != Kind::RetrydApi, "tasks are leased on the socket");
     let mut poll = Poll::new().unwrap();
     let mut events = Events::with_capacity(64);
     let mut buffer = vec![0; 1 << 16];
