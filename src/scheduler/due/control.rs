@@ -133,7 +133,7 @@ impl Control {
         let of_target = self.gates.admit(flow, self.meter.running, &has_untried, now);
         if of_target == Admit::Nothing {
             let blocker = self.gates.target.hold().map_or(Blocker::Target, |_| Blocker::Probe(self.gates.hold_number));
-            return Err(Refusal::new(Reason::TargetGate, blocker, self.gates.target.next_probe()));
+            return Err(Refusal::new(Reason::TargetGate, blocker, self.gates.next_chance(now)));
         }
         if let Some(wait) = wait {
             return Err(Refusal::new(Reason::Paced(wait.scope), Blocker::Target, Some(wait.until)));

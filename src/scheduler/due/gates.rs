@@ -119,18 +119,27 @@ impl Gates {
 
     /// What the target's gate lets a lane of this flow start.
     pub fn admit(&self, flow: Option<FlowKey>, running: u32, has_untried: impl Fn() -> bool, now: Instant) -> Admit {
-        let Some(outage) = self.target.hold().filter(|outage| outage.blame != Blame::Target) else {
-            return self.target.admit(running, has_untried, now);
-        };
-        let doubt = outage.interval.times(PROBES_TO_DOUBT);
-        let are_newcomers_held = self.suspects.newcomers_failed().is_some_and(|last| now < last + doubt);
-        if self.suspects.clears(flow) {
+        if self.target.hold().is_none_or(|outage| outage.blame == Blame::Target) {
+            self.target.admit(running, has_untried, now)
+        } else if self.suspects.clears(flow) {
             Admit::Head
-        } else if !are_newcomers_held && !self.has_failed(flow) && has_untried() {
+        } else if self.newcomers_held_until(now).is_none() && !self.has_failed(flow) && has_untried() {
             Admit::Untried
         } else {
             self.target.admit(running, has_untried, now)
         }
+    }
+
+    /// When the flows that have not failed may try again, if the target's gate holds them for the failures of others.
+    fn newcomers_held_until(&self, now: Instant) -> Option<Instant> {
+        let outage = self.target.hold().filter(|outage| outage.blame != Blame::Target)?;
+        let until = self.suspects.newcomers_failed()? + outage.interval.times(PROBES_TO_DOUBT);
+        (now < until).then_some(until)
+    }
+
+    /// When time alone may next let a lane past the target's gate.
+    pub fn next_chance(&self, now: Instant) -> Option<Instant> {
+        self.target.next_probe().into_iter().chain(self.newcomers_held_until(now)).min()
     }
 
     pub fn started(&mut self, flow: Option<FlowKey>, is_first_attempt: bool, now: Instant) -> GateStart {

@@ -110,6 +110,20 @@ fn once_the_host_is_reached_a_flow_that_has_not_failed_passes_those_that_have() 
 }
 
 #[test]
+fn flows_that_have_not_failed_go_again_while_a_probe_hangs() {
+    let mut rig = Rig::new("");
+    for n in 0..25 {
+        calls(&mut rig, 1, &call(n));
+    }
+    rig.run(0.0, |_, _| Some("http:503"));
+    let untried = ["a", "b", "c"].map(|tenant| calls(&mut rig, 1, &call(tenant))[0]);
+    rig.turn();
+    assert!(untried.iter().all(|id| rig.times(*id).is_empty()));
+    rig.wait(20.0);
+    assert!(untried.iter().all(|id| rig.times(*id).len() == 1));
+}
+
+#[test]
 fn a_500_holds_the_retries_and_not_the_first_attempts() {
     let mut rig = Rig::new("");
     calls(&mut rig, 100, &call("a"));
