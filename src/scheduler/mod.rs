@@ -177,11 +177,12 @@ impl Scheduler {
     fn pop(&mut self, recipient: Recipient, now: Instant) -> Option<JobId> {
         // Every due job is put in line before any is chosen, so that priority decides.
         while let Some(&(_, id)) = self.jobs.sleepers.first().filter(|(at, _)| *at <= now) {
+            let has_expired = self.jobs.table[id].timer.horizon() <= now;
+            let expiries_left = self.expiries_budget.checked_sub(has_expired.into())?;
             if !self.spend_budget() {
                 return None;
             }
-            let has_expired = self.jobs.table[id].timer.horizon() <= now;
-            self.expiries_budget = self.expiries_budget.checked_sub(has_expired.into())?;
+            self.expiries_budget = expiries_left;
             self.jobs.sleepers.pop_first();
             if has_expired {
                 return Some(id);
