@@ -37,9 +37,8 @@ pub fn check_nesting(key: &str, json: &str) -> Result<(), Problem> {
 }
 
 impl JobSpec {
-    /// Checks the JSON that users give with a job. Only new jobs are checked, since a stored job must load
-    /// whatever it holds.
-    pub(crate) fn check_nesting(&self) -> Result<(), Problem> {
+    /// Checks the limits that only new jobs are held to, since a stored job must load whatever it holds.
+    pub(crate) fn check_new(&self) -> Result<(), Problem> {
         if let Some(task) = &self.task {
             check_nesting("task", task.as_str())?;
         }

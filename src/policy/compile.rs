@@ -1,10 +1,8 @@
 //! Checks a policy's keys, and turns them into a [`Policy`].
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use regex::bytes::{Regex, RegexBuilder};
-
+use super::output_pattern::OutputPattern;
 use super::{List, Policy, PolicySpec, Rule, RuleSpec, Strategy, any};
 use crate::backoff::{Backoff, BackoffBase, BackoffError, Builtin, Catalog};
 use crate::outcome::{Outcome, Pattern};
@@ -14,11 +12,24 @@ use crate::time::Span;
 const DEFAULT_FIRST_WAIT: Span = Span::from_secs(1);
 const DEFAULT_CAP: Span = Span::from_secs(3600);
 const MAX_RULES: usize = 64;
-const KEPT_REGEXES: usize = 256;
 
 impl Policy {
     /// Reads no file: a custom backoff that `catalog` lacks fails at each call, with that reason.
     pub fn compile(spec: &PolicySpec, catalog: &Catalog) -> Result<Self, Problem> {
+        Self::compile_lazily(spec, catalog).and_then(|policy| policy.check_patterns().map(|()| policy))
+    }
+
+    pub fn check_patterns(&self) -> Result<(), Problem> {
+        for (i, rule) in self.rules.iter().enumerate() {
+            if let Some(Err(error)) = rule.output.as_ref().map(OutputPattern::regex) {
+                return Err(bad_regex("output", error).under(i).under("on"));
+            }
+        }
+        Ok(())
+    }
+
+    /// As [`compile`](Self::compile), but each `output` pattern is compiled only when a failure is judged by it.
+    pub fn compile_lazily(spec: &PolicySpec, catalog: &Catalog) -> Result<Self, Problem> {
         let sleeps = spec.sleep.as_ref().map(|list| list.0.as_slice());
         let first = match (sleeps, spec.initial_interval) {
             (Some(_), Some(_)) => {
@@ -139,30 +150,13 @@ fn rule(spec: &RuleSpec) -> Result<Rule, Problem> {
     if stop && (spec.sleep.is_some() || spec.count.is_some()) {
         return Err(Problem::invalid("stop", "sleep and count have no effect beside stop = true; remove one side"));
     }
-    let output = spec.output.as_deref().map(regex);
     Ok(Rule {
         outcomes: failures("outcome", spec.outcome.as_ref())?,
-        output: output.transpose().map_err(|error| bad_regex("output", &error))?,
+        output: spec.output.clone().map(OutputPattern::new),
         stop,
         sleep: spec.sleep,
         count: spec.count.unwrap_or(true),
     })
-}
-
-/// Compiling takes hundreds of times as long as the rest of a submit, and many jobs bring the same pattern.
-fn regex(pattern: &str) -> Result<Arc<Regex>, regex::Error> {
-    static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
-    let compiled = || COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(regex) = compiled().get(pattern) {
-        return Ok(Arc::clone(regex));
-    }
-    let regex = Arc::new(RegexBuilder::new(pattern).multi_line(true).size_limit(1 << 20).build()?);
-    let mut compiled = compiled();
-    if compiled.len() >= KEPT_REGEXES {
-        compiled.pop_first();
-    }
-    compiled.insert(pattern.to_owned(), Arc::clone(&regex));
-    Ok(regex)
 }
 
 pub fn bad_regex(key: &str, error: &regex::Error) -> Problem {

@@ -1,6 +1,7 @@
 //! When to try again, and when to give up.
 
 mod compile;
+mod output_pattern;
 mod preview;
 mod spec;
 
@@ -11,6 +12,7 @@ use crate::outcome::{Outcome, Pattern};
 use crate::text::{shorten, words};
 use crate::time::{Instant, Span};
 use crate::timer::ExponentialTimer;
+use output_pattern::OutputPattern;
 
 pub use compile::bad_regex;
 pub use preview::{GivesUp, Preview};
@@ -65,7 +67,7 @@ struct Strategy {
 
 struct Rule {
     outcomes: Option<Vec<Pattern>>,
-    output: Option<Arc<regex::bytes::Regex>>,
+    output: Option<OutputPattern>,
     stop: bool,
     sleep: Option<Span>,
     count: bool,
@@ -137,7 +139,10 @@ impl Policy {
         let outcome = failure.outcome;
         let rule = self.rules.iter().find(|rule| {
             rule.outcomes.as_ref().is_none_or(|patterns| any(patterns, outcome))
-                && rule.output.as_ref().is_none_or(|regex| regex.is_match(failure.output))
+                && rule
+                    .output
+                    .as_ref()
+                    .is_none_or(|pattern| pattern.regex().is_ok_and(|it| it.is_match(failure.output)))
         });
         if any(&self.stop_on, outcome) || rule.is_some_and(|rule| rule.stop) {
             return Verdict::GiveUp(Cause::StopOn);

@@ -46,7 +46,7 @@ impl Rules {
             None => job,
         };
         spec.check()?;
-        spec.check_nesting()?;
+        spec.check_new()?;
         effect::check(&spec)?;
         // A job can run only after earlier ones, and the job that it would replace may be earlier than its parents.
         if spec.on_duplicate == Some(OnDuplicate::Replace) && spec.parents().next().is_some() {
@@ -56,7 +56,9 @@ impl Rules {
         let job = Admitted::trusted(spec, owner, false);
         self.check_names(&job.spec)?;
         if job.profile.retry.is_some() {
-            self.try_policy(&job.profile).map_err(|problem| problem.under("retry"))?;
+            self.try_policy(&job.profile)
+                .and_then(|policy| policy.check_patterns())
+                .map_err(|problem| problem.under("retry"))?;
         }
         Ok(job)
     }

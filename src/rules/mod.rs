@@ -318,7 +318,7 @@ impl Rules {
     fn try_policy(&self, profile: &Profile) -> Result<Arc<Policy>, Problem> {
         let name = self.policy_name(&profile.queue, profile.policy.as_deref());
         match &profile.retry {
-            Some(own) => Policy::compile(&self.policy_keys(name, Some(own)), &self.catalog).map(Arc::new),
+            Some(own) => Policy::compile_lazily(&self.policy_keys(name, Some(own)), &self.catalog).map(Arc::new),
             None => Ok(Arc::clone(&self.policies[name])),
         }
     }
