@@ -59,7 +59,10 @@ impl Memory {
 
 pub fn too_long(what: &str, most: usize) -> Problem {
     if most == MAX_LINE {
-        return Problem::past(LimitKind::Size, format!("{what} is limited to 8 MiB"));
+        return Problem::past(
+            LimitKind::Size,
+            format!("{what} is limited to 8 MiB; send fewer jobs at a time, such as 1,000"),
+        );
     }
     let whose = "for users who have no role, and while many large ones are under way";
     Problem::past(LimitKind::Capacity, format!("{what} is limited to {} KiB {whose}", most >> 10))

@@ -7,11 +7,11 @@ use http::{HeaderName, HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::Value;
 
 use super::spec::check_body;
 use super::{Bytes, FieldValue, FlowKey, FlowKind};
 use crate::problem::Problem;
+use crate::small_value::SmallValue;
 use crate::text::shorten;
 
 pub(super) const HIDDEN: &str = "***";
@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Body {
         if text.starts_with('[') || (text.starts_with('{') && !wrapped()) {
             return Ok(Self(text.into()));
         }
-        let value: Value = serde_json::from_str(text).map_err(de::Error::custom)?;
+        let SmallValue(value) = serde_json::from_str(text).map_err(de::Error::custom)?;
         Bytes::from_value(value).map(Self).map_err(de::Error::custom)
     }
 }

@@ -388,5 +388,12 @@ fn check_argument(key: &str, value: &[u8], prefix: usize) -> Result<(), Problem>
 }
 
 pub(super) fn check_body(key: &str, len: usize) -> Result<(), Problem> {
-    if len > MAX_BODY { Err(Problem::too_large(key, format!("{key} is limited to 1 MiB"))) } else { Ok(()) }
+    if len > MAX_BODY {
+        Err(Problem::too_large(
+            key,
+            format!("{key} is limited to 1 MiB; keep more elsewhere, and give the job its name"),
+        ))
+    } else {
+        Ok(())
+    }
 }

@@ -48,6 +48,7 @@ pub fn check<'k, 'v>(request: &str, fields: impl Iterator<Item = (&'k str, &'v R
                 [shorten(key, 64).into_owned()].into_iter().chain(tally.path.into_iter().rev()).collect();
             let message = match what {
                 Passed::Values => format!("{} is limited to {most} values", path.join(".")),
+                Passed::Keys => format!("{} is limited to {most} keys", path.join(".")),
                 Passed::Objects => format!("one request is limited to {most} objects in its fields; send it in parts"),
             };
             return Err(Problem { path, ..Problem::new(Code::Limit, message) });
@@ -59,6 +60,7 @@ pub fn check<'k, 'v>(request: &str, fields: impl Iterator<Item = (&'k str, &'v R
 #[derive(Clone, Copy)]
 enum Passed {
     Values,
+    Keys,
     Objects,
 }
 
@@ -78,7 +80,7 @@ impl Tally {
         let is_list = ["command", "after", "after_any", "ids", "seen"].contains(&key);
         self.values = 0;
         self.most_values = if is_list { MAX_LISTED } else { MAX_VALUES };
-        Place::InField
+        if key == "http" { Place::Call } else { Place::InField }
     }
 
     fn pass<T, E: de::Error>(&mut self, what: Passed, most: usize) -> Result<T, E> {
@@ -92,6 +94,8 @@ enum Place {
     Batch,
     /// A job or a filter.
     Fields,
+    /// The `http` of a job.
+    Call,
     InField,
 }
 
@@ -104,7 +108,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
-        if self.place == Place::InField {
+        if matches!(self.place, Place::Call | Place::InField) {
             self.tally.values += 1;
             if self.tally.values > self.tally.most_values {
                 return self.tally.pass(Passed::Values, self.tally.most_values);
@@ -136,7 +140,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let place = match own {
             Place::Batch => Place::Fields,
             Place::Fields => tally.begin_field(""),
-            Place::InField => Place::InField,
+            Place::Call | Place::InField => Place::InField,
         };
         for index in 0_usize.. {
             let item = list.next_element_seed(Walk { tally, place });
@@ -149,13 +153,18 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let Self { tally, place } = self;
-        if place == Place::InField {
+        if matches!(place, Place::Call | Place::InField) {
             tally.objects += 1;
             if tally.objects > MAX_OBJECTS {
                 return tally.pass(Passed::Objects, MAX_OBJECTS);
             }
-            while entries.next_key::<IgnoredAny>()?.is_some() {
-                entries.next_value_seed(Walk { tally, place })?;
+            while let Some(Word(key)) = entries.next_key()? {
+                // It is kept as text.
+                if place == Place::Call && key == "body" {
+                    entries.next_value::<IgnoredAny>()?;
+                } else {
+                    entries.next_value_seed(Walk { tally, place: Place::InField })?;
+                }
             }
             return Ok(());
         }
@@ -163,7 +172,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         while let Some(Word(key)) = entries.next_key()? {
             keys += 1;
             if keys > MAX_KEYS {
-                return tally.pass(Passed::Values, MAX_KEYS);
+                return tally.pass(Passed::Keys, MAX_KEYS);
             }
             // These are kept as text.
             if key == "task" || key == "meta" {

@@ -45,7 +45,10 @@ fn a_request_line() {
     let padded = |len: usize| status.to_owned() + " ".repeat(len - status.len()).as_str();
     assert_eq!(call(&mut link, &padded(8 * MIB))["ok"], true);
     for len in [8 * MIB + 1, 40 * MIB] {
-        assert_eq!(call(&mut link, &padded(len))["error"]["message"], "a request line is limited to 8 MiB");
+        assert_eq!(
+            call(&mut link, &padded(len))["error"]["message"],
+            "a request line is limited to 8 MiB; send fewer jobs at a time, such as 1,000"
+        );
     }
     link.status();
 }

@@ -34,6 +34,16 @@ fn a_huge_tree_is_refused_before_it_is_built() {
 }
 
 #[test]
+fn a_json_body_is_limited_only_by_its_size() {
+    let site = Site::new("");
+    let _daemon = site.serve();
+    let mut link = site.link();
+    let id = link.submit(json!({"http": {"url": "http://127.0.0.1:1/", "body": vec![1; 70_000]}, "delay": "1d"}));
+    let set = json!({"http": {"body": vec![2; 70_000]}});
+    assert_eq!(link.ok(json!({"request": "update", "ids": [id], "set": set}))["count"], 1);
+}
+
+#[test]
 fn a_wait_whose_time_runs_out_while_it_lists_still_gives_the_right_answer() {
     let site = Site::new("");
     let _daemon = site.serve();
