@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::api::{Load, Loaded};
 use super::backend::{AsJson, Detail, Edit, Reader, Row, Select, values};
 use super::dedup::Recorded;
-use super::error::{Result, StoreError};
+use super::error::Result;
 use super::rows::{SECRET, kept_keys, memos, operations, summaries, tokens, while_running};
 use super::timers::{Timer, TimerPage};
 use super::write::Db;
@@ -111,22 +111,23 @@ impl Unfinished {
         let mut damaged = Vec::new();
         let mut next = Some(TimerPage::read(reader, JobId::FIRST)?);
         while let Some(page) = next {
-            // Reading a page takes as long as restoring it, so another thread reads the next meanwhile.
-            let (read, unreadable) = std::thread::scope(|scope| {
+            let mut after = page.next();
+            // Reading a page takes as long as restoring it, so another thread reads the next meanwhile, if one can start.
+            let (mut read_ahead, unreadable) = std::thread::scope(|scope| {
                 let reader = &mut *reader;
-                let read = |after| Builder::new().spawn_scoped(scope, move || TimerPage::read(reader, after));
-                let reading = page.next().map(read).transpose()?;
+                let read = |after| Builder::new().spawn_scoped(scope, move || TimerPage::read(reader, after)).ok();
+                let reading = after.and_then(read);
                 let unreadable = self.restore_page(page, scheduler, now);
-                let read = reading.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
-                Ok::<_, StoreError>((read.transpose()?, unreadable))
-            })?;
-            next = read;
+                (reading.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))), unreadable)
+            });
             // A stand-in takes another read, and the jobs behind it have to wait for that.
             if let Some(id) = unreadable {
                 scheduler.restore(&stand_in(reader, id, now)?, now);
                 damaged.push(id);
-                next = Some(TimerPage::read(reader, id)?);
+                after = Some(id);
+                read_ahead = None;
             }
+            next = read_ahead.or_else(|| after.map(|after| TimerPage::read(reader, after))).transpose()?;
         }
         Ok(damaged)
     }
@@ -134,7 +135,7 @@ impl Unfinished {
     /// Stops at the first job whose rows cannot be read, and gives its id.
     fn restore_page(&mut self, page: TimerPage, scheduler: &mut Scheduler, now: Instant) -> Option<JobId> {
         for (id, timer) in page.timers {
-            match timer.and_then(|timer| self.record(id, page.profiles.of(&timer), timer, scheduler)) {
+            match timer.and_then(|timer| self.record(id, &page.profiles[timer.profile], timer, scheduler)) {
                 Some(record) => scheduler.restore(&record, now),
                 None => return Some(id),
             }

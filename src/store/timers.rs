@@ -1,6 +1,6 @@
 //! Reads the timers of unfinished jobs, a page at a time.
 
-use std::ops::Range;
+use foldhash::HashMap;
 
 use super::backend::{AsJson, Reader, Row, Select};
 use super::error::Result;
@@ -10,8 +10,8 @@ use crate::job::{JobId, Links, Timing};
 pub const PAGE: usize = 10_000;
 
 pub struct Timer {
-    /// Where its `profile` column is among the page's.
-    profile: Range<usize>,
+    /// The place of its `profile` column among the page's.
+    pub profile: usize,
     pub priority: i32,
     pub timing: Timing,
     pub links: Option<Box<Links>>,
@@ -20,24 +20,19 @@ pub struct Timer {
 pub struct TimerPage {
     /// In the order of their ids. A row that cannot be read has no timer.
     pub timers: Vec<(JobId, Option<Timer>)>,
-    pub profiles: ProfileTexts,
-}
-
-/// The `profile` columns of a page, one after another.
-#[derive(Default)]
-pub struct ProfileTexts(Vec<u8>);
-
-impl ProfileTexts {
-    pub fn of(&self, timer: &Timer) -> &[u8] {
-        &self.0[timer.profile.clone()]
-    }
+    /// Each text once, since it can be large and most jobs share a few.
+    pub profiles: Vec<Vec<u8>>,
 }
 
 impl TimerPage {
     pub fn read(reader: &mut dyn Reader, after: JobId) -> Result<Self> {
-        let mut profiles = ProfileTexts::default();
+        let mut places = HashMap::default();
         let select = Select::Timers { after, limit: PAGE };
-        let timers = reader.all(select, |row| Ok((row.take()?, read_timer(row, &mut profiles))))?;
+        let timers = reader.all(select, |row| Ok((row.take()?, read_timer(row, &mut places))))?;
+        let mut profiles = vec![Vec::new(); places.len()];
+        for (text, place) in places {
+            profiles[place] = text;
+        }
         Ok(Self { timers, profiles })
     }
 
@@ -47,11 +42,14 @@ impl TimerPage {
     }
 }
 
-fn read_timer(row: &mut Row<'_>, profiles: &mut ProfileTexts) -> Option<Timer> {
-    let start = profiles.0.len();
-    profiles.0.extend(row.take_value().bytes());
+fn read_timer(row: &mut Row<'_>, places: &mut HashMap<Vec<u8>, usize>) -> Option<Timer> {
+    let text = row.take_value();
+    let next = places.len();
     Some(Timer {
-        profile: start..profiles.0.len(),
+        profile: places
+            .get(text.bytes())
+            .copied()
+            .unwrap_or_else(|| *places.entry(text.bytes().to_vec()).or_insert(next)),
         priority: row.try_take()?,
         timing: read_timing(row)?,
         links: row.try_take::<Option<_>>()?.map(|AsJson(links)| links),

@@ -31,8 +31,8 @@ use wal::Wal;
 
 pub use file::{file, log_file};
 
-/// How many rows go into one `INSERT`. A statement with several copies each page that it changes, so that it can be
-/// undone, and a longer one has fewer copies for each row.
+/// How many rows go into one `INSERT`. A statement of several rows first copies each page that it changes, so that
+/// it can be undone. The more rows it has, the more of them share a copy.
 const BUNCHES: [usize; 3] = [64, 8, 1];
 /// Only another program can hold the lock for writing.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
