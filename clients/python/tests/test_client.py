@@ -134,6 +134,24 @@ def test_waits_that_have_no_connection_time_out_and_outlast_a_restart(daemon: Da
     asyncio.run(main())
 
 
+def test_a_wait_that_has_no_connection_learns_of_a_removal(daemon: Daemon) -> None:
+    async def main() -> None:
+        *others, last = await app.asubmit_all(add.prepare(n) for n in range(40))
+        waits = asyncio.gather(*(job.aresult(LONG) for job in others))
+        await asyncio.sleep(0)
+        wait = asyncio.create_task(last.aresult(LONG))
+        with pytest.raises(ResultTimeout):
+            await last.aresult(0.1)
+        app.request("cancel", ids=[last.id])
+        app.request("remove", ids=[last.id])
+        with pytest.raises((Refused, JobCancelled)):
+            await wait
+        daemon.worker()
+        assert await waits == list(range(1, 40))
+
+    asyncio.run(main())
+
+
 def test_an_abandoned_wait_does_not_answer_a_later_call(daemon: Daemon) -> None:
     async def main() -> None:
         first, second = await app.asubmit_all([add.prepare(1), add.prepare(2)])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, InvalidStateError
+from typing import Any
 
 from . import _json
 from ._io import BLOCKING, Io, block
@@ -67,12 +68,20 @@ class Watcher:
                     with contextlib.suppress(InvalidStateError):
                         waiter.set_result(None)
 
+    def _ask(self, name: str, fields: Mapping[str, object]) -> Any:
+        request = Request(name, _json.members(fields, name))
+        return block(self._transport.exchange(BLOCKING, (request,), REPLY_TIMEOUT))[0]
+
     def _ended(self, ids: list[int]) -> Iterator[int]:
         for first in range(0, len(ids), PAGE):
-            fields = {"filter": {"ids": ids[first : first + PAGE], "state": FINAL_STATES}, "limit": PAGE}
+            some = ids[first : first + PAGE]
+            if self._ask("count", {"filter": {"ids": some}})["count"] < len(some):
+                # One has been removed, and each waiter has to find out for itself whether it is its own.
+                yield from some
+                continue
+            fields = {"filter": {"ids": some, "state": FINAL_STATES}, "limit": PAGE}
             while True:
-                request = Request("list", _json.members(fields, "list"))
-                (page,) = block(self._transport.exchange(BLOCKING, (request,), REPLY_TIMEOUT))
+                page = self._ask("list", fields)
                 yield from (job["id"] for job in page["jobs"])
                 if page["cursor"] is None:
                     break
