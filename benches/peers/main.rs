@@ -1,6 +1,6 @@
 //! Runs the real daemon and its peers in turn, with one load client, and prints medians and ratios.
 //!
-//! `cargo bench --bench peers` runs every row but `ten-million`. Words after `--` pick rows.
+//! `cargo bench --bench peers` runs every row. Words after `--` pick rows.
 //! `RETRYD_BIN` names a daemon to measure in place of the one that cargo built.
 
 mod aged;
@@ -74,7 +74,7 @@ fn main() {
     }
     println!("| work | retryd | beside it (retryd's ratio) |\n| --- | --- | --- |");
     for (name, run) in rows {
-        if wanted.iter().any(|word| word == name) || (wanted.is_empty() && name != "ten-million") {
+        if wanted.iter().any(|word| word == name) || wanted.is_empty() {
             run();
         }
     }
