@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -68,7 +68,7 @@ class Watcher:
                     with contextlib.suppress(InvalidStateError):
                         waiter.set_result(None)
 
-    def _ask(self, name: str, fields: Mapping[str, object]) -> Any:
+    def _ask(self, name: str, fields: dict[str, Any]) -> Any:
         request = Request(name, _json.members(fields, name))
         return block(self._transport.exchange(BLOCKING, (request,), REPLY_TIMEOUT))[0]
 
