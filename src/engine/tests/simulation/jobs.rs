@@ -476,8 +476,9 @@ impl Jobs {
                 self.settings.policy(job.policy()).max_attempts.is_some_and(|limit| limit == 1 || job.spent >= limit)
             }
             Cause::MaxTotalWait => {
-                job.horizon <= now
-                    && Settings(0).policy(job.policy()).horizon.is_some_and(|span| job.born + span <= now)
+                let is_over = Settings(0).policy(job.policy()).horizon.is_some_and(|span| job.born + span <= now);
+                // A run that takes its schedule's new definition keeps the horizon that it had.
+                job.horizon <= now && (is_over || job.is_run)
             }
             Cause::StopOn => job.last == Some(Outcome::Exit(64)) || job.was_stopped(),
             Cause::NotRetried => job.last == Some(Outcome::Spawn),
