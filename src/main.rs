@@ -1,9 +1,5 @@
 //! The `retryd` command.
 
-/// What the loop allocates for a job is freed on the store's thread, which is slow with glibc's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
