@@ -78,16 +78,24 @@ pub fn find(reader: &mut dyn Reader, ids: &[JobId]) -> Result<Found> {
     let mut graph = Graph::new();
     read_parents(reader, &finals, usize::MAX, &mut graph)?;
 
-    // The search begins only at jobs that can come back, or a dead chain would be walked for each of its pages.
-    let roots: Vec<_> = closure(&graph, &page, &BTreeSet::new()).coming_back.into_iter().collect();
-    let mut dependents = reader.all(Select::Dependents(&roots), |row| row.take())?;
-    dependents.retain(|id| !page.contains(id));
-    read_parents(reader, &dependents, FEW, &mut graph)?;
-    let mut partial: BTreeSet<_> = dependents.into_iter().filter(|id| graph[id].len() == FEW).collect();
-    let likely = closure(&graph, &page, &partial).coming_back;
-    let unsure: Vec<_> = partial.extract_if(.., |id| likely.contains(id)).collect();
-    read_parents(reader, &unsure, usize::MAX, &mut graph)?;
-    let Closure { coming_back, mut blocked } = closure(&graph, &page, &partial);
+    let mut searched = BTreeSet::new();
+    let mut partial = BTreeSet::new();
+    // A search begins only at jobs that can come back, or a dead chain would be walked for each of its pages. What it
+    // finds may let further jobs of the page come back, such as a cancelled one, whose dependents take another search.
+    let Closure { coming_back, mut blocked } = loop {
+        let so_far = closure(&graph, &page, &partial);
+        let roots: Vec<_> = so_far.coming_back.intersection(&page).copied().filter(|id| searched.insert(*id)).collect();
+        if roots.is_empty() {
+            break so_far;
+        }
+        let mut dependents = reader.all(Select::Dependents(&roots), |row| row.take())?;
+        dependents.retain(|id| !graph.contains_key(id));
+        read_parents(reader, &dependents, FEW, &mut graph)?;
+        partial.extend(dependents.into_iter().filter(|id| graph[id].len() == FEW));
+        let likely = closure(&graph, &page, &partial).coming_back;
+        let unsure: Vec<_> = partial.extract_if(.., |id| likely.contains(id)).collect();
+        read_parents(reader, &unsure, usize::MAX, &mut graph)?;
+    };
 
     // The scheduler itself refuses a job of the page that cannot come back, and says why.
     blocked.retain(|(id, _)| !page.contains(id));

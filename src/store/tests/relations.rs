@@ -4,6 +4,7 @@ use crate::store::backend::Select;
 use crate::store::rows::Summary;
 
 on_both! {
+    a_retry_brings_back_the_dependents_of_a_job_that_needs_a_dependent_of_another,
     retention_looks_only_once_at_a_job_that_a_dependent_holds,
     a_round_of_retention_removes_a_bounded_number_of_bytes,
     a_job_after_many_others_comes_back_with_the_last_of_them,
@@ -73,4 +74,18 @@ fn a_job_after_many_others_comes_back_with_the_last_of_them(mut rig: Rig) {
     }
     assert!(rig.scheduler.state(last).is_some());
     assert_eq!(rig.count(&json!({"state": "waiting"})), parents.len() as u64 + 2);
+}
+
+fn a_retry_brings_back_the_dependents_of_a_job_that_needs_a_dependent_of_another(mut rig: Rig) {
+    let mut chain = vec![rig.submit(json!({}))];
+    for link in 0..3 {
+        chain.push(rig.submit(json!({"after": [chain[link]]})));
+    }
+    for id in [chain[2], chain[0]] {
+        _ = rig.scheduler.cancel(id, rig.now);
+        rig.scheduler.advance(rig.now);
+    }
+    rig.commit();
+    let found = rig.select(Action::Retry, &[chain[0], chain[2]]);
+    assert_eq!(Vec::from_iter(found.revivals.iter().map(|job| job.id)), chain);
 }
