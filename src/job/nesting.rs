@@ -5,10 +5,8 @@
 
 use super::JobSpec;
 use super::meta::check_meta;
+use crate::policy::check_pattern_size;
 use crate::problem::{MAX_NESTING, Problem};
-
-/// A regular expression takes hundreds of times its size to compile.
-const MAX_PATTERN: usize = 16 << 10;
 
 /// The most arrays and objects that are open at once in `json`, which must be valid.
 fn depth(json: &str) -> usize {
@@ -43,9 +41,8 @@ impl JobSpec {
             check_nesting("task", task.as_str())?;
         }
         self.meta.as_ref().map_or(Ok(()), check_meta)?;
-        let rules = self.retry.iter().flat_map(|retry| &retry.on).flatten();
-        if rules.filter_map(|rule| rule.output.as_ref()).any(|pattern| pattern.len() > MAX_PATTERN) {
-            return Err(Problem::too_large("on", "the output of an on rule is limited to 16 KiB").under("retry"));
+        for pattern in self.retry.iter().flat_map(|retry| &retry.on).flatten().filter_map(|rule| rule.output.as_ref()) {
+            check_pattern_size(pattern).map_err(|problem| problem.under("retry"))?;
         }
         if let Some(args) = self.retry.as_ref().and_then(|retry| retry.args.as_ref()) {
             let args = serde_json::to_string(args).unwrap_or_default();

@@ -15,6 +15,7 @@ use crate::timer::ExponentialTimer;
 use output_pattern::OutputPattern;
 
 pub use compile::bad_regex;
+pub use output_pattern::check_pattern_size;
 pub use preview::{GivesUp, Preview};
 pub(crate) use spec::keys;
 pub use spec::{List, PolicySpec, RuleSpec};

@@ -5,7 +5,18 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use regex::bytes::{Regex, RegexBuilder};
 
+use crate::problem::Problem;
+
 const KEPT_REGEXES: usize = 256;
+/// A regular expression takes hundreds of times its size to compile.
+const MAX_PATTERN: usize = 16 << 10;
+
+pub fn check_pattern_size(text: &str) -> Result<(), Problem> {
+    if text.len() > MAX_PATTERN {
+        return Err(Problem::too_large("on", "the output of an on rule is limited to 16 KiB"));
+    }
+    Ok(())
+}
 
 /// Compiling takes hundreds of times as long as the rest of a policy, so it is left until the pattern is needed.
 pub struct OutputPattern {
