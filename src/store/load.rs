@@ -1,6 +1,5 @@
 //! Reads all that the engine holds in memory.
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread::Builder;
 
@@ -10,14 +9,14 @@ use super::api::{Load, Loaded};
 use super::backend::{AsJson, Detail, Edit, Reader, Row, Select, values};
 use super::dedup::Recorded;
 use super::error::Result;
-use super::rows::{SECRET, kept_keys, memos, operations, summaries, tokens, while_running};
-use super::timers::{Timer, TimerPage};
+use super::rows::{SECRET, kept_keys, memos, summaries, tokens, while_running};
+use super::timers::{Timer, TimerPage, TimerPages};
 use super::write::Db;
-use crate::job::{Grant, JobId, JobSpec, Parent, Profile, Record, Route, RunOf, SecretValues, Timing};
+use crate::job::{Grant, JobId, Parent, Profile, Record, Route, RunOf, SecretValues};
 use crate::scheduler::{Scheduler, StoredState};
-use crate::time::{Instant, Span};
+use crate::time::Instant;
 
-const PROFILES_AT_ONCE: usize = 4096;
+const PAGES_AHEAD: usize = 2;
 
 pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loaded> {
     let anchor = db.clock()?.map_or(anchor, |(_, stored)| stored);
@@ -34,9 +33,9 @@ pub fn load(db: &mut Db, Load { config, anchor, now, seed }: Load) -> Result<Loa
     }
     let mut jobs = Unfinished::read(reader, unnamed_runs)?;
     let has_edges = !jobs.parents.is_empty();
-    let damaged = jobs.restore(reader, &mut scheduler, now)?;
+    jobs.restore(reader, &mut scheduler, now)?;
     scheduler.resume(last_id, now);
-    for id in damaged {
+    for id in jobs.damaged {
         scheduler.set_aside(id, now);
     }
     let mut tokens = tokens(reader)?;
@@ -86,8 +85,8 @@ struct Unfinished {
     /// With none, the grant cannot be read.
     grants: HashMap<JobId, Option<(u32, Grant)>>,
     unnamed_runs: HashMap<JobId, String>,
-    /// The latest texts of the `profile` column, as most jobs share a few.
-    profiles: HashMap<Vec<u8>, (Arc<Profile>, Route)>,
+    /// The jobs so far whose rows cannot be read.
+    damaged: Vec<JobId>,
 }
 
 impl Unfinished {
@@ -103,106 +102,49 @@ impl Unfinished {
             grants.insert(row.take()?, row.try_take().zip(row.try_take().map(|AsJson(grant)| grant)));
             Ok(())
         })?;
-        Ok(Self { parents, grants, unnamed_runs, profiles: HashMap::default() })
+        Ok(Self { parents, grants, unnamed_runs, damaged: Vec::new() })
     }
 
-    /// Gives the scheduler every timer, in the order of their ids. Returns the jobs whose rows cannot be read.
-    fn restore(&mut self, reader: &mut dyn Reader, scheduler: &mut Scheduler, now: Instant) -> Result<Vec<JobId>> {
-        let mut damaged = Vec::new();
-        let mut next = Some(TimerPage::read(reader, JobId::FIRST)?);
-        while let Some(page) = next {
-            let mut after = page.next();
-            // Reading a page takes as long as restoring it, so another thread reads the next meanwhile, if one can start.
-            let (mut read_ahead, unreadable) = std::thread::scope(|scope| {
-                let reader = &mut *reader;
-                let read = |after| Builder::new().spawn_scoped(scope, move || TimerPage::read(reader, after)).ok();
-                let reading = after.and_then(read);
-                let unreadable = self.restore_page(page, scheduler, now);
-                (reading.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))), unreadable)
-            });
-            // A stand-in takes another read, and the jobs behind it have to wait for that.
-            if let Some(id) = unreadable {
-                scheduler.restore(&stand_in(reader, id, now)?, now);
-                damaged.push(id);
-                after = Some(id);
-                read_ahead = None;
-            }
-            next = read_ahead.or_else(|| after.map(|after| TimerPage::read(reader, after))).transpose()?;
+    /// Gives the scheduler every timer, in the order of their ids.
+    fn restore(&mut self, reader: &mut dyn Reader, scheduler: &mut Scheduler, now: Instant) -> Result<()> {
+        let damaged_grants = self.grants.iter().filter(|(_, grant)| grant.is_none()).map(|(id, _)| *id).collect();
+        let mut pages = TimerPages::new(reader, damaged_grants, now);
+        let mut restore = |page: Result<TimerPage>| page.map(|page| self.restore_page(page, scheduler, now));
+        // Reading a page takes as long as restoring it, so another thread reads ahead.
+        std::thread::scope(|scope| {
+            let (sender, receiver) = crossbeam_channel::bounded(PAGES_AHEAD);
+            let pages = &mut pages;
+            drop(Builder::new().spawn_scoped(scope, move || pages.try_for_each(|page| sender.send(page).ok())));
+            receiver.into_iter().try_for_each(&mut restore)
+        })?;
+        // Pages are left only if that thread could not start.
+        pages.try_for_each(restore)
+    }
+
+    fn restore_page(&mut self, page: TimerPage, scheduler: &mut Scheduler, now: Instant) {
+        for name in page.profiles.iter().filter_map(|(profile, _)| profile.own_backoff()) {
+            // A script that has gone shows on each of its jobs, at the next failure.
+            drop(scheduler.rules().catalog.load(name));
         }
-        Ok(damaged)
-    }
-
-    /// Stops at the first job whose rows cannot be read, and gives its id.
-    fn restore_page(&mut self, page: TimerPage, scheduler: &mut Scheduler, now: Instant) -> Option<JobId> {
+        let mut stand_ins = page.stand_ins.into_iter();
         for (id, timer) in page.timers {
-            match timer.and_then(|timer| self.record(id, &page.profiles[timer.profile], timer, scheduler)) {
-                Some(record) => scheduler.restore(&record, now),
-                None => return Some(id),
+            if let Some(timer) = timer {
+                scheduler.restore(&self.record(id, page.profiles[timer.profile].clone(), timer), now);
+            } else if let Some(stand_in) = stand_ins.next() {
+                scheduler.restore(&stand_in, now);
+                self.damaged.push(id);
             }
         }
-        None
     }
 
-    fn record(&mut self, id: JobId, text: &[u8], timer: Timer, scheduler: &Scheduler) -> Option<Record> {
-        let Timer { priority, mut timing, links, .. } = timer;
-        let (mut profile, route) = match self.profiles.get(text) {
-            Some(known) => known.clone(),
-            None => {
-                let profile: Arc<Profile> = serde_json::from_slice(text).ok()?;
-                // A script that has gone shows on each of its jobs, at the next failure.
-                drop(profile.own_backoff().map(|name| scheduler.rules().catalog.load(name)));
-                let route = serde_json::from_slice(text).ok()?;
-                if self.profiles.len() >= PROFILES_AT_ONCE {
-                    self.profiles.clear();
-                }
-                self.profiles.entry(text.to_vec()).or_insert((profile, route)).clone()
-            }
-        };
+    fn record(&mut self, id: JobId, (mut profile, route): (Arc<Profile>, Route), timer: Timer) -> Record {
+        let Timer { priority, timing, links, .. } = timer;
         if let Some(schedule) = self.unnamed_runs.get(&id) {
             Arc::make_mut(&mut profile).run_of = Some(RunOf::outdated(schedule));
         }
-        let mut grant = None;
-        if let Some(granted) = self.grants.remove(&id) {
-            let (n, running) = granted?;
-            timing = while_running(timing, n);
-            grant = Some(running);
-        }
+        let running = self.grants.remove(&id).flatten();
+        let timing = running.map_or(timing, |(n, _)| while_running(timing, n));
         let parents = self.parents.remove(&id).unwrap_or_default();
-        Some(Record { id, profile, route, priority, timing, links, parents, grant })
+        Record { id, profile, route, priority, timing, links, parents, grant: running.map(|(_, grant)| grant) }
     }
-}
-
-/// Enough of a job for the scheduler to end it, with its hook and its dependents.
-fn stand_in(reader: &mut dyn Reader, id: JobId, now: Instant) -> Result<Record> {
-    let job = summaries(reader, &[id], Detail::Brief)?.pop();
-    let spec = match operations(reader, &[id], 1)?.pop().flatten() {
-        Some(operation) => *operation.spec,
-        None => JobSpec { queue: job.as_ref().map(|job| job.queue.clone()), ..JobSpec::default() },
-    };
-    let is_hook = job.as_ref().is_some_and(|job| job.hook_of.is_some());
-    let profile = Profile { run_of: None, ..Profile::of(&spec, job.and_then(|job| job.owner), is_hook) };
-    let numbers = reader.all(Select::Attempts { ids: &[id], all_results: false }, |row| {
-        row.take_value();
-        Ok(row.try_take().unwrap_or(0))
-    })?;
-    let attempts = numbers.into_iter().max().unwrap_or(0);
-    let timing = Timing {
-        born: now,
-        next_event: now,
-        horizon: Instant::NEVER,
-        previous: Span::ZERO,
-        attempts,
-        spent: 0,
-        at: None,
-    };
-    Ok(Record {
-        id,
-        route: Route::of(&spec, profile.own_role()),
-        profile: Arc::new(profile),
-        priority: 0,
-        timing,
-        links: None,
-        parents: Vec::new(),
-        grant: None,
-    })
 }
