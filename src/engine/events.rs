@@ -80,8 +80,7 @@ pub fn meta<'a>(change: &'a Change, scheduler: &Scheduler) -> EventMeta<'a> {
 pub fn log(change: &Change) {
     match change {
         Change::Started(start) => log::debug!("job {}: attempt {} starts", start.id, start.n),
-        Change::Tried(tried) => {
-            let Tried { id, attempt, next_at, .. } = &**tried;
+        Change::Tried(Tried { id, attempt, next_at, .. }) => {
             if let Some(note) = &attempt.note {
                 log::warn!("job {id}: {}", printable(note));
             }

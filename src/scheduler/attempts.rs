@@ -98,7 +98,7 @@ impl Scheduler {
         let next_at = retry.filter(|retry| retry.at.max(now) < expiry).map(|retry| self.anchor.wall(retry.at.max(now)));
         let took = now - run.grant.started;
         let target = self.jobs.target(id);
-        self.jobs.changes.push(Change::Tried(Box::new(Tried {
+        self.jobs.changes.push(Change::Tried(Tried {
             id,
             attempt,
             output: report.output,
@@ -106,7 +106,7 @@ impl Scheduler {
             target,
             took,
             next_at,
-        })));
+        }));
         match verdict {
             Verdict::GiveUp(Cause::Superseded) => self.supersede(id, now),
             Verdict::GiveUp(cause) => self.finish(id, cause, None, now),

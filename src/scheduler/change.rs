@@ -45,7 +45,7 @@ pub enum Change {
         grant: Grant,
     },
     /// An attempt ended. `Moved` or `Finished` follows.
-    Tried(Box<Tried>),
+    Tried(Tried),
     Finished(Ending),
     /// A retried job stays failed, but now because of this other parent.
     CulpritChanged {

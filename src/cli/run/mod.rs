@@ -188,7 +188,7 @@ impl Runner {
                         let policy_retries = tried.next_at.is_some();
                         let last_one = ended.take_if(|ended| !(policy_retries && self.allows_retry(ended)));
                         self.settle(last_one, policy_retries)?;
-                        last = Some(self.tell(*tried, scheduler.unfinished() > 0));
+                        last = Some(self.tell(tried, scheduler.unfinished() > 0));
                     }
                     Change::Finished(ending) => {
                         self.settle(ended, false)?;
