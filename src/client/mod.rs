@@ -95,6 +95,9 @@ pub struct Client {
     /// When the daemon became unreachable, if it still is.
     unreachable_since: Option<Instant>,
     line: Vec<u8>,
+    /// All of its submits go under this token, each with the next sequence.
+    submit_token: u128,
+    sequence: u64,
 }
 
 /// An empty variable counts as one that is not set.
@@ -137,7 +140,15 @@ impl Client {
 
     fn at(address: Address) -> Result<Self> {
         let link = Some(Link::connect(&address)?);
-        Ok(Self { address, link, patience: RECONNECT_TIMEOUT, unreachable_since: None, line: Vec::new() })
+        Ok(Self {
+            address,
+            link,
+            patience: RECONNECT_TIMEOUT,
+            unreachable_since: None,
+            line: Vec::new(),
+            submit_token: rand::random(),
+            sequence: 0,
+        })
     }
 
     /// A second connection to the same daemon.
@@ -218,18 +229,28 @@ impl Client {
 
     /// Queues a job. Once this returns, the job is on disk.
     pub fn submit(&mut self, job: JobSpec) -> Result<Receipt> {
-        self.call(&Request::Submit(Submit { job: Some(Box::new(job)), token: self.token(), ..Submit::default() }))
+        let submit = Submit { job: Some(Box::new(job)), ..self.next_submit() };
+        self.call(&Request::Submit(submit))
     }
 
     /// Queues all of `jobs`, or none.
     pub fn submit_all(&mut self, jobs: Vec<JobSpec>) -> Result<Vec<Receipt>> {
         let jobs = jobs.into_iter().map(Box::new).collect();
-        let submit = Submit { jobs: Some(jobs), token: self.token(), ..Submit::default() };
+        let submit = Submit { jobs: Some(jobs), ..self.next_submit() };
         self.call(&Request::Submit(submit)).map(|receipts: Receipts| receipts.jobs)
     }
 
-    fn token(&self) -> Option<String> {
-        (!self.patience.is_zero()).then(|| format!("{:032x}", rand::random::<u128>()))
+    /// A submit with no jobs yet, which is safe to send again if this client ever does that.
+    fn next_submit(&mut self) -> Submit {
+        if self.patience.is_zero() {
+            return Submit::default();
+        }
+        self.sequence += 1;
+        Submit {
+            token: Some(format!("{:032x}", self.submit_token)),
+            sequence: Some(self.sequence),
+            ..Submit::default()
+        }
     }
 
     /// A job as it stands.

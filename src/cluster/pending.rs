@@ -58,9 +58,9 @@ impl OpenRequest {
             Wait(wait) => RequestKind::Waiting(wait.timeout.unwrap_or(Span::FOREVER)),
             Follow(_) => RequestKind::Waiting(Span::FOREVER),
             Lease(_) => RequestKind::Leasing(numbers.next()),
-            Submit(_) | Heartbeat(_) | Finish(_) | Release(_) | Cancel(_) | Retry(_) | Remove(_) | Pause(_)
-            | Resume(_) | Import(_) | Forget(_) | PutSecret(_) | DeleteSecret(_) | Update(_) | PutQueue(_)
-            | DeleteQueue(_) | PutSchedule(_) | DeleteSchedule(_) | RunSchedule(_) | SkipSchedule(_)
+            Submit(_) | Heartbeat(_) | Finish(_) | FinishAll(_) | Release(_) | Cancel(_) | Retry(_) | Remove(_)
+            | Pause(_) | Resume(_) | Import(_) | Forget(_) | PutSecret(_) | DeleteSecret(_) | Update(_)
+            | PutQueue(_) | DeleteQueue(_) | PutSchedule(_) | DeleteSchedule(_) | RunSchedule(_) | SkipSchedule(_)
             | PauseSchedule(_) | ResumeSchedule(_) => RequestKind::Changing(numbers.next()),
             Show(_) | List(_) | Count(_) | Logs(_) | Status(_) | Failures(_) | Policies(_) | Schedules(_)
             | Tries(_) | Metrics(_) | Events(_) | Probe(_) | CheckConfig(_) | Secrets(_) | Reload(_) | Compact(_)

@@ -51,7 +51,7 @@ fn right_for(request: &Request) -> Option<Right> {
         Show(show) if show.reveals() => Some(Right::Admin),
         Submit(_) | Show(_) | Wait(_) | List(_) | Count(_) | Logs(_) | Follow(_) | Cancel(_) => None,
         Retry(_) | Remove(_) | Update(_) | Tries(_) | Events(_) => Some(Right::ManageOwn),
-        Lease(_) | Heartbeat(_) | Finish(_) | Release(_) => Some(Right::Work),
+        Lease(_) | Heartbeat(_) | Finish(_) | FinishAll(_) | Release(_) => Some(Right::Work),
         Status(_) => Some(Right::ReadSome),
         Failures(_) | Policies(_) | Schedules(_) | Metrics(_) => Some(Right::ReadAll),
         PutQueue(_) | DeleteQueue(_) | PutSchedule(_) | DeleteSchedule(_) | CheckConfig(_) | RunSchedule(_)

@@ -23,6 +23,7 @@ mod nodes;
 mod queue_metrics;
 mod reads;
 mod recent;
+mod reports;
 mod resends;
 mod retention;
 mod secrets;

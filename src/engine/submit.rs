@@ -10,13 +10,14 @@ use super::access::{Principal, Right};
 use super::context::Context;
 use super::messages::{Background, Effect, ReplyTo};
 use super::nodes::Nodes;
-use super::tokens::{LIFE, MAX_TOKENS, Tokens};
+use super::tokens::{LIFE, Tokens};
 use crate::job::{JobId, JobSpec, KeyHash, NodeId, Owner};
-use crate::problem::{Code, LimitKind, Problem};
+use crate::problem::{Code, Problem};
 use crate::protocol::{Receipt, Receipts, Submit};
 use crate::rules::Admitted;
 use crate::scheduler::FinalStates;
 use crate::store::{Token, Write};
+use crate::time::Instant;
 
 /// A submit on its way. It may have to wait for a script to be read, and for the store.
 pub struct Submission {
@@ -31,8 +32,8 @@ pub struct Submission {
     is_batch: bool,
     /// For a dry run, the jobs that are taken as queued before these.
     dry_run: Option<u32>,
-    /// The token, and a hash of the jobs.
-    token: Option<(KeyHash, KeyHash)>,
+    /// It gets its ids when the jobs are queued.
+    token: Option<Token>,
 }
 
 /// A submission that needs to know how these jobs ended, which only the store can tell.
@@ -55,9 +56,14 @@ impl Submission {
         if dry_run.is_none() && submit.ahead.is_some() {
             return Err(Problem::invalid("ahead", "ahead has no effect without dry_run; remove it"));
         }
-        let token = submit.token.map(|token| {
-            let key = principal.token_key(&token);
-            (key, KeyHash::of(&[&serde_json::to_vec(&jobs).unwrap_or_default()]))
+        if submit.token.is_none() && submit.sequence.is_some() {
+            return Err(Problem::invalid("sequence", "sequence has no effect without token; remove it"));
+        }
+        let token = submit.token.map(|token| Token {
+            key: principal.token_key(&token),
+            sequence: submit.sequence.unwrap_or(0),
+            jobs: KeyHash::of(&[&serde_json::to_vec(&jobs).unwrap_or_default()]),
+            ids: Vec::new(),
         });
         let node = cx.clients.node(to.client);
         let mut submission = Self { to, principal, node, jobs, owners: Vec::new(), is_batch, dry_run, token };
@@ -74,6 +80,10 @@ impl Submission {
             return problem.under("job");
         }
         Problem { message: format!("jobs.{index}: {problem}"), ..problem }.at_index(index).under(index).under("jobs")
+    }
+
+    fn original<'a>(&self, tokens: &'a mut Tokens, now: Instant) -> Result<Option<&'a Token>, Problem> {
+        self.token.as_ref().map_or(Ok(None), |token| tokens.original(token, self.principal.may(Right::Admin), now))
     }
 
     fn sees_unfinished(&self, cx: &Context, id: JobId) -> bool {
@@ -136,7 +146,7 @@ impl Submits {
             self.loading.insert(submission.to, submission);
             return None;
         }
-        let resent = submission.token.and_then(|(key, _)| self.tokens.get(key, cx.now)).map(Token::ids);
+        let resent = submission.original(&mut self.tokens, cx.now).ok().flatten().map(Token::ids);
         let ids = resent.unwrap_or_else(|| {
             // Each costs the store a query, and the jobs have not been checked against any limit yet.
             let named = submission.jobs.iter().flat_map(|job| job.parents()).map(|parent| parent.id);
@@ -185,24 +195,10 @@ impl Submits {
         submission: &mut Submission,
         known: &FinalStates,
     ) -> Result<Vec<Receipt>, Problem> {
-        if let Some((key, jobs)) = submission.token {
-            if let Some(first) = self.tokens.get(key, cx.now) {
-                if first.jobs != jobs {
-                    let message = "this token was used for other jobs in the last 10 minutes; give each submit its own";
-                    return Err(Problem::invalid("token", message));
-                }
-                let state = |id| cx.scheduler.state(id).or(known.get(&id).copied());
-                return Ok(first
-                    .ids()
-                    .into_iter()
-                    .map(|id| Receipt { id, duplicate: true, replaced: false, state: state(id) })
-                    .collect());
-            }
-            let most = if submission.principal.may(Right::Admin) { MAX_TOKENS } else { MAX_TOKENS / 2 };
-            if self.tokens.len() >= most {
-                let message = format!("tokens are limited to {most} in 10 minutes");
-                return Err(Problem::past(LimitKind::Capacity, message).under("token"));
-            }
+        if let Some(original) = submission.original(&mut self.tokens, cx.now)? {
+            let state = |id| cx.scheduler.state(id).or(known.get(&id).copied());
+            let receipt = |id| Receipt { id, duplicate: true, replaced: false, state: state(id) };
+            return Ok(original.ids().into_iter().map(receipt).collect());
         }
         cx.check_space()?;
         let jobs = submission.admit(cx, nodes, known)?;
@@ -210,8 +206,8 @@ impl Submits {
             return Ok(Vec::new());
         }
         let receipts = cx.scheduler.submit_all(jobs, known, cx.now);
-        if let Some((key, jobs)) = submission.token {
-            let token = Token::new(key, jobs, receipts.iter().map(|receipt| receipt.id));
+        if let Some(token) = submission.token.take() {
+            let token = token.with_ids(receipts.iter().map(|receipt| receipt.id));
             self.tokens.add(cx.now + LIFE, token.clone());
             cx.write(Write::Token { token, until: cx.now + LIFE, now: cx.now });
         }

@@ -1,18 +1,21 @@
 //! Remembers recent submits, so that one that is sent again queues nothing new.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::job::{JobId, KeyHash};
+use crate::problem::{LimitKind, Problem};
 use crate::store::Token;
 use crate::time::{Instant, Span};
 
 pub const LIFE: Span = Span::from_secs(600);
-pub const MAX_TOKENS: usize = 4_000_000;
+const MAX_TOKENS: usize = 4_000_000;
 
 #[derive(Default)]
 pub struct Tokens {
-    all: BTreeMap<KeyHash, Token>,
-    /// Oldest first.
+    /// The latest submit under each token, with its end.
+    all: BTreeMap<KeyHash, (Instant, Token)>,
+    /// Each token once, with the end that it had when it joined.
     ends: VecDeque<(Instant, KeyHash)>,
 }
 
@@ -26,25 +29,50 @@ impl Tokens {
         tokens
     }
 
-    pub fn get(&mut self, key: KeyHash, now: Instant) -> Option<&Token> {
-        while let Some((_, old)) = self.ends.pop_front_if(|(until, _)| *until <= now) {
-            self.all.remove(&old);
+    /// The earlier submit that this one repeats, if it is not a new one. The ids of `submit` do not matter.
+    pub fn original(&mut self, submit: &Token, is_admin: bool, now: Instant) -> Result<Option<&Token>, Problem> {
+        self.forget_ended(now);
+        let Some((_, last)) = self.all.get(&submit.key).filter(|(until, _)| now < *until) else {
+            let most = if is_admin { MAX_TOKENS } else { MAX_TOKENS / 2 };
+            if self.all.len() >= most {
+                let message = format!("tokens are limited to {most} in 10 minutes; use fewer, each with a sequence");
+                return Err(Problem::past(LimitKind::Capacity, message).under("token"));
+            }
+            return Ok(None);
+        };
+        match submit.sequence.cmp(&last.sequence) {
+            Ordering::Greater => Ok(None),
+            Ordering::Equal if submit.jobs == last.jobs => Ok(Some(last)),
+            Ordering::Equal => {
+                let message = "this token was used for other jobs in the last 10 minutes; give each submit its own";
+                Err(Problem::invalid("token", message))
+            }
+            Ordering::Less => {
+                let message = format!("this token has been used with sequence {}; give a higher one", last.sequence);
+                Err(Problem::invalid("sequence", message))
+            }
         }
-        self.all.get(&key)
     }
 
-    pub fn len(&self) -> usize {
-        self.all.len()
+    fn forget_ended(&mut self, now: Instant) {
+        while let Some((_, old)) = self.ends.pop_front_if(|(until, _)| *until <= now) {
+            match self.all.get(&old) {
+                Some((until, _)) if now < *until => self.ends.push_back((*until, old)),
+                _ => _ = self.all.remove(&old),
+            }
+        }
     }
 
     pub fn add(&mut self, until: Instant, token: Token) {
-        self.ends.push_back((until, token.key));
-        self.all.insert(token.key, token);
+        let key = token.key;
+        if self.all.insert(key, (until, token)).is_none() {
+            self.ends.push_back((until, key));
+        }
     }
 }
 
 impl Token {
-    pub fn new(key: KeyHash, jobs: KeyHash, ids: impl Iterator<Item = JobId>) -> Self {
+    pub fn with_ids(self, ids: impl Iterator<Item = JobId>) -> Self {
         let mut runs: Vec<(JobId, u32)> = Vec::with_capacity(1);
         for id in ids {
             match runs.last_mut() {
@@ -52,7 +80,7 @@ impl Token {
                 _ => runs.push((id, 1)),
             }
         }
-        Self { key, jobs, ids: runs }
+        Self { ids: runs, ..self }
     }
 
     pub fn ids(&self) -> Vec<JobId> {

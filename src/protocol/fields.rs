@@ -38,6 +38,9 @@ fields! {
         /// For a dry run: how many jobs will have been queued before these.
         ahead: Option<u32>,
         token: Option<String>,
+        /// With a higher number than before, the token stands for a new submit. It is 0 unless set.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        sequence: Option<u64>,
     }
     Show {
         id: JobId,
@@ -180,6 +183,13 @@ fields! {
         /// Any JSON up to 4 KiB, which replaces the job's progress.
         #[serde(default, deserialize_with = "Json::present", skip_serializing_if = "Option::is_none")]
         progress: Option<Json>,
+    }
+    /// Ends several attempts that have the same outcome, and nothing more to tell.
+    FinishAll {
+        /// The tokens that `lease` gave: up to 1,000.
+        leases: Vec<String>,
+        /// How each of them went.
+        outcome: Outcome,
     }
     Download { offset: Option<u64>, }
     /// A piece of an export. The last has `done`.

@@ -23,15 +23,15 @@ pub use crate::status::{
 };
 pub use event::{Event, Happening};
 pub use fields::{
-    Download, Finish, Heartbeat, LeaseOptions, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE, OfName,
-    OfQueue, OfSecret, Pausable, PauseSchedule, PutQueue, PutSchedule, PutSecret, Release, RunSchedule, ScheduleRuns,
-    Seen, Selection, Submit, Update, Upload,
+    Download, Finish, FinishAll, Heartbeat, LeaseOptions, LeaseRequest, ListRequest, Logs, MAX_BATCH, MAX_MESSAGE,
+    OfName, OfQueue, OfSecret, Pausable, PauseSchedule, PutQueue, PutSchedule, PutSecret, Release, RunSchedule,
+    ScheduleRuns, Seen, Selection, Submit, Update, Upload,
 };
 pub use follow::{Follow, Followed};
 pub use reply::{
-    Chunk, Compacted, ConfigCheck, Counted, Done, FailureGroup, Failures, HeartbeatReply, Imported, JobReply, Leased,
-    Leases, MetricsReply, Output, Page, ParentResult, Receipts, Reloaded, RunReply, ScheduleReply, SecretInfo,
-    SecretList, SecretSource,
+    Chunk, Compacted, ConfigCheck, Counted, Done, FailureGroup, Failures, FinishedAll, HeartbeatReply, Imported,
+    JobReply, Leased, Leases, MetricsReply, Output, Page, ParentResult, Receipts, Reloaded, RunReply, ScheduleReply,
+    SecretInfo, SecretList, SecretSource,
 };
 pub use request::Request;
 

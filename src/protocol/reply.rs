@@ -145,6 +145,12 @@ pub struct HeartbeatReply {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FinishedAll {
+    /// The leases that had run out, were finished already, or never existed.
+    pub unknown: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigCheck {
     /// With none, the config on disk is the one that runs.
     pub trouble: Option<String>,

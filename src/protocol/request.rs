@@ -95,6 +95,7 @@ requests! {
     Lease(LeaseOptions) = "lease",
     Heartbeat(Heartbeat) = "heartbeat",
     Finish(Finish) = "finish",
+    FinishAll(FinishAll) = "finish_all",
     Release(Release) = "release",
     Reload(Nothing) = "reload",
     Compact(Nothing) = "compact",

@@ -275,6 +275,9 @@ pub struct ClockState {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Token {
     pub key: KeyHash,
+    /// A submit with a higher one takes this one's place.
+    #[serde(default)]
+    pub sequence: u64,
     /// Stands for the jobs, so that a token that is used for others is found out.
     pub jobs: KeyHash,
     /// The ids that it was answered with, as runs: the first, and how many follow one another.

@@ -37,8 +37,9 @@ export class DaemonBackend implements Backend {
   readonly #slow: Channel;
   readonly #waits: Waits;
   readonly #subscriptions = new Set<AbortController>();
-  readonly #tokenPrefix = randomUUID();
-  #tokens = 0;
+  /** Tokens whose last submit has been answered. They are used again, since the daemon remembers only so many. */
+  readonly #freeTokens: string[] = [];
+  #sequence = 0;
   #calls = 0;
   #onIdle: (() => void)[] = [];
 
@@ -55,9 +56,12 @@ export class DaemonBackend implements Backend {
     return this.#address;
   }
 
-  submit<T>(fields: string, token: string | undefined): Promise<T> {
-    const json = token === undefined ? `"${this.#tokenPrefix}-${this.#tokens++}"` : encode(token, "token");
-    return this.call("submit", `${fields},"token":${json}`);
+  async submit<T>(fields: string, token: string | undefined): Promise<T> {
+    if (token !== undefined) return this.call("submit", `${fields},"token":${encode(token, "token")}`);
+    const own = this.#freeTokens.pop() ?? randomUUID();
+    const reply = await this.call<T>("submit", `${fields},"token":"${own}","sequence":${++this.#sequence}`);
+    this.#freeTokens.push(own);
+    return reply;
   }
 
   call<T>(request: string, fields: string): Promise<T> {

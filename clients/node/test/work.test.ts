@@ -362,6 +362,33 @@ suite("working", () => {
     assert.doesNotMatch(fixture.logged.join(), /not recorded/);
   });
 
+  onBoth("a finish_all whose reply is lost is no trouble", async (fixture) => {
+    const proxy = await fixture.proxy();
+    const app = fixture.app(proxy.options);
+    const task = app.task("t", () => {});
+    const jobs = await app.submitAll(Array.from({ length: 50 }, () => task.prepare()));
+    proxy.cutAfter = "finish_all";
+    const drain = fixture.work(app, { concurrency: 10 });
+    for (const job of jobs) assert.deepEqual(await outcomes(job), ["ok"]);
+    await drain();
+    assert.equal(proxy.cuts, 1);
+    assert.doesNotMatch(fixture.logged.join(), /not recorded/);
+  });
+
+  onBoth("of tasks that end together, only the one whose lease has ended is not recorded", async (fixture) => {
+    const app = fixture.app();
+    const together = gate();
+    const task = app.task("t", () => together.opened);
+    const timely = await task.submit();
+    const late = await task.submit(undefined, { timeout: "1s", maxAttempts: 1 });
+    const drain = fixture.work(app, { concurrency: 2 });
+    assert.deepEqual(await outcomes(late), ["timeout"]);
+    together.open();
+    assert.deepEqual(await outcomes(timely), ["ok"]);
+    await drain();
+    assert.deepEqual(fixture.logged.join().match(/job \d+(?= \(.{0,20}\) was not recorded)/g), [`job ${late.id}`]);
+  });
+
   daemonTest("a lasting refusal rejects work", "http", async (fixture) => {
     const attempt = (token: string, queue: string): Promise<void> => {
       const app = fixture.app({ token });

@@ -10,7 +10,7 @@ use crate::engine::exclusive::{ExclusiveOp, ImportRequest};
 use crate::engine::journal::Pending;
 use crate::engine::messages::{Background, BackgroundDone, ClientId, Effect, ReplyTo, StoreCopy, ToClient};
 use crate::engine::submit::Submission;
-use crate::engine::{control, definitions, leases, reads, steering, update};
+use crate::engine::{control, definitions, reads, reports, steering, update};
 use crate::job::JobPatch;
 use crate::problem::Problem;
 use crate::protocol::{Download, Request, Selection, Update};
@@ -94,9 +94,10 @@ impl Engine {
             Request::PutSecret(put) => self.secrets.put(cx, to, put)?,
             Request::DeleteSecret(of) => self.secrets.delete(cx, to, of.name)?,
             Request::Lease(lease) => self.leases.lease(cx, &mut self.resends, to, lease)?,
-            Request::Heartbeat(heartbeat) => leases::heartbeat(cx, to, heartbeat)?,
-            Request::Release(release) => leases::release(cx, to, &release)?,
-            Request::Finish(finish) => leases::finish(cx, to, finish)?,
+            Request::Heartbeat(heartbeat) => reports::heartbeat(cx, to, heartbeat)?,
+            Request::Release(release) => reports::release(cx, to, &release)?,
+            Request::Finish(finish) => reports::finish(cx, to, finish)?,
+            Request::FinishAll(finish) => reports::finish_all(cx, to, finish)?,
             Request::Reload(_) => {
                 cx.clients.block(to);
                 cx.emit(Effect::Reload(to));

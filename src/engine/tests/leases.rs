@@ -44,3 +44,18 @@ fn an_unreadable_line_ends_the_wait_before_it_also_behind_a_blocked_request() {
     rig.commit_all();
     assert_eq!(rig.replies[&slot]["leases"], json!([]));
 }
+
+#[test]
+fn finish_all_ends_each_lease_that_holds_and_gives_the_others_back() {
+    let mut rig = Rig::new();
+    rig.submit_tasks(3, &json!(1));
+    let granted = rig.call(lease(0));
+    let [first, second, third] = [0, 1, 2].map(|n| granted["leases"][n]["lease"].clone());
+    let finish_all = |leases: Value, outcome| json!({"request": "finish_all", "leases": leases, "outcome": outcome});
+    assert_eq!(rig.call(finish_all(json!(vec![&first; 1001]), "ok"))["error"]["code"], "limit");
+    let reply = rig.call(finish_all(json!([first, "none", first, third]), "ok"));
+    assert_eq!(reply["unknown"], json!(["none", first]));
+    assert_eq!(rig.call(finish_all(json!([second]), "error:Busy"))["unknown"], json!([]));
+    let states = [1, 2, 3].map(|id| rig.call(json!({"request": "show", "id": id}))["job"]["state"].take());
+    assert_eq!(states, ["succeeded", "waiting", "succeeded"]);
+}

@@ -7,6 +7,7 @@ mod meta;
 mod queues;
 mod resends;
 mod simulation;
+mod tokens;
 mod waiters;
 
 use std::collections::BTreeMap;

@@ -56,6 +56,7 @@ pub const OPERATIONS: &[Operation] = &[
     of::<Leases>("lease", "Take due tasks. With a wait, this is a long poll."),
     of::<HeartbeatReply>("heartbeat", "Extend a lease."),
     of::<Done>("finish", "End a task's attempt."),
+    of::<FinishedAll>("finish_all", "End the attempts of several tasks with one outcome."),
     of::<Done>("release", "Give back a task that has not been begun."),
     of::<Reloaded>("reload", "Read the config again."),
     of::<Compacted>("compact", "Give the store's free space back to the disk."),

@@ -82,6 +82,8 @@ edits! {
     WidenBlock,
     /// Key, id, until.
     PutKey,
+    /// Number.
+    DropToken,
     /// Number, until, token.
     AddToken,
     /// Key, memo.

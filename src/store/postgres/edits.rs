@@ -140,6 +140,7 @@ fn part(edit: Edit) -> Part {
         Edit::PutKey => part("new_keys", "key text, id int8, until int8", &[
             "INSERT INTO keys TABLE new_keys ON CONFLICT (key) DO UPDATE SET id = excluded.id, until = excluded.until",
         ]),
+        Edit::DropToken => part("gone_tokens", "seq int8", &["DELETE FROM tokens WHERE seq = ANY (ARRAY (TABLE gone_tokens))"]),
         Edit::AddToken => part("new_tokens", "seq int8, until int8, token text", &["INSERT INTO tokens TABLE new_tokens"]),
         Edit::PutMemo => part("new_memos", "key text, memo text", &[
             "INSERT INTO memos TABLE new_memos ON CONFLICT (key) DO UPDATE SET memo = excluded.memo",

@@ -84,6 +84,7 @@ pub fn how(edit: Edit) -> How {
         Edit::WidenBlock => Each(&["INSERT INTO blocks VALUES (?1, ?2, ?3)
              ON CONFLICT DO UPDATE SET earliest = min(earliest, ?2), latest = max(latest, ?3)"]),
         Edit::PutKey => Each(&["INSERT INTO keys VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET id = ?2, until = ?3"]),
+        Edit::DropToken => Ranges(&["DELETE FROM tokens WHERE seq BETWEEN ?1 AND ?2"]),
         Edit::AddToken => Insert("INSERT OR FAIL INTO tokens"),
         Edit::PutMemo => Each(&["INSERT INTO memos VALUES (?1, ?2) ON CONFLICT DO UPDATE SET memo = ?2"]),
         Edit::DropMemo => Each(&["DELETE FROM memos WHERE key = ?1"]),

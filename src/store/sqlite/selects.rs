@@ -121,17 +121,19 @@ pub fn statement(select: Select<'_>) -> Option<Cow<'static, str>> {
             listed!("attempts AS own INDEXED BY attempts_by_job")
         ),
         Select::Progress(_) => concat!("SELECT id, progress FROM ", listed!("progress")),
-        Select::ResultSizes(_) => {
+        Select::ResultSizes(_) => concat!(
             "SELECT id, (SELECT cause FROM ends WHERE id = jobs.id), (SELECT true FROM grants WHERE id = jobs.id),
-                    (SELECT octet_length(result) FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1)
-             FROM jobs WHERE id IN (SELECT value FROM json_each(?1))
-             UNION ALL SELECT id, cause, false, octet_length(result) FROM kept_results WHERE id IN (SELECT value FROM json_each(?1))"
-        }
-        Select::Results(_) => {
-            "SELECT id, (SELECT result FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1)
-             FROM jobs WHERE id IN (SELECT value FROM json_each(?1))
-             UNION ALL SELECT id, result FROM kept_results WHERE id IN (SELECT value FROM json_each(?1))"
-        }
+                    (SELECT octet_length(result) FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1) FROM ",
+            listed!("jobs"),
+            " UNION ALL SELECT id, cause, false, octet_length(result) FROM ",
+            listed!("kept_results")
+        ),
+        Select::Results(_) => concat!(
+            "SELECT id, (SELECT result FROM attempts WHERE id = jobs.id ORDER BY n DESC LIMIT 1) FROM ",
+            listed!("jobs"),
+            " UNION ALL SELECT id, result FROM ",
+            listed!("kept_results")
+        ),
         Select::KeptResults { .. } => {
             "SELECT id, cause, octet_length(result) FROM kept_results WHERE id > ?1 ORDER BY id LIMIT ?2"
         }

@@ -2,7 +2,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::job::{State, StoredOutput, Whole};
+use crate::job::{KeyHash, State, StoredOutput, Whole};
 use crate::store::backend::{Edit, values};
 use crate::store::timers::PAGE;
 
@@ -12,6 +12,7 @@ on_both! {
     a_small_commit_takes_in_what_comes_while_it_writes_its_rows,
     a_removal_spares_the_jobs_between_its_ids,
     a_load_of_several_pages_has_every_job_and_sets_the_damaged_aside,
+    a_token_that_is_used_again_keeps_one_row,
 }
 
 /// All that can be read of the store. Which outputs give way at the limit depends on the size of the commits.
@@ -170,4 +171,17 @@ fn a_load_of_several_pages_has_every_job_and_sets_the_damaged_aside(mut rig: Rig
     let loaded = load(&mut rig.db, Rig::load_request(&rig.config, rig.now)).unwrap().scheduler;
     let missing: Vec<_> = ids.into_iter().filter(|id| loaded.state(*id) != Some(State::Waiting)).collect();
     assert_eq!(missing, damaged);
+}
+
+fn a_token_that_is_used_again_keeps_one_row(mut rig: Rig) {
+    let now = rig.now;
+    for sequence in 1..=100 {
+        rig.commit_with(["a", "b"].map(|name| {
+            let key = KeyHash::of(&[name.as_bytes()]);
+            let token = Token { key, sequence, jobs: key, ids: Vec::new() };
+            Op::Write(Write::Token { token, until: now + Span::from_secs(600), now })
+        }));
+    }
+    let stored = load(&mut rig.db, Rig::load_request(&rig.config, now)).unwrap().tokens;
+    assert_eq!(Vec::from_iter(stored.iter().map(|(_, token)| token.sequence)), [100, 100]);
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 
+use foldhash::HashMap;
 use serde::Serialize;
 
 use super::changes::{Changes, Sweeps};
@@ -11,7 +12,7 @@ use super::outputs::Outputs;
 use super::recent::RecentOperations;
 use super::tally::{Ended, Tallies};
 use crate::config::Config;
-use crate::job::{Attempt, IdempotencyKey, JobId, Kind, Profile, Record, Route, State, StoredOutput};
+use crate::job::{Attempt, IdempotencyKey, JobId, KeyHash, Kind, Profile, Record, Route, State, StoredOutput};
 use crate::rules::Admitted;
 use crate::scheduler::{Body, Change, Ending, Redefinition};
 use crate::store::api::Token;
@@ -24,6 +25,7 @@ use crate::time::{Instant, Span, Timestamp};
 
 /// Old tokens go in bunches, so that most commits write one page for a token and not two.
 const TOKENS_PER_SWEEP: i64 = 64;
+const REUSABLE_TOKENS: usize = 1 << 16;
 const SPANNED_BLOCKS: usize = 4;
 
 /// After a rollback it is read anew.
@@ -40,6 +42,9 @@ pub struct Gathered {
     hooks: Vec<Hook>,
     redefined: BTreeMap<JobId, (Box<Admitted>, Redefinition)>,
     last_token: i64,
+    /// The rows of recent tokens that have a sequence, so that the next use of one can drop its row. A row that is
+    /// missed is swept in its time, and until then a load finds the later one after it.
+    reusable_tokens: HashMap<KeyHash, i64>,
     /// The latest blocks, each with times that its row is known to span. Most submits and ends fall within them, and
     /// write no such row.
     spanned: VecDeque<(u64, RangeInclusive<Timestamp>)>,
@@ -76,6 +81,7 @@ impl Gathered {
             redefined: BTreeMap::new(),
             spanned: VecDeque::new(),
             last_token: reader.one(Select::LastToken)?.unwrap_or(0),
+            reusable_tokens: HashMap::default(),
             keys_now: Instant::ZERO,
         })
     }
@@ -172,6 +178,14 @@ impl Gathered {
     pub fn add_token(&mut self, token: &Token, until: Instant, now: Instant) {
         self.last_token += 1;
         self.changes.edits.push(Edit::AddToken, values![self.last_token, until, AsJson(token)]);
+        if self.reusable_tokens.len() >= REUSABLE_TOKENS {
+            self.reusable_tokens.clear();
+        }
+        if token.sequence > 0
+            && let Some(earlier) = self.reusable_tokens.insert(token.key, self.last_token)
+        {
+            self.changes.edits.push(Edit::DropToken, values![earlier]);
+        }
         if self.last_token % TOKENS_PER_SWEEP == 0 {
             self.changes.sweeps.push(Edit::SweepTokens, values![now, TOKENS_PER_SWEEP * 4]);
         }

@@ -4,6 +4,7 @@ import { Cancelled, LeaseLost } from "../errors.js";
 import type { Lease } from "../protocol.js";
 import { AttemptContext, type Context, type Handlers, runTask } from "./attempt.js";
 import type { FromThread, ToThread } from "./messages.js";
+import { PLAIN_OK } from "./outcome.js";
 
 /** Tasks are begun for this long at a stretch. Then the event loop gets a turn, and results go out. */
 const SLICE_MS = 5;
@@ -29,6 +30,7 @@ export class Dispatcher {
   /** Replies whose tasks have not all begun, oldest first. */
   #batches: { first: number; leases: Lease[]; begun: number }[] = [];
   readonly #running = new Map<number, AttemptContext>();
+  #succeeded: number[] = [];
   #finished: number[] = [];
   #outcomes: string[] = [];
   readonly #progressWaits = new Map<number, { serial: number; resolve: () => void }[]>();
@@ -104,8 +106,12 @@ export class Dispatcher {
     const tookMs = performance.now() - start;
     this.#meanMs = this.#meanMs === undefined ? tookMs : this.#meanMs + (tookMs - this.#meanMs) / 16;
     this.#running.delete(task);
-    this.#finished.push(task);
-    this.#outcomes.push(fields);
+    if (fields === PLAIN_OK) {
+      this.#succeeded.push(task);
+    } else {
+      this.#finished.push(task);
+      this.#outcomes.push(fields);
+    }
     if (this.#progressWaits.size > 0) this.#onStored(task, Infinity);
     if (failure && context.isCancel(failure.error)) this.#options.onCancel(lease);
     else if (failure) this.#options.onFailure(failure.error, context, lease);
@@ -130,7 +136,9 @@ export class Dispatcher {
     const prefetch = this.#meanMs === undefined ? 0 : Math.floor((concurrency * PREFETCH_MS) / (this.#meanMs + 1e-3));
     const ahead = Math.min(this.#window, concurrency - this.#running.size + Math.min(prefetch, maxPrefetch));
     const limit = (Atomics.load(nextToBegin, 0) + ahead) | 0;
-    this.#options.post({ type: "report", finished: this.#finished, outcomes: this.#outcomes, limit });
+    const succeeded = this.#succeeded;
+    this.#options.post({ type: "report", succeeded, finished: this.#finished, outcomes: this.#outcomes, limit });
+    this.#succeeded = [];
     this.#finished = [];
     this.#outcomes = [];
   }

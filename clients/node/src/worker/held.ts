@@ -6,10 +6,13 @@ import type { Pending } from "../transport/channel.js";
 import { describeAttempt, taskName } from "./attempt.js";
 import type { DaemonLink } from "./link.js";
 import type { FromThread } from "./messages.js";
-import { substitute } from "./outcome.js";
+import { PLAIN_OK, substitute } from "./outcome.js";
 
+/** The daemon's limit on the leases of one request. */
+export const MAX_LEASES = 1000;
 /** Heartbeats also bring the news of a cancel, so they are frequent however long the lease is. */
 const HEARTBEAT_MS = 1000;
+const ENDED = "its lease had ended";
 const STAYED_AWAY = "the daemon stayed away for longer than the lease";
 
 /** It keeps none of the task's arguments, which only the other thread needs. */
@@ -19,8 +22,7 @@ interface Held {
   readonly id: number;
   readonly name: unknown;
   readonly attempt: number;
-  /** The JSON member that names the lease. */
-  readonly field: string;
+  readonly lease: string;
   renewedAt: number;
   isBeating: boolean;
   /** Whether its `finish` or `release` is on its way. */
@@ -40,6 +42,16 @@ interface Ending {
   fields: string;
   isResend: boolean;
   isReplaced: boolean;
+}
+
+function leaseField({ lease }: Held): string {
+  return `"lease":${JSON.stringify(lease)}`;
+}
+
+function endingOf(held: Held, request: Ending["request"], outcome: string): Ending {
+  let fields = outcome ? `${leaseField(held)},${outcome}` : leaseField(held);
+  if (held.progress) fields += `,"progress":${held.progress.json}`;
+  return { held, request, outcome, fields, isResend: false, isReplaced: false };
 }
 
 export class HeldLeases {
@@ -70,7 +82,7 @@ export class HeldLeases {
         id: lease.id,
         name: taskName(lease),
         attempt: lease.attempt,
-        field: `"lease":${JSON.stringify(lease.lease)}`,
+        lease: lease.lease,
         renewedAt,
         isBeating: false,
         isEnding: false,
@@ -100,6 +112,17 @@ export class HeldLeases {
     }
   }
 
+  /** Finishes tasks that returned nothing, many to a request. */
+  succeed(tasks: number[]): void {
+    const plain: Held[] = [];
+    for (const task of tasks) {
+      const held = this.#beginEnding(task);
+      if (held?.progress) this.#deliver(endingOf(held, "finish", PLAIN_OK));
+      else if (held) plain.push(held);
+    }
+    for (let at = 0; at < plain.length; at += MAX_LEASES) this.#deliverAll(plain.slice(at, at + MAX_LEASES));
+  }
+
   finish(task: number, outcome: string): void {
     this.#end(task, "finish", outcome);
   }
@@ -127,7 +150,7 @@ export class HeldLeases {
     do {
       const progress = held.isEnding ? undefined : held.progress;
       try {
-        const fields = progress ? `${held.field},"progress":${progress.json}` : held.field;
+        const fields = progress ? `${leaseField(held)},"progress":${progress.json}` : leaseField(held);
         const { cancelled } = await this.link.heartbeat(fields);
         held.renewedAt = performance.now();
         if (cancelled) this.post({ type: "cancelled", task: held.task });
@@ -151,14 +174,35 @@ export class HeldLeases {
     held.isBeating = false;
   }
 
-  #end(task: number, request: Ending["request"], outcome: string): void {
+  #beginEnding(task: number): Held | undefined {
     const held = this.#all.get(task);
-    if (!held) return;
-    held.isEnding = true;
-    this.ending++;
-    let fields = outcome ? `${held.field},${outcome}` : held.field;
-    if (held.progress) fields += `,"progress":${held.progress.json}`;
-    this.#deliver({ held, request, outcome, fields, isResend: false, isReplaced: false });
+    if (held) {
+      held.isEnding = true;
+      this.ending++;
+    }
+    return held;
+  }
+
+  #end(task: number, request: Ending["request"], outcome: string): void {
+    const held = this.#beginEnding(task);
+    if (held) this.#deliver(endingOf(held, request, outcome));
+  }
+
+  /** Sends one `finish_all`. If that fails, each lease goes on as it would after a `finish` of its own. */
+  #deliverAll(all: Held[]): void {
+    const pending: Pending = {
+      resolve: (reply) => {
+        this.link.onAnswer("requests");
+        const unknown = new Set((reply as { unknown: string[] }).unknown);
+        for (const held of all) {
+          this.#forget(held, "finish", unknown.size > 0 && unknown.has(held.lease) ? ENDED : undefined);
+        }
+      },
+      reject: (error) => {
+        for (const held of all) void this.#onNotTaken(endingOf(held, "finish", PLAIN_OK), error);
+      },
+    };
+    this.link.send("finish_all", `"leases":${JSON.stringify(all.map((held) => held.lease))},${PLAIN_OK}`, pending);
   }
 
   /** Sends the request until the daemon has it. */
@@ -166,7 +210,7 @@ export class HeldLeases {
     const pending: Pending = {
       resolve: () => {
         this.link.onAnswer("requests");
-        this.#forget(ending);
+        this.#forget(ending.held, ending.request);
       },
       reject: (error) => void this.#onNotTaken(ending, error),
     };
@@ -174,28 +218,28 @@ export class HeldLeases {
   }
 
   async #onNotTaken(ending: Ending, error: Error): Promise<void> {
-    const { held } = ending;
+    const { held, request } = ending;
     if (isUnknownLease(error)) {
       this.link.onAnswer("requests");
       // That is also the answer if an earlier copy arrived and only its reply was lost.
       const hasArrived = ending.isResend && !held.isLost && !this.#hasRunOut(held);
-      return this.#forget(ending, hasArrived ? undefined : "its lease had ended");
+      return this.#forget(held, request, hasArrived ? undefined : ENDED);
     }
-    if (ending.request === "finish" && isBadContent(error) && !ending.isReplaced) {
+    if (request === "finish" && isBadContent(error) && !ending.isReplaced) {
       const why = `the daemon refused it: ${error.message}`;
       this.#log("outcome", held, `is replaced by an error, since ${why}`);
-      ending.fields = `${held.field},${substitute(ending.outcome, why)}`;
+      ending.fields = `${leaseField(held)},${substitute(ending.outcome, why)}`;
       ending.isReplaced = true;
     } else {
-      if (!(await this.link.recover("requests", error))) return this.#forget(ending, error.message);
-      if (this.isDraining && this.#hasRunOut(held)) return this.#forget(ending, STAYED_AWAY);
+      if (!(await this.link.recover("requests", error))) return this.#forget(held, request, error.message);
+      if (this.isDraining && this.#hasRunOut(held)) return this.#forget(held, request, STAYED_AWAY);
       ending.isResend = true;
     }
     this.#deliver(ending);
   }
 
   /** `why` is the reason for giving up, if the daemon has not taken the request. */
-  #forget({ held, request }: Ending, why?: string): void {
+  #forget(held: Held, request: Ending["request"], why?: string): void {
     if (why && request === "finish") {
       this.#log("outcome", held, `was not recorded, since ${why}`);
       if (why === STAYED_AWAY) this.post({ type: "dropped" });

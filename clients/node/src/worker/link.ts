@@ -45,9 +45,9 @@ export class DaemonLink {
     this.#leaseFields = `"queues":${JSON.stringify(data.queues)},"duration":${data.leaseMs / 1000}`;
   }
 
-  async lease(max: number): Promise<Leased> {
+  async lease(max: number, mayWait: boolean): Promise<Leased> {
     // At the start and after an outage it does not wait, so that the daemon's answer is logged when it happens.
-    const wait = this.#hasConnected && !this.#outage ? this.#pollMs / 1000 : 0;
+    const wait = mayWait && this.#hasConnected && !this.#outage ? this.#pollMs / 1000 : 0;
     const fields = `${this.#leaseFields},"wait":${wait},"max":${max}`;
     const leased = await new Promise<Leased>((resolve, reject) => {
       const onReply = (reply: Leased, text = JSON.stringify(reply)): void => resolve({ leases: reply.leases, text });
@@ -72,7 +72,7 @@ export class DaemonLink {
     }
   }
 
-  /** Sends a `finish` or a `release` once. `pending` calls `onAnswer` or `recover`. */
+  /** Sends a `finish`, a `finish_all` or a `release` once. `pending` calls `onAnswer` or `recover`. */
   send(request: string, fields: string, pending: Pending): void {
     this.#channels.requests.send(request, fields, pending);
   }

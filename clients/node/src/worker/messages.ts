@@ -22,8 +22,11 @@ export interface ThreadData {
 }
 
 export type ToThread =
-  /** `outcomes` has the fields of a `finish` for each of `finished`. Tasks may be leased up to the number `limit`. */
-  | { type: "report"; finished: number[]; outcomes: string[]; limit: number }
+  /**
+   * `succeeded` has the tasks that returned nothing. For each of `finished`, `outcomes` has the fields of a `finish`.
+   * Tasks may be leased up to the number `limit`.
+   */
+  | { type: "report"; succeeded: number[]; finished: number[]; outcomes: string[]; limit: number }
   | { type: "progress"; task: number; json: string; serial: number }
   | { type: "drain" };
 

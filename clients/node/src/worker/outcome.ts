@@ -57,8 +57,11 @@ export interface Outcome {
   failure?: { error: unknown };
 }
 
+/** The fields of a success with no result. */
+export const PLAIN_OK = '"outcome":"ok"';
+
 export function returned(result: unknown): Outcome {
-  if (result === undefined) return { fields: '"outcome":"ok"' };
+  if (result === undefined) return { fields: PLAIN_OK };
   try {
     return { fields: `"outcome":"ok","result":${encodeWithin(result, "result", 1024)}` };
   } catch (error) {
@@ -79,6 +82,6 @@ export function threw(error: unknown): Outcome {
 
 /** What is sent in place of a `finish` that the daemon refuses. A task that failed is still judged by its policy. */
 export function substitute(refused: string, why: string): string {
-  if (refused.startsWith('"outcome":"ok"')) return resultNotSent(why);
+  if (refused.startsWith(PLAIN_OK)) return resultNotSent(why);
   return `"outcome":"error:ReportRefused","message":${JSON.stringify(`the task failed, and ${why}`)}`;
 }

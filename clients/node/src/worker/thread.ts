@@ -3,15 +3,16 @@
 import { type MessagePort, parentPort, workerData } from "node:worker_threads";
 
 import { Refused } from "../errors.js";
-import { HeldLeases } from "./held.js";
+import { HeldLeases, MAX_LEASES } from "./held.js";
 import { DaemonLink, type Leased } from "./link.js";
 import type { FromThread, ThreadData, ToThread } from "./messages.js";
 
 /** How often leases are looked at while there are any. A task that sits out a whole tick goes back to its queue. */
 const TICK_MS = 100;
-const MAX_LEASES = 1000;
 /** No more is leased while the daemon has yet to take this many finishes. */
 const MAX_ENDING = 4000;
+/** After a reply with this many tasks, two requests go at once, so that the daemon and this thread both have work. */
+const LARGE_REPLY = 500;
 
 class Supplier {
   readonly #link: DaemonLink;
@@ -20,7 +21,10 @@ class Supplier {
   #handed = 0;
   #handedAtTick = 0;
   #limit = 0;
-  #isLeasing = false;
+  /** The `lease` requests that are on their way, and how many tasks they ask for in all. */
+  #requests = 0;
+  #asked = 0;
+  #hasBacklog = false;
   #hasFailed = false;
   #ticker: NodeJS.Timeout | undefined;
 
@@ -36,7 +40,8 @@ class Supplier {
   receive(message: ToThread): void {
     if (message.type === "drain") return this.#drain();
     if (message.type === "progress") return this.#held.setProgress(message.task, message.json, message.serial);
-    const { finished, outcomes, limit } = message;
+    const { succeeded, finished, outcomes, limit } = message;
+    this.#held.succeed(succeeded);
     for (let at = 0; at < finished.length; at++) this.#held.finish(finished[at]!, outcomes[at]!);
     this.#limit = limit;
     this.#advance();
@@ -46,25 +51,31 @@ class Supplier {
 
   /** Leases more if there is room, or ends the thread if it has drained. */
   #advance(): void {
-    if (this.#isLeasing) return;
     if (this.#held.isDraining) {
       // In a thread, this ends only the thread.
-      if (this.#held.size === 0) process.exit();
+      if (this.#requests === 0 && this.#held.size === 0) process.exit();
       return;
     }
-    const room = (this.#limit - this.#handed) | 0;
-    if (room > 0 && this.#held.ending < MAX_ENDING) void this.#lease(Math.min(room, MAX_LEASES));
+    while (this.#requests < (this.#hasBacklog ? 2 : 1) && this.#held.ending < MAX_ENDING) {
+      const room = (this.#limit - this.#handed - this.#asked) | 0;
+      if (room < (this.#requests === 0 ? 1 : LARGE_REPLY)) return;
+      void this.#lease(Math.min(room, MAX_LEASES));
+    }
   }
 
   async #lease(max: number): Promise<void> {
-    this.#isLeasing = true;
+    this.#requests++;
+    this.#asked += max;
     try {
-      const leased = await this.#link.lease(max);
+      const leased = await this.#link.lease(max, !this.#hasBacklog);
+      this.#hasBacklog = leased.leases.length >= LARGE_REPLY;
       if (leased.leases.length > 0) this.#take(leased);
     } catch (error) {
+      this.#hasBacklog = false;
       if (!this.#held.isDraining) await this.#link.recover("poll", error);
     }
-    this.#isLeasing = false;
+    this.#requests--;
+    this.#asked -= max;
     this.#advance();
   }
 

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from . import _json
 from ._errors import Refused, ResultTimeout, Unavailable
 from ._io import ASYNCIO, Io
 from ._transport import Reply, Request, Transport, batch_size, check_admitted
@@ -102,7 +103,18 @@ class Client:
         self._pipelines: dict[asyncio.AbstractEventLoop, _Pipeline] = {}
         self._waits: set[object] = set()
         self._watcher = Watcher(transport)
+        #: Tokens whose last submit has been answered, each with its sequence. They are used again, since the daemon
+        #: remembers only so many.
+        self._free_tokens: list[tuple[bytes, int]] = []
         self._pid = os.getpid()
+
+    def _forget_parent(self) -> None:
+        """Drops what belongs to the process that this one was forked from."""
+        if self._pid != os.getpid():
+            self._waits = set()
+            self._watcher = Watcher(self.transport)
+            self._free_tokens = []
+            self._pid = os.getpid()
 
     async def send(self, io: Io, request: Request, timeout: float | None) -> Reply:
         """Sends a request once, on a connection of its own."""
@@ -131,6 +143,21 @@ class Client:
                 outage = outage or _Outage(self._patience)
                 await outage.pause(io, error)
 
+    async def submit(self, io: Io, jobs: bytes, token: str | None) -> Reply:
+        """`jobs` is the member that has the job or the list."""
+        if token is not None:
+            return await self.call(io, Request("submit", b'%s,"token":%s' % (jobs, _json.encode(token, "token"))))
+        self._forget_parent()
+        free = self._free_tokens
+        try:
+            own, sequence = free.pop()
+        except IndexError:
+            own, sequence = os.urandom(16).hex().encode(), 0
+        sequence += 1
+        reply = await self.call(io, Request("submit", b'%s,"token":"%s","sequence":%d' % (jobs, own, sequence)))
+        free.append((own, sequence))
+        return reply
+
     async def subscribe(self, io: Io) -> AsyncGenerator[Reply, None]:
         """Gives the events, once the daemon has agreed to send them."""
         outage = _Outage(self._patience)
@@ -147,8 +174,7 @@ class Client:
 
     async def _look(self, io: Io, job_id: int, seconds: float) -> dict[str, Any] | None:
         """Gives the job if it ends within about `seconds`."""
-        if self._pid != os.getpid():
-            self._waits, self._watcher, self._pid = set(), Watcher(self.transport), os.getpid()
+        self._forget_parent()
         if len(self._waits) >= MAX_WAITS:
             reply = await self._send_quick(io, Request("show", b'"id":%d' % job_id), seconds + 5)
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
@@ -118,8 +117,8 @@ class Draft(Generic[R]):
         return job
 
     async def _submit(self, io: Io, token: str | None) -> Job[R]:
-        members = b'"job":%s,%s' % (self._encode({}), _token(self._options.token if token is None else token))
-        reply = await self._app._client.call(io, Request("submit", members))
+        token = self._options.token if token is None else token
+        reply = await self._app._client.submit(io, b'"job":%s' % self._encode({}), token)
         return Job(self._app, reply["id"], reply["duplicate"])
 
     def submit(self, *, token: str | None = None) -> Job[R]:
@@ -128,10 +127,6 @@ class Draft(Generic[R]):
 
     async def asubmit(self, *, token: str | None = None) -> Job[R]:
         return await self._submit(ASYNCIO, token)
-
-
-def _token(token: str | None) -> bytes:
-    return b'"token":%s' % (b'"%s"' % os.urandom(16).hex().encode() if token is None else _json.encode(token, "token"))
 
 
 async def submit_all(app: App, io: Io, drafts: Iterable[Draft[R]], token: str | None) -> list[Job[R]]:
@@ -144,7 +139,7 @@ async def submit_all(app: App, io: Io, drafts: Iterable[Draft[R]], token: str | 
         places[draft] = index
     if not jobs:
         return []
-    reply = await app._client.call(io, Request("submit", b'"jobs":[%s],%s' % (b",".join(jobs), _token(token))))
+    reply = await app._client.submit(io, b'"jobs":[%s]' % b",".join(jobs), token)
     return [Job(app, receipt["id"], receipt["duplicate"]) for receipt in reply["jobs"]]
 
 

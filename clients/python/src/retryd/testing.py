@@ -81,7 +81,7 @@ class FakeDaemon:
     def __init__(self, app: App) -> None:
         self.jobs: list[RecordedJob] = []
         self._app = app
-        self._tokens: dict[str, list[Reply]] = {}
+        self._tokens: dict[tuple[str, int], list[Reply]] = {}
         self._real: Client | None = None
         self._stubs: dict[str, LocalTask[..., Any]] = {}
         self._call_stub: dict[str, LocalTask[..., Any]] = {}
@@ -172,13 +172,14 @@ class FakeDaemon:
         return {"id": job.id, "duplicate": False}
 
     def _submit(self, fields: dict[str, Any]) -> Reply:
-        if fields["token"] in self._tokens:
-            receipts = [{**receipt, "duplicate": True} for receipt in self._tokens[fields["token"]]]
+        token = fields["token"], fields.get("sequence", 0)
+        if token in self._tokens:
+            receipts = [{**receipt, "duplicate": True} for receipt in self._tokens[token]]
         else:
             receipts = []
             for job in fields["jobs"] if "jobs" in fields else [fields["job"]]:
                 receipts.append(self._add(job, receipts))
-            self._tokens[fields["token"]] = receipts
+            self._tokens[token] = receipts
         return {"jobs": receipts} if "jobs" in fields else receipts[0]
 
     async def _wait(self, io: Io, job: RecordedJob) -> None:
