@@ -61,6 +61,7 @@ fn requests(id: u64, lease: &Value) -> Vec<(Verdicts, &'static str, Value)> {
         (ADMINS, "lease", json!({"queues": ["app", "private"]})),
         (WORKS, "heartbeat", json!({"lease": lease})),
         (WORKS, "finish", json!({"lease": lease, "outcome": "ok"})),
+        (WORKS, "finish_all", json!({"leases": [lease], "outcome": "ok"})),
         (WORKS, "release", json!({"lease": lease})),
         ("y---yy--", "status", json!({})),
         (READS_ALL, "metrics", json!({})),
@@ -102,6 +103,7 @@ fn verdict(request: &Value, reply: &Value) -> char {
         Some("forbidden" | "unauthorized") => '-',
         Some("unknown_job" | "unknown_lease") => '?',
         Some("bad_request") => panic!("{request} is no fair try: {reply}"),
+        None if request["leases"].is_array() && reply["unknown"] == request["leases"] => '?',
         None if has_found_none && request["filter"].is_object() => '?',
         _ => 'y',
     }

@@ -80,6 +80,7 @@ fn every_request_is_in_the_document_and_its_real_reply_fits() {
     ask(200, "release", json!({"lease": lease}));
     let lease = ask(200, "lease", json!({"queue": "default", "wait": 30}))["leases"][0]["lease"].take();
     ask(200, "finish", json!({"lease": lease, "outcome": "ok", "result": [1]}));
+    ask(200, "finish_all", json!({"leases": [lease], "outcome": "ok"}));
     for id in 1..=4 {
         ask(200, "show", json!({"id": id, "reveal": id < 3}));
         ask(200, "tries", json!({"id": id}));
