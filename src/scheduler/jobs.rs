@@ -291,8 +291,7 @@ impl Jobs {
         debug_assert!(before.next_event() <= now && now < before.horizon() && !self.relations.blocks(id));
         let shared = &self.profiles[self.table[id].profile];
         self.sleepers.remove(&(before.horizon(), id));
-        let job = &self.table[id];
-        let start = self.due.parties.started(id, job, self.due.key(job.lane), grant.holder, now, &mut self.changes);
+        let start = self.due.started(id, &self.table[id], grant.holder, now, &mut self.changes);
         self.running.insert(id, RunningAttempt { grant, start, before });
         self.relations.started(id);
         if let Some(schedule) = shared.profile.schedule() {

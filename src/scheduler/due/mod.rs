@@ -36,7 +36,7 @@ use std::sync::Arc;
 use super::running::RunningAttempt;
 use super::table::{Entry, Table};
 use super::{BUDGET, Change};
-use crate::job::{JobId, Kind, Route};
+use crate::job::{Holder, JobId, Kind, Route};
 use crate::rules::Rules;
 use crate::time::Instant;
 use admission::{Admission, Stall};
@@ -236,6 +236,19 @@ impl DueJobs {
         gate.probes.choose(&candidates)
     }
 
+    pub fn started(
+        &mut self,
+        id: JobId,
+        job: &Entry,
+        holder: Option<Holder>,
+        now: Instant,
+        changes: &mut Vec<Change>,
+    ) -> AttemptStart {
+        let start = self.parties.started(id, job, self.key(job.lane), holder, now, changes);
+        self.wake_released(job.lane);
+        start
+    }
+
     /// With no `evidence`, the attempt says nothing of its target.
     pub fn ended(
         &mut self,
@@ -247,12 +260,17 @@ impl DueJobs {
         changes: &mut Vec<Change>,
     ) {
         self.parties.ended(id, &self.lanes[lane], run, evidence, now, changes);
+        self.wake_released(lane);
+        self.wake_blockers(lane);
+    }
+
+    /// Wakes all lanes of this lane's target, if its pacing has cut their waits short.
+    fn wake_released(&mut self, lane: LaneId) {
         let target = self.key(lane).target;
         let control = target.and_then(|target| self.parties.targets[target].control.as_mut());
         if control.is_some_and(|control| control.pacing.take_released()) {
             self.line.wake_all(target);
         }
-        self.wake_blockers(lane);
     }
 
     fn wake_blockers(&mut self, lane: LaneId) {

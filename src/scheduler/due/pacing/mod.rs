@@ -51,6 +51,8 @@ pub struct Pacing {
     sharing: Sharing,
     first_calls: FirstCalls,
     outsiders: Outsiders,
+    /// The end of the latest long hold of the target, which flows may be waiting for.
+    awaited_hold: Instant,
 
     is_hurried: bool,
     has_released: bool,
@@ -82,7 +84,7 @@ impl Pacing {
         if own > now {
             return Some(Wait { scope: Scope::Flow(flow), until: own });
         }
-        if let Some(end) = self.held_until(Scope::Target, now).filter(|end| now + NEAR_RESET < *end) {
+        if let Some(end) = self.long_hold(now) {
             return match self.outsiders.next_try(flow) {
                 Some(at) => (at > now).then_some(Wait { scope: Scope::Target, until: at.min(end) }),
                 None => Some(Wait { scope: Scope::Flow(flow), until: end }),
@@ -127,6 +129,7 @@ impl Pacing {
         });
         self.running.started(flow, is_paced, now);
         let in_target = self.target.started(is_paced.then_some(self.running.paced), now);
+        self.watch_hold(now);
         CallStart { began: now, in_target, in_flow, is_retry: false, is_outsider }
     }
 
@@ -136,17 +139,31 @@ impl Pacing {
         let before = terms(self);
         let shared_wait = self.target.pacer.next(0);
         let wanted_retry = self.first_calls.retry_wanted_until().is_some();
-        let held_until = self.held_until(Scope::Target, now);
         let changed = self.record(flow, start, reply, now);
-        // Flows wait out a hold of the target each by itself, and a reply can end that hold early.
-        self.has_released |= self.held_until(Scope::Target, now) < held_until;
+        self.watch_hold(now);
         let is_sooner = shared_wait > now && self.target.pacer.next(0) < shared_wait;
         let has_retry = wanted_retry && self.first_calls.retry_wanted_until().is_none();
         self.has_released |= terms(self) != before || if self.flows.is_wide() { has_retry } else { is_sooner };
         changed
     }
 
-    /// Whether a call's end has cut short the waits of other flows than its own, since this was last asked.
+    /// Flows wait out a long hold of the target each by itself, so they must be told if it ends early. A reply can
+    /// bring that about, and so can an outsider's call, which counts against the quota.
+    fn watch_hold(&mut self, now: Instant) {
+        let end = self.target.held_until().max(self.target.quota_next());
+        if now.max(end) < self.awaited_hold {
+            self.has_released = true;
+            self.awaited_hold = Instant::ZERO;
+        }
+        self.awaited_hold = self.long_hold(now).unwrap_or(self.awaited_hold);
+    }
+
+    /// The end of the target's hold, while a call that is admitted would prove it wrong.
+    fn long_hold(&self, now: Instant) -> Option<Instant> {
+        self.held_until(Scope::Target, now).filter(|end| now + NEAR_RESET < *end)
+    }
+
+    /// Whether a call's start or end has cut short the waits of other flows than its own, since this was last asked.
     pub fn take_released(&mut self) -> bool {
         std::mem::take(&mut self.has_released)
     }
@@ -250,7 +267,7 @@ impl Pacing {
         let limits = if self.sharing.is_shared() {
             if self.target.allowance.is_none() {
                 for state in self.flows.states.values_mut() {
-                    state.limits.allowance = None;
+                    self.has_released |= state.limits.allowance.take().is_some();
                 }
             }
             self.target.announced(report, self.running.all);
@@ -389,6 +406,7 @@ impl Pacing {
                     self.flows.widen();
                 }
                 self.target = limits;
+                self.watch_hold(now);
             }
             Scope::Flow(flow) => {
                 let state = self.flow(flow, now);

@@ -190,3 +190,41 @@ fn idle_time_after_refusals_is_not_taken_for_a_low_limit() {
     }
     assert!(caller.seconds() < 61.0 && caller.refused < 100, "{} in {}", caller.refused, caller.seconds());
 }
+
+#[test]
+fn flows_are_released_when_their_quotas_turn_out_to_be_the_targets() {
+    let mut pacing = Pacing::default();
+    let now = Instant::ZERO;
+    let spent = |seconds| {
+        let quota = Quota { remaining: 0, reset: Some(Span::from_secs(seconds)), limit: Some(10), window: None };
+        Reply { quota: Some(quota), ..REFUSED }
+    };
+    let mut calls = (0..50).map(|n| (flow(n), pacing.started(flow(n), now))).collect::<Vec<_>>().into_iter();
+    while !pacing.sharing.is_shared() {
+        let (flow, start) = calls.next().unwrap();
+        pacing.ended(flow, start, spent(600), now);
+    }
+    pacing.take_released();
+    let before = pacing.wait(flow(0), now).unwrap();
+    let (last, start) = calls.next().unwrap();
+    pacing.ended(last, start, spent(1), now);
+    assert!(pacing.wait(flow(0), now).is_none_or(|wait| wait.until < before.until));
+    assert!(pacing.take_released());
+}
+
+#[test]
+fn flows_are_released_when_an_outsiders_call_ends_their_wait() {
+    let mut pacing = Pacing::default();
+    let quota = Quota { remaining: 0, reset: Some(Span::from_secs(60)), limit: Some(10), window: None };
+    let calls: Vec<_> = (0..50).map(|n| (flow(n), pacing.started(flow(n), Instant::ZERO))).collect();
+    for (flow, start) in calls {
+        pacing.ended(flow, start, Reply { quota: Some(quota), ..REFUSED }, Instant::ZERO);
+    }
+    let reset = Instant::ZERO + Span::from_secs(60);
+    pacing.started(flow(0), reset);
+    pacing.take_released();
+    assert!(pacing.wait(flow(1), reset).is_some());
+    pacing.started(FlowKey::new(FlowKind::Tenant, &[b"new"]), reset);
+    assert!(pacing.wait(flow(1), reset).is_none());
+    assert!(pacing.take_released());
+}
