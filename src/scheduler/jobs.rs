@@ -6,6 +6,7 @@
 //! | asleep | `sleepers` | at its timer's `next_ready` |
 //! | due, but held back | `due` | when a worker, the limits and the gate allow |
 //! | due, but lacking a secret | `secrets` | when a machine has it |
+//! | past its horizon | `expired` | when the store can take its end |
 //! | running | `running` | with a report |
 //!
 //! A blocked or held job that has a horizon is among the sleepers too, at that horizon.
@@ -35,6 +36,8 @@ pub struct Jobs {
     /// The priority queue of the loop.
     pub sleepers: BTreeSet<(Instant, JobId)>,
     pub due: DueJobs,
+    /// Jobs past their horizon wait here for their end, where they hold up no sleeper behind them.
+    pub expired: BTreeSet<JobId>,
     pub running: Running,
     pub relations: Relations,
     pub runs: Runs,
@@ -61,6 +64,7 @@ impl Jobs {
             profiles: Profiles::new(Arc::clone(&rules)),
             sleepers: BTreeSet::new(),
             due: DueJobs::new(rules),
+            expired: BTreeSet::new(),
             running: Running::default(),
             relations: Relations::default(),
             runs: Runs::default(),
@@ -247,6 +251,7 @@ impl Jobs {
         }
         self.due.release(id, job);
         self.secrets.remove(job.profile, id);
+        self.expired.remove(&id);
     }
 
     /// Places a job anew, after a change in the jobs that it is related to.

@@ -176,18 +176,24 @@ impl Scheduler {
     /// The next job to tick. A tick uses up an event, so a due job is returned only if it can start.
     fn pop(&mut self, recipient: Recipient, now: Instant) -> Option<JobId> {
         // Every due job is put in line before any is chosen, so that priority decides.
-        while let Some(&(_, id)) = self.jobs.sleepers.first().filter(|(at, _)| *at <= now) {
-            let has_expired = self.jobs.table[id].timer.horizon() <= now;
-            let expiries_left = self.expiries_budget.checked_sub(has_expired.into())?;
+        loop {
+            if self.expiries_budget > 0
+                && let Some(id) = self.jobs.expired.pop_first()
+            {
+                self.expiries_budget -= 1;
+                return Some(id);
+            }
+            let Some(&(_, id)) = self.jobs.sleepers.first().filter(|(at, _)| *at <= now) else { break };
             if !self.spend_budget() {
                 return None;
             }
-            self.expiries_budget = expiries_left;
             self.jobs.sleepers.pop_first();
-            if has_expired {
-                return Some(id);
+            if now < self.jobs.table[id].timer.horizon() {
+                self.jobs.hold(id);
+            } else {
+                self.jobs.unplace(id);
+                self.jobs.expired.insert(id);
             }
-            self.jobs.hold(id);
         }
         while let Some(id) = self.jobs.due.pick(recipient, &mut self.budget, now, &self.jobs.table) {
             if !self.jobs.set_aside_for_secret(id) {
@@ -216,10 +222,11 @@ impl Scheduler {
         let now = self.advanced;
         let sleeper = self.jobs.sleepers.first().map_or(Instant::NEVER, |(at, _)| *at);
         let waits_for_store = self.is_store_behind && self.expiries_budget == 0;
-        let waiting = if waits_for_store { Instant::NEVER } else { sleeper.min(self.jobs.due.next_wake(now)) };
+        let waiting = if waits_for_store { sleeper } else { sleeper.min(self.jobs.due.next_wake(now)) };
         let schedule = self.schedules.next().map_or(Instant::NEVER, |at| self.anchor.steady(at));
-        let has_dependents_to_move = self.has_unsettled_dependents() && !self.is_store_behind;
-        let unfinished = if self.budget == 0 || has_dependents_to_move { now } else { Instant::NEVER };
+        let has_jobs_to_move = self.has_unsettled_dependents() || !self.jobs.expired.is_empty();
+        let unfinished =
+            if self.budget == 0 || (has_jobs_to_move && !self.is_store_behind) { now } else { Instant::NEVER };
         waiting.min(schedule).min(unfinished).min(self.jobs.running.next_deadline())
     }
 

@@ -62,6 +62,7 @@ impl Scheduler {
     pub fn assert_empty(&self) {
         assert!(
             self.jobs.sleepers.is_empty()
+                && self.jobs.expired.is_empty()
                 && self.jobs.wall_clock_starts.is_empty()
                 && self.grants().is_empty()
                 && self.jobs.runs.all().is_empty()

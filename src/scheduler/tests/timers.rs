@@ -116,6 +116,25 @@ fn a_task_is_ticked_only_by_a_lease_and_is_lost_when_that_runs_out() {
 }
 
 #[test]
+fn jobs_that_wait_to_expire_delay_no_other_and_never_start() {
+    let mut rig = Rig::new("[queue.stale]");
+    rig.scheduler.pause("stale", true);
+    for _ in 0..3 * BUDGET {
+        rig.submit(json!({"queue": "stale", "retry": {"max_total_wait": 1}}));
+    }
+    let other = rig.submit(json!({"delay": 2}));
+    rig.turn();
+    rig.scheduler.is_store_behind = true;
+    rig.wait(1.5);
+    rig.scheduler.pause("stale", false);
+    rig.wait(3.0);
+    assert_eq!(rig.starts, [(other, 2.0)]);
+    rig.scheduler.is_store_behind = false;
+    rig.end(other, "ok");
+    rig.scheduler.assert_empty();
+}
+
+#[test]
 fn jobs_expire_no_faster_than_the_store_takes_their_ends() {
     let mut rig = Rig::new("");
     rig.scheduler.pause("default", true);
