@@ -114,6 +114,16 @@ suite("limits and proxies", () => {
     assert.deepEqual(states, ["failed", ...Array<string>(20).fill("succeeded")]);
   });
 
+  ingressTest("tasks whose finish_all is refused are finished one by one", async (app, ingress, fixture) => {
+    const task = app.task("t", () => {});
+    const jobs = await app.submitAll(Array.from({ length: 20 }, () => task.prepare()));
+    ingress.answer = (request) => (request.includes("finish_all") ? [413, "too large"] : undefined);
+    fixture.work(app, { concurrency: 20 });
+    const states = await Promise.all(jobs.map(async ({ id }) => (await fixture.admin.job(id).wait()).state));
+    assert.deepEqual(states, Array<string>(20).fill("succeeded"));
+    assert.ok(ingress.seen.some((seen) => seen.includes("finish_all")));
+  });
+
   ingressTest("a finish that is held up lets no lease run out", async (app, ingress, fixture) => {
     const task = app.task("pad", { maxAttempts: 1 }, pad);
     ingress.answer = async (request) => {

@@ -188,7 +188,7 @@ export class HeldLeases {
     if (held) this.#deliver(endingOf(held, request, outcome));
   }
 
-  /** Sends one `finish_all`. If that fails, each lease goes on as it would after a `finish` of its own. */
+  /** Sends one `finish_all`. If that fails, each lease gets a `finish` of its own. */
   #deliverAll(all: Held[]): void {
     const pending: Pending = {
       resolve: (reply) => {
@@ -199,7 +199,11 @@ export class HeldLeases {
         }
       },
       reject: (error) => {
-        for (const held of all) void this.#onNotTaken(endingOf(held, "finish", PLAIN_OK), error);
+        for (const ending of all.map((held) => endingOf(held, "finish", PLAIN_OK))) {
+          // A refusal of the whole, as for its size, says nothing against any one outcome.
+          if (isBadContent(error)) this.#deliver(ending);
+          else void this.#onNotTaken(ending, error);
+        }
       },
     };
     this.link.send("finish_all", `"leases":${JSON.stringify(all.map((held) => held.lease))},${PLAIN_OK}`, pending);
