@@ -9,12 +9,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from harness import LONG, Daemon, ReplyDropper
 from tasks import add, app, echo, greet
 
-from retryd import App, JobCancelled, Refused, ResultTimeout, Unavailable
+from retryd import App, JobCancelled, Refused, ResultTimeout, Unavailable, _tokens
 
 
 def test_a_job_has_its_arguments_and_options(daemon: Daemon) -> None:
@@ -182,6 +183,19 @@ assert is_child or os.wait()[1] == 0
 def test_threads_and_forks_share_an_app(daemon: Daemon) -> None:
     assert daemon.run(sys.executable, "-c", FORKS).wait() == 0
     assert daemon.count() == 81
+
+
+def test_a_token_is_used_again_only_when_it_is_free_and_recent(monkeypatch: pytest.MonkeyPatch) -> None:
+    clock = SimpleNamespace(time=lambda: 1000.0)
+    monkeypatch.setattr(_tokens, "time", clock)
+    tokens = _tokens.Tokens()
+    token, sequence = tokens.take()
+    assert tokens.take()[0] != token
+    tokens.give_back(token, sequence)
+    assert tokens.take() == (token, sequence + 1)
+    tokens.give_back(token, sequence + 1)
+    clock.time = lambda: 1005.0
+    assert tokens.take()[0] != token
 
 
 def test_a_lost_reply_queues_nothing_twice(daemon: Daemon) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from . import _json
 from ._errors import Refused, ResultTimeout, Unavailable
 from ._io import ASYNCIO, Io
+from ._tokens import Tokens
 from ._transport import Reply, Request, Transport, batch_size, check_admitted
 from ._watcher import FINAL_STATES, Watcher
 
@@ -103,9 +104,7 @@ class Client:
         self._pipelines: dict[asyncio.AbstractEventLoop, _Pipeline] = {}
         self._waits: set[object] = set()
         self._watcher = Watcher(transport)
-        #: Tokens whose last submit has been answered, each with its sequence. They are used again, since the daemon
-        #: remembers only so many.
-        self._free_tokens: list[tuple[bytes, int]] = []
+        self._tokens = Tokens()
         self._pid = os.getpid()
 
     def _forget_parent(self) -> None:
@@ -113,7 +112,7 @@ class Client:
         if self._pid != os.getpid():
             self._waits = set()
             self._watcher = Watcher(self.transport)
-            self._free_tokens = []
+            self._tokens = Tokens()
             self._pid = os.getpid()
 
     async def send(self, io: Io, request: Request, timeout: float | None) -> Reply:
@@ -148,14 +147,10 @@ class Client:
         if token is not None:
             return await self.call(io, Request("submit", b'%s,"token":%s' % (jobs, _json.encode(token, "token"))))
         self._forget_parent()
-        free = self._free_tokens
-        try:
-            own, sequence = free.pop()
-        except IndexError:
-            own, sequence = os.urandom(16).hex().encode(), 0
-        sequence += 1
+        tokens = self._tokens
+        own, sequence = tokens.take()
         reply = await self.call(io, Request("submit", b'%s,"token":"%s","sequence":%d' % (jobs, own, sequence)))
-        free.append((own, sequence))
+        tokens.give_back(own, sequence)
         return reply
 
     async def subscribe(self, io: Io) -> AsyncGenerator[Reply, None]:
