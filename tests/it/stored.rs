@@ -171,6 +171,19 @@ fn an_import_leaves_the_stores_own_submit_tokens_alone() {
 }
 
 #[test]
+fn an_import_brings_a_later_use_of_a_token() {
+    let (old, new) = (Site::new(""), Site::new(""));
+    let _daemons = (old.serve(), new.serve());
+    let submit = |site: &Site, sequence| {
+        site.link().ok(json!({"request": "submit", "job": {"task": 1}, "token": "t", "sequence": sequence}))
+    };
+    submit(&new, 3);
+    submit(&old, 5);
+    import(&new, &["--renumber"], export(&old)).ok();
+    assert_eq!(submit(&new, 5)["duplicate"], true);
+}
+
+#[test]
 fn an_import_lifts_no_pause_and_shortens_no_key() {
     let config = "queue.slow = { rate = '1000/s' }";
     let (old, new) = (Site::new(config), Site::new(config));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::check::lines;
 use super::{Import, JobLine, Line, OutputLine, Running, Standing};
@@ -76,8 +76,8 @@ struct Importer<'a> {
     now: Instant,
     own_memos: HashMap<String, StoredState>,
     own_keys: HashMap<KeyHash, Instant>,
-    /// The submit tokens that this store still honours. They keep their meaning.
-    own_tokens: HashSet<KeyHash>,
+    /// The submit tokens that this store still honours, with their sequences. Only a higher one changes their meaning.
+    own_tokens: HashMap<KeyHash, u64>,
     open: Option<OpenJob>,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Importer<'a> {
         let own_memos = memos(reader)?.into_iter().map(|memo| (memo.key(), memo)).collect();
         let own_keys = kept_keys(reader)?.into_iter().map(|(key, _, until)| (key, until)).collect();
         let live_tokens = tokens(reader)?.into_iter().filter(|(until, _)| load.now < *until);
-        let own_tokens = live_tokens.map(|(_, token)| token.key).collect();
+        let own_tokens = live_tokens.map(|(_, token)| (token.key, token.sequence)).collect();
         Ok(Self {
             offset: db.gathered.last_id,
             db,
@@ -133,7 +133,7 @@ impl<'a> Importer<'a> {
                     self.db.apply(Change::KeyKept { key, id: self.moved(id), until, now: self.now })?;
                 }
             }
-            Line::Token { token, .. } if self.own_tokens.contains(&token.key) => {}
+            Line::Token { token, .. } if self.own_tokens.get(&token.key) >= Some(&token.sequence) => {}
             Line::Token { mut token, until } => {
                 for (id, _) in &mut token.ids {
                     *id = self.moved(*id);
