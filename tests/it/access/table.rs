@@ -142,7 +142,7 @@ fn each_request_is_allowed_to_just_those_who_have_its_right(frontend: Frontend) 
         faults.extend(try_as_all(&service, frontend, expected, || {
             let mut id = 0;
             let mut lease = Value::Null;
-            if fields.get("lease").is_some() {
+            if fields.get("lease").or(fields.get("leases")).is_some() {
                 shop.submit(task(json!({})));
                 lease = admin.ok(json!({"request": "lease", "queue": "app"}))["leases"][0]["lease"].take();
             } else if *fields != requests(1, &lease)[row].2 {

@@ -59,7 +59,11 @@ impl Submitter {
             4..=6 => json!({"http": {"url": web.url(&format!("/{name}"))}}),
             _ => json!({"task": name, "unique": name}),
         };
-        with(submit(with(job, json!({"name": name}))), json!({"token": name}))
+        let token = match self.jobs.len() {
+            count if count % 2 == 0 => json!({"token": name}),
+            count => json!({"token": "used again", "sequence": count}),
+        };
+        with(submit(with(job, json!({"name": name}))), token)
     }
 
     /// Nothing if the daemon has gone.

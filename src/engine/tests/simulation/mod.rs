@@ -87,6 +87,7 @@ fn every_promise_holds_under_random_faults() {
             "partial count",
             "started meanwhile",
             "leased again",
+            "finished together",
         ] {
             assert!(seen.contains(sight), "no seed met '{sight}'");
         }

@@ -10,7 +10,7 @@ use super::disk::Step;
 use super::jobs::Jobs;
 use crate::job::{JobId, State};
 use crate::policy::Cause;
-use crate::scheduler::{Body, Change, Redefinition};
+use crate::scheduler::{Body, Change, Redefinition, Tried};
 use crate::store::{Action, Op, Write};
 use crate::time::{Instant, Span};
 
@@ -38,6 +38,10 @@ pub struct Oracle {
     keys: BTreeMap<(JobId, String), (String, Instant)>,
     /// The request that each lease was handed to.
     leases: BTreeMap<String, u64>,
+    /// The attempt that each lease is for.
+    leased_attempts: BTreeMap<String, (JobId, u64)>,
+    /// How each attempt on disk has ended.
+    outcomes: BTreeMap<(JobId, u64), Value>,
     bulks: [Option<Bulk>; 4],
     trace: bool,
 }
@@ -65,8 +69,8 @@ impl Bulk {
 
 impl Oracle {
     pub fn new(jobs: Jobs, trace: bool) -> Self {
-        let (states, stored, refused, keys, leases, bulks) = Default::default();
-        Self { jobs, steps: 0, states, stored, refused, keys, leases, bulks, trace }
+        let (states, stored, refused, keys, leases, leased_attempts, outcomes, bulks) = Default::default();
+        Self { jobs, steps: 0, states, stored, refused, keys, leases, leased_attempts, outcomes, bulks, trace }
     }
 
     pub fn has_bulk(&self, action: Action) -> bool {
@@ -166,6 +170,9 @@ impl Oracle {
     }
 
     fn note(&mut self, change: &Change, now: Instant) {
+        if let Change::Tried(Tried { id, attempt, .. }) = change {
+            self.outcomes.insert((*id, attempt.n.into()), serde_json::json!(attempt.outcome));
+        }
         let (id, tag) = match change {
             Change::Added { record, body: Body::Given(spec), .. } if spec.schedule.is_none() => {
                 (record.id, spec.name.clone())
@@ -218,6 +225,14 @@ impl Oracle {
             "finish" => {
                 assert!(self.stored.contains_key(request["message"].as_str().unwrap()), "{request} is not on disk")
             }
+            "finish_all" => {
+                let unknown = reply["unknown"].as_array().unwrap();
+                for lease in request["leases"].as_array().unwrap().iter().filter(|lease| !unknown.contains(lease)) {
+                    let stored = self.outcomes.get(&self.leased_attempts[&lease.to_string()]);
+                    assert_eq!(stored, Some(&request["outcome"]), "{request} is not on disk");
+                    self.jobs.sights.insert("finished together");
+                }
+            }
             "show" | "wait" => {
                 let state: State = reply["job"]["state"].as_str().unwrap().parse().unwrap();
                 assert!(self.has_been(id_of(&request["id"]), Some(state), sent.step), "{request} gets {reply}");
@@ -231,6 +246,8 @@ impl Oracle {
                     );
                     let first = self.leases.entry(leased["lease"].to_string()).or_insert(sent.number);
                     assert_eq!(*first, sent.number, "{leased} goes to two workers");
+                    let attempt = (id_of(&leased["id"]), leased["attempt"].as_u64().unwrap());
+                    self.leased_attempts.insert(leased["lease"].to_string(), attempt);
                     self.jobs.sights.extend(sent.is_resent.then_some("leased again"));
                 }
             }

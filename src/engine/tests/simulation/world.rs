@@ -388,6 +388,9 @@ impl World {
                 return;
             };
             self.ask(|number| {
+                if message.is_none() && number % 3 == 0 {
+                    return json!({"request": "finish_all", "leases": ["none", lease], "outcome": outcome});
+                }
                 let message = format!("#{number} {}", message.unwrap_or_default());
                 json!({"request": "finish", "lease": lease, "outcome": outcome, "message": message, "retry_after": retry_after, "count": count})
             });
