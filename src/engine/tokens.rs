@@ -15,7 +15,8 @@ const MAX_TOKENS: usize = 4_000_000;
 pub struct Tokens {
     /// The latest submit under each token, with its end.
     all: BTreeMap<KeyHash, (Instant, Token)>,
-    /// Each token once, with the end that it had when it joined.
+    /// Each token once, with when to look at it again. One that has been used since then goes to the back, so it may
+    /// be forgotten up to a [`LIFE`] late.
     ends: VecDeque<(Instant, KeyHash)>,
 }
 

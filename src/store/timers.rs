@@ -69,7 +69,7 @@ impl Iterator for TimerPages<'_> {
 }
 
 impl TimerPage {
-    /// `places` has the text of each of the profiles so far.
+    /// `places` maps the text of each profile so far to its index in `profiles`.
     fn read_timer(&mut self, row: &mut Row<'_>, places: &mut HashMap<Vec<u8>, usize>) -> Option<Timer> {
         let text = row.take_value();
         let text = text.bytes();

@@ -43,7 +43,7 @@ pub struct Gathered {
     redefined: BTreeMap<JobId, (Box<Admitted>, Redefinition)>,
     last_token: i64,
     /// The rows of recent tokens that have a sequence, so that the next use of one can drop its row. A row that is
-    /// missed is swept in its time, and until then a load finds the later one after it.
+    /// missed, as one of the same commit is, is swept in its time. Until then a load finds the later one after it.
     reusable_tokens: HashMap<KeyHash, i64>,
     /// The latest blocks, each with times that its row is known to span. Most submits and ends fall within them, and
     /// write no such row.
