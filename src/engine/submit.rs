@@ -34,6 +34,7 @@ pub struct Submission {
     dry_run: Option<u32>,
     /// It gets its ids when the jobs are queued.
     token: Option<Token>,
+    has_sequence: bool,
 }
 
 /// A submission that needs to know how these jobs ended, which only the store can tell.
@@ -64,9 +65,12 @@ impl Submission {
             sequence: submit.sequence.unwrap_or(0),
             jobs: KeyHash::of(&[&serde_json::to_vec(&jobs).unwrap_or_default()]),
             ids: Vec::new(),
+            first_new: None,
         });
         let node = cx.clients.node(to.client);
-        let mut submission = Self { to, principal, node, jobs, owners: Vec::new(), is_batch, dry_run, token };
+        let has_sequence = submit.sequence.is_some();
+        let mut submission =
+            Self { to, principal, node, jobs, owners: Vec::new(), is_batch, dry_run, token, has_sequence };
         for (i, job) in submission.jobs.iter().enumerate() {
             let owner = submission.principal.check_job(job, &cx.config.rules);
             submission.owners.push(owner.map_err(|problem| submission.locate(i, problem))?);
@@ -197,8 +201,7 @@ impl Submits {
     ) -> Result<Vec<Receipt>, Problem> {
         if let Some(original) = submission.original(&mut self.tokens, cx.now)? {
             let state = |id| cx.scheduler.state(id).or(known.get(&id).copied());
-            let receipt = |id| Receipt { id, duplicate: true, replaced: false, state: state(id) };
-            return Ok(original.ids().into_iter().map(receipt).collect());
+            return Ok(original.receipts(state));
         }
         cx.check_space()?;
         let jobs = submission.admit(cx, nodes, known)?;
@@ -207,7 +210,9 @@ impl Submits {
         }
         let receipts = cx.scheduler.submit_all(jobs, known, cx.now);
         if let Some(token) = submission.token.take() {
-            let token = token.with_ids(receipts.iter().map(|receipt| receipt.id));
+            let first_new =
+                receipts.iter().find(|receipt| submission.has_sequence && !receipt.duplicate).map(|new| new.id);
+            let token = Token { first_new, ..token.with_ids(receipts.iter().map(|receipt| receipt.id)) };
             self.tokens.add(cx.now + LIFE, token.clone());
             cx.write(Write::Token { token, until: cx.now + LIFE, now: cx.now });
         }

@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::job::{JobId, KeyHash};
+use crate::job::{JobId, KeyHash, State};
 use crate::problem::{LimitKind, Problem};
+use crate::protocol::Receipt;
 use crate::store::Token;
 use crate::time::{Instant, Span};
 
@@ -45,11 +46,16 @@ impl Tokens {
             Ordering::Greater => Ok(None),
             Ordering::Equal if submit.jobs == last.jobs => Ok(Some(last)),
             Ordering::Equal => {
-                let message = "this token was used for other jobs in the last 10 minutes; give each submit its own";
+                let message = "this token was used for other jobs in the last 10 minutes; give a new submit its own token \
+                    or a higher sequence, and send a repeated one exactly as it was";
                 Err(Problem::invalid("token", message))
             }
             Ordering::Less => {
-                let message = format!("this token has been used with sequence {}; give a higher one", last.sequence);
+                let message = format!(
+                    "this token has gone on to sequence {}, so whether this submit was queued is no longer known; \
+                    raise a token's sequence only once its last submit is answered",
+                    last.sequence
+                );
                 Err(Problem::invalid("sequence", message))
             }
         }
@@ -86,5 +92,19 @@ impl Token {
 
     pub fn ids(&self) -> Vec<JobId> {
         self.ids.iter().flat_map(|(first, len)| (first.0..).take(*len as usize).map(JobId)).collect()
+    }
+
+    /// The reply to a resend.
+    pub fn receipts(&self, state: impl Fn(JobId) -> Option<State>) -> Vec<Receipt> {
+        // The new jobs of a submit have consecutive ids.
+        let mut next_new = self.first_new;
+        let receipt = |id: JobId| {
+            let duplicate = next_new != Some(id);
+            if !duplicate {
+                next_new = Some(JobId(id.0 + 1));
+            }
+            Receipt { id, duplicate, replaced: false, state: state(id) }
+        };
+        self.ids().into_iter().map(receipt).collect()
     }
 }

@@ -282,4 +282,7 @@ pub struct Token {
     pub jobs: KeyHash,
     /// The ids that it was answered with, as runs: the first, and how many follow one another.
     pub ids: Vec<(JobId, u32)>,
+    /// The first job that a submit with a sequence has queued, so that a resend is told which jobs are its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_new: Option<JobId>,
 }

@@ -178,7 +178,7 @@ fn a_token_that_is_used_again_keeps_one_row(mut rig: Rig) {
     for sequence in 1..=100 {
         rig.commit_with(["a", "b"].map(|name| {
             let key = KeyHash::of(&[name.as_bytes()]);
-            let token = Token { key, sequence, jobs: key, ids: Vec::new() };
+            let token = Token { key, sequence, jobs: key, ids: Vec::new(), first_new: None };
             Op::Write(Write::Token { token, until: now + Span::from_secs(600), now })
         }));
     }

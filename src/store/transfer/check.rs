@@ -218,7 +218,8 @@ impl Checker {
 /// A resend is answered with each of these ids, so there can be no more than one submit has.
 fn check_token(token: &Token, last_id: JobId) -> Checked {
     let count: u64 = token.ids.iter().map(|(_, len)| u64::from(*len)).sum();
-    let exist = token.ids.iter().all(|(first, len)| first.0.saturating_add(u64::from(*len)) <= last_id.0 + 1);
+    let exist = token.ids.iter().all(|(first, len)| first.0.saturating_add(u64::from(*len)) <= last_id.0 + 1)
+        && token.first_new.is_none_or(|id| id <= last_id);
     require(exist && count <= MAX_BATCH as u64, "this token's ids are not those of one submit")
 }
 

@@ -135,7 +135,7 @@ impl<'a> Importer<'a> {
             }
             Line::Token { token, .. } if self.own_tokens.get(&token.key) >= Some(&token.sequence) => {}
             Line::Token { mut token, until } => {
-                for (id, _) in &mut token.ids {
+                for id in token.ids.iter_mut().map(|(id, _)| id).chain(&mut token.first_new) {
                     *id = self.moved(*id);
                 }
                 self.db.gathered.add_token(&token, self.anchor.steady(until), self.now);
