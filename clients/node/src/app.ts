@@ -87,8 +87,10 @@ export class App {
   /** Queues all of the drafts or none. */
   async submitAll<const Drafts extends readonly Draft[]>(
     drafts: Drafts,
-    options?: TokenOption,
+    { token, ...others }: TokenOption = {},
   ): Promise<JobsOf<Drafts>> {
+    const [other] = Object.keys(others);
+    if (other !== undefined) throw new TypeError(`'${other}' is not an option of submitAll`);
     const earlier = new Map<Draft, number>();
     const jobs = drafts.map((draft, index) => {
       if (!(draft instanceof Draft)) throw new TypeError(`job ${index} of submitAll is not from prepare()`);
@@ -98,7 +100,7 @@ export class App {
     });
     if (jobs.length === 0) return [] as JobsOf<Drafts>;
     const backend = this.#backend;
-    const reply = await backend.submit<{ jobs: Receipt[] }>(`"jobs":[${jobs.join()}]`, options?.token);
+    const reply = await backend.submit<{ jobs: Receipt[] }>(`"jobs":[${jobs.join()}]`, token);
     return reply.jobs.map(({ id, duplicate }) => new Job(backend, id, duplicate, true)) as JobsOf<Drafts>;
   }
 

@@ -144,6 +144,7 @@ export function optionFields(options: JobOptions, earlier?: Map<Draft, number>):
   for (const [key, value] of Object.entries(options)) {
     if (value === undefined || key === "retry" || key === "maxAttempts") continue;
     const field = FIELDS.get(key);
+    if (key === "token") throw new TypeError("a token stands for one submit; give it to submit or submitAll");
     if (!field) throw new TypeError(`'${key}' is not an option of a job`);
     fields += `,"${field}":${encode(fieldValue(key, value, earlier), key)}`;
   }

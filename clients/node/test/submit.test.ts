@@ -85,7 +85,7 @@ suite("submitting", () => {
     const proxy = await fixture.proxy();
     const app = fixture.app(proxy.options);
     proxy.cutAfter = "submit";
-    await app.remote("t").submit(1);
+    assert.equal((await app.remote("t").submit(1, { unique: "u" })).duplicate, false);
     assert.deepEqual([proxy.cuts, await fixture.count({ queue: "default" })], [1, 1]);
     proxy.cutAfter = "submit";
     await assert.rejects(app.request("submit", { job: { task: 1 } }), { name: "Unavailable", inDoubt: true });

@@ -129,5 +129,7 @@ test("options override a task's defaults, and unclear ones are refused", async (
   await assert.rejects(task.submit(1, { at: new Date(NaN) }), /valid Date/);
   await assert.rejects(task.submit(1, { dealy: "1s" } as JobOptions), /'dealy' is not an option/);
   await assert.rejects(task.submit(1, { after: [task.prepare(1)] }), /same submitAll/);
+  await assert.rejects(app.submitAll([task.prepare(1)], { delay: "1s" } as object), /'delay' is not an option/);
+  await assert.rejects(async () => app.submitAll([task.prepare(1, { token: "t" } as JobOptions)]), /one submit/);
   assert.throws(() => new App({ patience: "10m" }), /5 minutes/);
 });

@@ -198,10 +198,16 @@ def test_a_token_is_used_again_only_when_it_is_free_and_recent(monkeypatch: pyte
     assert tokens.take()[0] != token
 
 
+def test_a_task_cannot_have_a_token() -> None:
+    with pytest.raises(TypeError, match="stands for one submit"):
+        app.remote("add", token="t")
+
+
 def test_a_lost_reply_queues_nothing_twice(daemon: Daemon) -> None:
     with contextlib.closing(ReplyDropper(daemon, 2)) as proxy:
         far = App(**proxy.place)
-        assert far.remote("add").submit(a=1).id == 1
+        first = far.remote("add", unique="u").submit(a=1)
+        assert (first.id, first.duplicate) == (1, False)
         proxy.drops = 2
         assert asyncio.run(far.remote("add").asubmit(a=1)).id == 2
         assert (proxy.drops, daemon.count()) == (0, 2)

@@ -102,14 +102,14 @@ class App:
             if (other := self.tasks.get(key)) and _origin(other.function) != _origin(function):
                 raise ConfigError(f"{_origin(other.function)} is the task {key!r} already; give one of them a name=")
             kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
-            self.tasks[key] = kind(self, key, function, Options({"label": key, **options}))
+            self.tasks[key] = kind(self, key, function, _task_options(key, options))
             return self.tasks[key]
 
         return register if function is None else register(function)
 
     def remote(self, name: str, /, **options: Unpack[JobOptions]) -> TaskRef[..., Any]:
         """A task that another program serves. It takes keyword arguments, or one value that becomes its `args`."""
-        return TaskRef(self, name, bind_remote, Options({"label": name, **options}))
+        return TaskRef(self, name, bind_remote, _task_options(name, options))
 
     def prepare_http(
         self,
@@ -159,7 +159,7 @@ class App:
         if not re.fullmatch(r"[a-z_]+", name) or name == "events":
             raise ValueError(f"{name!r} is not a request that has one reply")
         if name == "submit" and fields.get("token") is None and not fields.get("dry_run"):
-            fields["token"] = os.urandom(16).hex()
+            fields.update(token=os.urandom(16).hex(), sequence=1)
         request = Request(name, _json.members({key: plain(value) for key, value in fields.items()}, name))
         return await self._client.call(io, request, is_repeatable=name == "submit" or name in _READS, is_quick=False)
 
@@ -181,6 +181,12 @@ class App:
     async def awork(self, **options: Unpack[WorkerOptions]) -> None:
         """As `work`, with `async` tasks on the caller's event loop. Cancelling it drains the worker too."""
         await Worker(self, **options).arun()
+
+
+def _task_options(name: str, options: Mapping[str, Any]) -> Options:
+    if options.get("token") is not None:
+        raise TypeError("a token stands for one submit, so a task cannot have one; give it to the task's options()")
+    return Options({"label": name, **options})
 
 
 def _origin(function: Callable[..., Any]) -> str:
