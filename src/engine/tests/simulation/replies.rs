@@ -229,7 +229,9 @@ impl Oracle {
                 let unknown = reply["unknown"].as_array().unwrap();
                 for lease in request["leases"].as_array().unwrap().iter().filter(|lease| !unknown.contains(lease)) {
                     let stored = self.outcomes.get(&self.leased_attempts[&lease.to_string()]);
-                    assert_eq!(stored, Some(&request["outcome"]), "{request} is not on disk");
+                    // Any failure of a job that has been cancelled is stored as that.
+                    let was_cancelled = request["outcome"] != "ok" && stored.is_some_and(|it| it == "cancelled");
+                    assert!(was_cancelled || stored == Some(&request["outcome"]), "{request} is not on disk");
                     self.jobs.sights.insert("finished together");
                 }
             }
