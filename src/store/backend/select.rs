@@ -150,8 +150,13 @@ impl Select<'_> {
                 }
                 params
             }
-            Self::Summaries(ids, _) | Self::Jobs(ids) | Self::Extents(ids) | Self::Progress(ids) => vec![set_of(ids)],
-            Self::Dependents(ids) | Self::ResultSizes(ids) | Self::Results(ids) => vec![set_of(ids)],
+            Self::Summaries(ids, _)
+            | Self::Jobs(ids)
+            | Self::Extents(ids)
+            | Self::Progress(ids)
+            | Self::Dependents(ids)
+            | Self::ResultSizes(ids)
+            | Self::Results(ids) => vec![set_of(ids)],
             Self::Block { range, since, until } => values![range.low, range.high, since, until].into(),
             Self::Expired { given_up, by, holds_after, limit } => values![given_up, by, holds_after, limit].into(),
             Self::NextEnd { given_up, after } => values![given_up, after].into(),

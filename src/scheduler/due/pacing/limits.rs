@@ -45,10 +45,6 @@ impl Limits {
         }
     }
 
-    pub fn held_until(&self) -> Instant {
-        self.held_until
-    }
-
     pub fn hold(&mut self, wait: Span, now: Instant) {
         self.held_until = self.held_until.max(now + wait.min(LONGEST_HOLD));
         self.pacer.held(self.held_until);
@@ -60,8 +56,9 @@ impl Limits {
         self.held_until = Instant::ZERO;
     }
 
-    pub fn quota_next(&self) -> Instant {
-        self.allowance.as_ref().map_or(Instant::ZERO, |allowance| allowance.next())
+    /// The earliest start of the next call that both the hold and the announced quota allow.
+    pub fn wait_until(&self) -> Instant {
+        self.held_until.max(self.allowance.as_ref().map_or(Instant::ZERO, |allowance| allowance.next()))
     }
 
     pub fn has_useful_quota(&self) -> bool {
@@ -103,7 +100,7 @@ impl Limits {
 
     /// Brings what is stored up to date, if that is worth a write. Returns whether it did.
     pub fn store(&mut self, now: Instant) -> bool {
-        let held_until = Some(self.held_until.max(self.quota_next())).filter(|&until| until > now + BRIEFLY);
+        let held_until = Some(self.wait_until()).filter(|&until| until > now + BRIEFLY);
         let learned = self.learned().filter(|learned| learned.from == LearnedFrom::Headers || self.pacer.is_proven());
         let current = (learned.is_some() || held_until.is_some()).then(|| StoredPace {
             rate: learned.and_then(|learned| learned.rate),

@@ -72,7 +72,7 @@ impl Pacing {
         let mut own = Instant::ZERO;
         if let Some(state) = self.flows.states.get(&flow) {
             let running = self.running.in_flow(flow);
-            own = state.limits.held_until().max(state.limits.quota_next()).max(state.limits.pacer.next(running));
+            own = state.limits.wait_until().max(state.limits.pacer.next(running));
             if state.owner == LimitOwner::Shared && !self.flows.is_wide() && own <= now {
                 if shared == Instant::NEVER {
                     // The end of any flow's call may make room, and only a wait of the target's is ended by that.
@@ -91,7 +91,7 @@ impl Pacing {
             };
         }
         let paced = if self.flows.is_wide() { shared } else { Instant::ZERO };
-        let until = paced.max(self.target.held_until()).max(self.target.quota_next());
+        let until = paced.max(self.target.wait_until());
         (until > now).then_some(Wait { scope: Scope::Target, until }).or_else(|| self.opening_wait(now))
     }
 
@@ -150,8 +150,7 @@ impl Pacing {
     /// Flows wait out a long hold of the target each by itself, so they must be told if it ends early. A reply can
     /// bring that about, and so can an outsider's call, which counts against the quota.
     fn watch_hold(&mut self, now: Instant) {
-        let end = self.target.held_until().max(self.target.quota_next());
-        if now.max(end) < self.awaited_hold {
+        if now.max(self.target.wait_until()) < self.awaited_hold {
             self.has_released = true;
             self.awaited_hold = Instant::ZERO;
         }
@@ -380,9 +379,7 @@ impl Pacing {
 
     /// The end of a wait that the target has asked for, if that is long enough to tell people of.
     pub fn held_until(&self, scope: Scope, now: Instant) -> Option<Instant> {
-        let limits = self.limits(scope)?;
-        Some(limits.held_until().max(limits.quota_next()))
-            .filter(|&at| now + Span::from_secs(1) < at && at != Instant::NEVER)
+        Some(self.limits(scope)?.wait_until()).filter(|&at| now + Span::from_secs(1) < at && at != Instant::NEVER)
     }
 
     /// Every scope that it knows a limit of.
